@@ -1,0 +1,18 @@
+"""Sort lines, however many there are: sort.py PATH..."""
+
+import sys
+
+import zmr
+
+
+def as_key(line):
+    yield line, None
+
+
+def copies(line, nones):
+    return len(nones)
+
+
+for line, count in zmr.submit(as_key, copies, zmr.lines(sys.argv[1:])).stream():
+    for _ in range(count):
+        print(line)

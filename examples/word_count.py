@@ -1,0 +1,18 @@
+"""Count each word: word_count.py PATH..."""
+
+import sys
+
+import zmr
+
+
+def words(line):
+    for word in line.split():
+        yield word, 1
+
+
+def total(word, counts):
+    return sum(counts)
+
+
+for word, count in zmr.run(words, total, zmr.lines(sys.argv[1:]), combine=total).items():
+    print(word, count, sep="\t")

@@ -1,0 +1,17 @@
+import sys
+
+from tools.benchmark import compare, memory
+
+CASES = {
+    "jobs": compare.four_jobs,
+    "pool": compare.against_pool,
+    "overhead": compare.overhead,
+    "memory": memory.memory,
+}
+
+if unknown := set(sys.argv[1:]) - CASES.keys():
+    sys.exit(f"no benchmark {min(unknown)!r}; there are {', '.join(CASES)}")
+for name in sys.argv[1:] or [name for name in CASES if name != "pool"]:
+    print(f"# {name}")
+    for title, figures in CASES[name]():
+        print(f"{title:<46} {figures}", flush=True)

@@ -1,0 +1,90 @@
+"""zmr against its rivals. Their runs take turns, and each figure is a median."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from statistics import geometric_mean, median
+
+from tools.benchmark import jobs
+
+
+@contextmanager
+def started(name):
+    command = [sys.executable, "-m", "tools.benchmark.systems", name]
+    with subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1) as process:
+
+        def ask(request):
+            print(request, file=process.stdin)
+            return json.loads(process.stdout.readline())
+
+        yield ask
+
+
+def race(requests, rounds):
+    """`requests` maps a label to a function that runs once. All must give the same result."""
+    times, digests = {label: [] for label in requests}, set()
+    for turn in range(max(rounds.values())):
+        for label, request in requests.items():
+            if turn < rounds[label]:
+                time.sleep(0.05)  # for the last one's clean-up
+                seconds, digest = request()
+                times[label].append(seconds)
+                digests.add(digest)
+    assert len(digests) == 1, "the results differ"
+    return {label: median(seconds) for label, seconds in times.items()}
+
+
+def four_jobs(names=("zmr", "pool", "loop", "PySpark", "Dask")):
+    rounds = {name: 7 if name in ("zmr", "pool") else 3 for name in names}
+    rows = {}
+    with ExitStack() as stack:
+        ask = {name: stack.enter_context(started(name)) for name in names}
+        for job in jobs.JOBS.values():
+            job.make()
+        for name in names:
+            ask[name]("grep")
+        for title in jobs.JOBS:
+            requests = {name: lambda name=name, title=title: ask[name](title) for name in names}
+            if title == "word count":
+                requests["zmr, batch=True"] = lambda: ask["zmr"]("batched")
+            row = rows[title] = race(requests, rounds | {"zmr, batch=True": 7})
+            yield title, ", ".join(f"{name} {seconds:.2f} s" for name, seconds in row.items())
+            yield f"{title}: zmr / pool", f"{row['zmr'] / row['pool']:.2f}"
+    count = rows["word count"]
+    yield (
+        "word count: pool / zmr with batch=True",
+        f"{count['pool'] / count['zmr, batch=True']:.2f}",
+    )
+    for name in names[2:]:
+        ratio = geometric_mean(row[name] / row["zmr"] for row in rows.values())
+        yield f"geometric mean: {name} / zmr", f"{ratio:.2f}"
+
+
+def against_pool():
+    return four_jobs(("zmr", "pool"))
+
+
+def overhead():
+    def cold(name):
+        began = time.perf_counter()
+        with started(name) as ask:
+            digest = ask("two_records")[1]
+            return time.perf_counter() - began, digest
+
+    def show(title, row):
+        figures = ", ".join(f"{name} {1000 * seconds:.1f} ms" for name, seconds in row.items())
+        return title, f"{figures}; zmr / Dask {row['zmr'] / row['Dask']:.2f}"
+
+    names = "zmr", "Dask"
+    requests = {name: lambda name=name: cold(name) for name in names}
+    yield show("two records, cold", race(requests, dict.fromkeys(names, 5)))
+    with started("zmr") as zmr, started("Dask") as dask:
+        ask = {"zmr": zmr, "Dask": dask}
+        for title, request, rounds in [
+            ("two records, warm", "two_records", 41),
+            ("10,000 empty tasks", "empty_tasks", 3),
+        ]:
+            requests = {name: lambda name=name, r=request: ask[name](r) for name in names}
+            yield show(title, race(requests, dict.fromkeys(names, rounds)))

@@ -1,0 +1,59 @@
+"""Seeded inputs, made once and kept in the cache folder."""
+
+import random
+import shutil
+import string
+from itertools import accumulate
+from pathlib import Path
+
+import platformdirs
+
+ROOT = Path(platformdirs.user_cache_dir("zmr-bench"))
+MB = 1_000_000
+
+
+def _kept(name, fill):
+    folder = ROOT / name
+    if not folder.exists():
+        shutil.rmtree(draft := ROOT / "draft", ignore_errors=True)
+        draft.mkdir(parents=True)
+        fill(draft, random.Random(name))
+        draft.rename(folder)
+    return folder
+
+
+def prose(size, files=1, words=100_000):
+    """Lines of twelve words, drawn by Zipf's law."""
+
+    def fill(folder, rng):
+        spelling, vocabulary = random.Random(0), {}
+        while len(vocabulary) < words:
+            length = spelling.randint(2, 9)
+            vocabulary["".join(spelling.choices(string.ascii_lowercase, k=length))] = None
+        vocabulary = sorted(vocabulary, key=lambda word: len(word) * spelling.random())
+        weights = list(accumulate(1 / rank for rank in range(1, words + 1)))
+        for number in range(files):
+            with open(folder / f"{number:05}.txt", "w") as file:
+                left = size // files
+                while left > 0:
+                    drawn = rng.choices(
+                        vocabulary, cum_weights=weights, k=min(left // 8, 12_000) + 12
+                    )
+                    lines = (" ".join(drawn[at : at + 12]) for at in range(0, len(drawn), 12))
+                    left -= file.write("\n".join(lines) + "\n")
+
+    return _kept(f"prose-{size}-{files}-{words}", fill)
+
+
+def records(count):
+    """Lines of 100 bytes, whose first ten are a random key."""
+
+    def fill(folder, rng):
+        letters = (string.ascii_letters + string.digits + "+/").encode() * 4
+        with open(folder / "records.txt", "wb") as file:
+            for done in range(0, count, 10_000):
+                block = bytearray(rng.randbytes(100 * min(10_000, count - done)).translate(letters))
+                block[99::100] = b"\n" * (len(block) // 100)
+                file.write(block)
+
+    return _kept(f"records-{count}", fill)

@@ -1,0 +1,55 @@
+"""MapReduce for fleets of cars, and for any few Linux machines on a bad network."""
+
+from importlib import import_module as _import
+from typing import TYPE_CHECKING
+
+from zmr.errors import Cancelled, ClusterError, Error, InputError, TaskError
+
+if TYPE_CHECKING:
+    from zmr.client.api import run, submit
+    from zmr.client.job import Job
+    from zmr.client.local import LocalCluster
+    from zmr.client.result import Result
+    from zmr.inputs.text import files, lines
+    from zmr.task.counters import count
+
+__version__ = "0.1.0"
+__all__ = [
+    "Cancelled",
+    "ClusterError",
+    "Error",
+    "InputError",
+    "Job",
+    "LocalCluster",
+    "Result",
+    "TaskError",
+    "count",
+    "files",
+    "lines",
+    "run",
+    "submit",
+]
+
+# Loaded on first use, so that a task process never pays for the client or its sockets.
+_HOMES = {
+    "Job": "client.job",
+    "LocalCluster": "client.local",
+    "Result": "client.result",
+    "count": "task.counters",
+    "files": "inputs.text",
+    "lines": "inputs.text",
+    "run": "client.api",
+    "submit": "client.api",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'zmr' has no attribute {name!r}")
+        globals()[name] = value = getattr(_import(f"zmr.{_HOMES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return __all__

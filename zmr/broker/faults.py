@@ -1,0 +1,141 @@
+"""What a failed attempt, a dead link or an absent car means for a job.
+
+Each function gives the fault that ends the job, if there is one.
+"""
+
+from collections.abc import Mapping
+
+from zmr.broker.job import Bar, Job
+from zmr.broker.roster import Node
+from zmr.broker.strikes import Strikes
+from zmr.broker.tasks import Attempt
+from zmr.protocol import limits
+from zmr.protocol.messages import Role
+from zmr.protocol.work import Cause, Fault, Kind, NodeId
+
+Nodes = Mapping[NodeId, Node]
+
+
+def attempt_failed(attempt: Attempt, fault: Fault, nodes: Nodes, now: float) -> Fault | None:
+    job, task, worker = attempt.job, attempt.task, attempt.worker
+    # A job that will fail should do so soon. One that may skip should first learn from the rest.
+    job.end(attempt, first=not (job.spec.skips and fault.cause is Cause.DIED))
+    if fault.cause is Cause.UNFIT:
+        bar(job, worker, Bar(fault.error, lasting=True))
+        return None
+    if fault.cause in (Cause.DAMAGED, Cause.UNREACHABLE):
+        return fetch_failed(job, worker, fault, nodes, now, task.id.kind)
+    strikes = task.strikes = task.strikes or Strikes()
+    task.avoid = worker.id
+    if task.id.kind is Kind.MAP:
+        job.struck[task] = None
+    job.by_chance |= fault.position is not None and strikes.survived(fault.position)
+    fatal = strikes.fatal(fault, skipping=bool(job.spec.skips), by_chance=job.by_chance)
+    return fault if fatal else None
+
+
+def fetch_failed(
+    job: Job, reader: Node, fault: Fault, nodes: Nodes, now: float, kind: Kind | None = None
+) -> Fault | None:
+    if (holder := nodes.get(fault.holder)) is None:
+        return None
+    if fault.cause is Cause.DAMAGED:
+        if holder is job.client and holder.present:
+            job.damaged[holder.id] += 1
+            return fault if job.damaged[holder.id] >= limits.DAMAGED_BLOBS else None
+        if job.forget(holder, fault.digest) or holder is reader:
+            job.damaged[holder.id] += 1
+            if job.damaged[holder.id] >= limits.DAMAGED_BLOBS:
+                job.damaged[holder.id] = 0
+                bar(job, holder, Bar("its stored blobs keep being damaged", lasting=False))
+        return None
+    pair = [node for node in (holder, reader) if node.role is Role.WORKER]
+    steady = all(n.present and now - n.since > limits.UNREACHABLE for n in (holder, reader))
+    if pair and steady and not any(not job.may_run(node, Kind.MAP) for node in pair):
+        reason = (
+            f"{reader.name} can't fetch from {holder.name} at {holder.address.host}:"
+            f"{holder.address.port}; each must be able to connect to the other (try `zmr doctor`)"
+        )
+        if spare := [node for node in pair if node.id not in job.cars]:
+            bar(job, spare[0], Bar(reason, lasting=False))
+        else:  # both hold data, so a third must reduce it
+            bar(job, pair[-1], Bar(reason, lasting=False, reduces_only=kind is not Kind.MAP))
+            if kind is None:
+                job.forget(holder, fault.digest)
+        if job.waits.link is None:
+            job.waits.link = now - limits.UNREACHABLE
+    return None
+
+
+def bar(job: Job, worker: Node, why: Bar) -> None:
+    job.barred[worker.id] = why
+    job.stats.left_out[worker.name] = why.reason
+    for attempt in [attempt for attempt in worker.attempts.values() if attempt.job is job]:
+        if not job.may_run(worker, attempt.task.id.kind):
+            job.end(attempt, stop=True)
+    if not why.lasting and not why.reduces_only:
+        job.forget(worker)
+
+
+def _fail(error: str) -> Fault:
+    return Fault(Cause.UNFIT, error[:10_000])
+
+
+def overdue(job: Job, nodes: Nodes, present: Nodes, now: float) -> Fault | None:
+    """Note what the job waits for, and give up on what it has waited `wait` seconds for."""
+    waits = job.waits
+    waits.what = ""
+    progress = job.mapped + sum(map(job.finished, job.tasks[Kind.REDUCE]))
+    if progress > waits.best:
+        waits.best, waits.link = progress, None
+    cars = [car for car, queue in job.queues.items() if car and queue and job.needs_maps]
+    if fault := _overdue_cars(job, cars, present, now):
+        return fault
+
+    kind = Kind.REDUCE if job.can_reduce else Kind.MAP
+    idle = bool(job.reduce_queue) or not job.tasks[Kind.REDUCE]
+    nobody = idle and not any(job.may_run(worker, kind) for worker in present.values())
+    blocked = [car for car in cars if car in present and not job.may_run(present[car], Kind.MAP)]
+    if (nobody or blocked) and (passing := [k for k, bar in job.barred.items() if not bar.lasting]):
+        if waits.link is None:
+            waits.link = now
+        elif now - waits.link > job.spec.wait:
+            return _fail("\n".join(_reasons(job, nodes)))
+        for key in passing:  # the links may have mended
+            del job.barred[key]
+            job.stats.left_out.pop(nodes[key].name, None)
+        return None
+    if not nobody or cars:
+        waits.worker = None
+        return None
+    hope = (n for n in nodes.values() if n.role is Role.WORKER and n.id not in job.barred)
+    if job.barred and all(node.state(now) == "lost" for node in hope):
+        return _fail("\n".join(["no worker can run this job:", *_reasons(job, nodes)]))
+    waits.what, waits.worker = "a worker", now if waits.worker is None else waits.worker
+    if now - waits.worker >= job.spec.wait:
+        return _fail(f"no worker came in {job.spec.wait:g} s; start `zmr-worker`, or raise wait=")
+    return None
+
+
+def _overdue_cars(job: Job, cars: list[NodeId], present: Nodes, now: float) -> Fault | None:
+    unfit = [car for car in cars if (why := job.barred.get(car)) and why.lasting]
+    job.away = {car: job.away.get(car, now) for car in cars if car not in present}
+    given_up = [car for car, since in job.away.items() if now - since >= job.spec.wait]
+    job.waits.what = ", ".join(job.cars.get(car, car) for car in job.away)[:1000]
+    if job.spec.partial:
+        for car in unfit + given_up:
+            job.leave_out(car)
+    elif unfit:
+        name = job.cars.get(unfit[0])
+        return _fail(f"{name} holds data but can't run the job: {job.barred[unfit[0]].reason}")
+    elif given_up:
+        names = ", ".join(job.cars.get(car, car) for car in given_up)
+        return _fail(
+            f"{names} stayed away for {job.spec.wait:g} s, with files that the job needs; "
+            "raise wait=, pass partial=True to do without, or `zmr remove` a car that has left"
+        )
+    return None
+
+
+def _reasons(job: Job, nodes: Nodes) -> list[str]:
+    return [f"{nodes[key].name}: {why.reason}" for key, why in job.barred.items() if key in nodes]

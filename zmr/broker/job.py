@@ -1,0 +1,266 @@
+"""One job's tasks: which are queued, which attempt of each counts, and who holds its output."""
+
+from collections import OrderedDict, defaultdict, deque
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec import msgpack
+from xxhash import xxh3_64_intdigest
+
+from zmr.broker.roster import Node
+from zmr.broker.strikes import Strikes
+from zmr.broker.tasks import Attempt, Task
+from zmr.data.blobs import EMPTY
+from zmr.protocol import limits
+from zmr.protocol.messages import Checkpoint, Printed, Summary, Wish
+from zmr.protocol.work import Blob, Kind, NodeId, Outcome, Phase, TaskId
+
+Queue = OrderedDict[TaskId, Task]
+ANYWHERE = ""
+
+
+class Bar(NamedTuple):
+    """Why a worker is left out of a job."""
+
+    reason: str
+    lasting: bool
+    reduces_only: bool = False
+
+
+@dataclass
+class Waits:
+    """Since when the job has lacked what."""
+
+    what: str = ""
+    worker: float | None = None
+    link: float | None = None
+    best: int = 0  # the most tasks finished at once: a job that beats it isn't stuck
+
+
+class Job:
+    def __init__(self, wish: Wish, client: Node, saved: Checkpoint, now: float) -> None:
+        self.id, self.spec, self.client, self.began = wish.job, wish.spec, client, now
+        self.program: list[Blob] = []
+        self.total: int | None = None
+        self.stats = saved.stats
+        self.cars = dict(saved.cars)
+        self.missing: dict[NodeId, None] = {}
+        self.tasks: dict[Kind, list[Task]] = {kind: [] for kind in Kind}
+        self.queues: defaultdict[NodeId, Queue] = defaultdict(OrderedDict)  # by car
+        self.reduce_queue = Queue()
+        self.attempts: dict[int, Attempt] = {}
+        self.held: defaultdict[NodeId, dict[TaskId, Task]] = defaultdict(dict)
+        self.workers: dict[NodeId, Node] = {}  # all that were given any of it
+        self.delivered = {EMPTY.blob.digest}
+
+        # The basis sums the versions of the maps. Results count only if made from the current one.
+        self.basis = 0
+        self.unmapped = 0  # maps that have no version
+        self.unheld = 0  # maps whose output nobody has
+        self.skipped = 0
+        self.shuffled_at: float | None = None
+        self.summary: Summary | None = None
+        self.nearby: dict[TaskId, dict[NodeId, int]] = {}
+        self._reviewed: int | None = None
+
+        self.barred: dict[NodeId, Bar] = {}
+        self.damaged: defaultdict[NodeId, int] = defaultdict(int)
+        self.by_chance = False
+        self.struck: dict[Task, None] = {}  # the maps that have failed
+        self.lengths: dict[Kind, deque[tuple[float, int]]] = {k: deque(maxlen=63) for k in Kind}
+        self.fetching = 0.0  # the longest that an attempt has needed to fetch its inputs
+        self.waits = Waits()
+        self.away: dict[NodeId, float] = {}
+        self.awaited = set(saved.workers)  # after a change of broker: they may hold outputs
+        self.printed: list[Printed] = []
+        self.printed_size = self.printed_seen = self.mapped_seen = 0
+        self.stopped: list[Attempt] = []  # for the broker to call off
+        self.fresh = self.news = True  # there is new work to place; the client should hear
+        self._bad = saved.bad
+        for number, car in enumerate(self.cars):
+            self._add(Task(TaskId(Kind.SURVEY, number), car))
+
+    # Where the job stands
+
+    @property
+    def mapped(self) -> int:
+        return len(self.tasks[Kind.MAP]) - self.unheld
+
+    @property
+    def versioned(self) -> bool:
+        """Every map is known, and has run."""
+        return len(self.tasks[Kind.MAP]) == self.total and not self.unmapped and not self.awaited
+
+    @property
+    def can_reduce(self) -> bool:
+        return self.versioned and not self.unheld and not any(self.queues.values())
+
+    @property
+    def needs_maps(self) -> bool:
+        """Lost outputs are made again only if some reduce has yet to read them."""
+        return bool(self.reduce_queue) or not self.versioned
+
+    def find(self, name: TaskId) -> Task | None:
+        tasks = self.tasks[name.kind]
+        return tasks[name.number] if name.number < len(tasks) else None
+
+    def finished(self, task: Task) -> bool:
+        if task.closed or task.holder:
+            return True
+        output = task.output
+        return bool(
+            output and task.id.kind is Kind.REDUCE and output.blobs[0].digest in self.delivered
+        )
+
+    def may_run(self, worker: Node, kind: Kind) -> bool:
+        bar = self.barred.get(worker.id)
+        return worker.present and (not bar or (bar.reduces_only and kind is not Kind.REDUCE))
+
+    # What the client says
+
+    def extend(self, wish: Wish) -> None:
+        maps, reduces = self.tasks[Kind.MAP], self.tasks[Kind.REDUCE]
+        for number in range(0 if reduces else wish.reducers):
+            self._add(Task(TaskId(Kind.REDUCE, number)))
+        if len(wish.program) > len(self.program):
+            self.program = wish.program
+        if reduces and wish.first <= len(maps) < limits.MAX_SPLITS:
+            for split in wish.splits[len(maps) - wish.first :]:
+                task = Task(TaskId(Kind.MAP, len(maps)), split.car, split)
+                if bad := self._bad.get(len(maps)):
+                    task.strikes, self.struck[task] = Strikes(bad), None
+                task.closed = split.car in self.missing
+                self.unmapped += not task.closed
+                self.unheld += not task.closed
+                self._add(task)
+        if wish.total is not None and reduces:
+            self.total = wish.total
+        for car in wish.missing:
+            self.leave_out(car)
+        surveyed = set(wish.surveyed)
+        for task in self.tasks[Kind.SURVEY]:
+            if task.car in surveyed and not task.closed:
+                self._close(task)
+        if not self.delivered.issuperset(wish.holds):
+            self.delivered.update(wish.holds)
+            for task in reduces:
+                self.requeue(task)
+        self.printed_seen = wish.printed
+
+    def leave_out(self, car: NodeId) -> None:
+        """Go on as if the car had never held the share."""
+        if car not in self.missing:
+            self.missing[car] = None
+            self.news = True
+            for task in [*self.tasks[Kind.SURVEY], *self.tasks[Kind.MAP]]:
+                if task.car == car:
+                    self._close(task)
+
+    # Attempts and their outputs
+
+    def begin(self, attempt: Attempt) -> None:
+        self.attempts[attempt.id] = attempt.worker.attempts[attempt.id] = attempt
+        self.workers[attempt.worker.id] = attempt.worker
+        attempt.task.attempts.append(attempt)
+        attempt.task.last = attempt.worker.id
+        self.requeue(attempt.task)
+
+    def end(self, attempt: Attempt, *, stop: bool = False, first: bool = False) -> None:
+        del self.attempts[attempt.id], attempt.worker.attempts[attempt.id]
+        attempt.task.attempts.remove(attempt)
+        if stop:
+            self.stopped.append(attempt)
+        self.requeue(attempt.task, first=first)
+
+    def commit(self, task: Task, outcome: Outcome, worker: Node) -> None:
+        """The first attempt to finish counts, and the others are stopped."""
+        kind = task.id.kind
+        wanted = len(self.tasks[Kind.REDUCE]) if kind is Kind.MAP else 1
+        stale = kind is Kind.REDUCE and self.versioned and outcome.basis != self.basis
+        if stale or self.finished(task) or len(outcome.blobs) != wanted:
+            return
+        self._set(task, outcome, worker)
+        self.workers[worker.id] = worker
+        for attempt in list(task.attempts):
+            self.end(attempt, stop=True)
+        self.requeue(task)
+        self.news |= kind is not Kind.MAP
+        if kind is Kind.REDUCE and not self.versioned:
+            self._reviewed = None
+
+    def forget(self, worker: Node, digest: bytes | None = None) -> bool:
+        """A worker's outputs are out of reach: all of them, or those with one damaged blob."""
+        lost = [
+            task
+            for task in self.held[worker.id].values()
+            if digest is None or (task.output and any(b[0] == digest for b in task.output.blobs))
+        ]
+        for task in lost:
+            self._set(task, task.output, None)
+            self.requeue(task)
+        for attempt in list(self.attempts.values()) if lost else ():
+            if attempt.phase is Phase.FETCHING and worker.id in attempt.sources:
+                self.end(attempt, stop=True)
+        self.news |= bool(lost)
+        return bool(lost)
+
+    def review(self) -> None:
+        """Throw out whatever was reduced from a map's output that no longer counts."""
+        if not self.versioned or self._reviewed == self.basis:
+            return
+        self._reviewed, self.news = self.basis, True
+        for task in self.tasks[Kind.REDUCE]:
+            task.strikes = None  # its keys may have moved
+            if task.output and task.output.basis != self.basis:
+                self._set(task, None, None)
+            for attempt in [attempt for attempt in task.attempts if attempt.basis != self.basis]:
+                self.end(attempt, stop=True)
+            self.requeue(task)
+
+    def requeue(self, task: Task, *, first: bool = False) -> None:
+        """A task is in its queue exactly when it is neither finished nor being attempted."""
+        queue = self.reduce_queue if task.id.kind is Kind.REDUCE else self.queues[task.car]
+        if task.attempts or self.finished(task):
+            queue.pop(task.id, None)
+        elif task.id not in queue:
+            self.fresh |= not queue
+            queue[task.id] = task
+            queue.move_to_end(task.id, last=not first)
+
+    def _add(self, task: Task) -> None:
+        self.tasks[task.id.kind].append(task)
+        self.requeue(task)
+
+    def _close(self, task: Task) -> None:
+        self._set(task, None, None)
+        if task.id.kind is Kind.MAP and not task.closed:
+            self.unmapped -= 1
+            self.unheld -= 1
+        task.closed = True
+        for attempt in list(task.attempts):
+            self.end(attempt, stop=True)
+        self.requeue(task)
+
+    def _set(self, task: Task, output: Outcome | None, holder: Node | None) -> None:
+        if task.closed:
+            return
+        if task.id.kind is Kind.MAP:
+            self.unheld += (holder is None) - (task.holder is None)
+            self.unmapped += (output is None) - (task.output is None)
+            if output is not task.output:
+                self.basis = (self.basis + _version(output) - _version(task.output)) % (1 << 62)
+            self.nearby.clear()
+        self.skipped += _skips(output) - _skips(task.output)
+        if task.holder:
+            del self.held[task.holder.id][task.id]
+        if holder:
+            self.held[holder.id][task.id] = task
+        task.output, task.holder, self.summary = output, holder, None
+
+
+def _version(output: Outcome | None) -> int:
+    return xxh3_64_intdigest(msgpack.encode((output.task, output.blobs))) if output else 0
+
+
+def _skips(output: Outcome | None) -> int:
+    return len(output.tally.skipped) if output else 0

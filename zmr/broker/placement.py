@@ -1,0 +1,173 @@
+"""Give queued tasks to workers that have room."""
+
+from collections import Counter, deque
+from collections.abc import Collection, Iterable
+from itertools import count, islice
+
+from zmr.broker.job import ANYWHERE, Job
+from zmr.broker.roster import Node
+from zmr.broker.tasks import Attempt, Task
+from zmr.protocol import limits, tickets
+from zmr.protocol.work import Assignment, Blob, Kind, NodeId, Peer, Source
+
+_AHEAD = 0.02, 64  # a slot may have this many seconds of work waiting, in up to this many tasks
+
+
+class Sources:
+    """Tickets for one reader."""
+
+    def __init__(self, job: Job, reader: Node) -> None:
+        self._job = job
+        self._reader = reader
+        self.holders: dict[Node, int] = {}
+
+    def at(self, holder: Node, blob: Blob) -> Source:
+        ticket = b""
+        if holder is not self._reader:
+            ticket = tickets.issue(holder.seal, self._reader.id, self._job.id, blob.digest)
+        return Source(blob, self.holders.setdefault(holder, len(self.holders)), ticket)
+
+    @property
+    def peers(self) -> list[Peer]:
+        return [holder.peer for holder in self.holders]
+
+
+def partition(job: Job, number: int) -> list[tuple[Node, Blob]]:
+    """What a reduce reads, in the order of the input."""
+    maps = job.tasks[Kind.MAP]
+    if job.cars:
+        maps = sorted(maps, key=lambda task: task.split.order if task.split else ())
+    return [
+        (task.holder, task.output.blobs[number])
+        for task in maps
+        if task.holder and task.output and task.output.blobs[number].size
+    ]
+
+
+def has_slot(worker: Node) -> bool:
+    return len(worker.attempts) < worker.machine.slots
+
+
+class Placement:
+    def __init__(self, epoch: int) -> None:
+        self.workers: dict[NodeId, Node] = {}  # those that are present
+        self.slots = 0
+        self.started: list[Attempt] = []  # for the broker to send
+        self._ids = count(epoch << 32)
+
+    def arrive(self, worker: Node) -> None:
+        worker.present = True
+        self.workers[worker.id] = worker
+        self.slots += worker.machine.slots
+
+    def depart(self, worker: Node) -> None:
+        if self.workers.pop(worker.id, None):
+            self.slots -= worker.machine.slots
+        worker.present = False
+
+    def fill(self, jobs: Collection[Job], workers: Collection[Node], now: float) -> None:
+        """A round at a time, so that few tasks spread over many workers."""
+        jobs = [job for job in jobs if not job.awaited]
+        for job in jobs:
+            if job.reduce_queue and job.can_reduce:
+                self._place_reduces(job, workers, len(jobs), now)
+        for ahead in (False, True):
+            line = deque(worker for worker in workers if ahead or has_slot(worker))
+            while line:
+                if self._offer(worker := line.popleft(), jobs, now, ahead=ahead):
+                    line.append(worker)
+
+    def assign(self, job: Job, task: Task, worker: Node, now: float) -> Attempt:
+        sources, strikes = Sources(job, worker), task.strikes
+        program = [sources.at(job.client, blob) for blob in job.program]
+        inputs = [sources.at(job.client, task.split.blob)] if task.split else []
+        basis = 0
+        if task.id.kind is Kind.REDUCE:
+            inputs = [sources.at(*held) for held in partition(job, task.id.number)]
+            basis = job.basis
+        if strikes and job.spec.skips:
+            strikes.judge(by_chance=job.by_chance)
+        attempt = Attempt(next(self._ids), job, task, worker, basis, now, bool(task.attempts))
+        attempt.since, attempt.sources = now, frozenset(node.id for node in sources.holders)
+        attempt.size = sum(source.blob.size for source in inputs)
+        attempt.order = Assignment(
+            attempt.id,
+            job.id,
+            task.id,
+            job.spec,
+            len(job.tasks[Kind.REDUCE]),
+            sources.peers,
+            program,
+            inputs,
+            basis,
+            careful=strikes is not None,
+            skip=dict(strikes.bad) if strikes else {},
+        )
+        job.stats.attempts += 1
+        job.stats.backups += attempt.backup
+        job.stats.retries += task.tries > 0 and not attempt.backup
+        task.tries += 1
+        job.begin(attempt)
+        self.started.append(attempt)
+        return attempt
+
+    def _offer(self, worker: Node, jobs: list[Job], now: float, *, ahead: bool) -> bool:
+        """The job with the fewest attempts goes first, which shares the slots fairly."""
+        for job in sorted(jobs, key=lambda job: len(job.attempts)) if len(jobs) > 1 else jobs:
+            if not (job.program and job.needs_maps and job.may_run(worker, Kind.MAP)):
+                continue
+            own = job.queues.get(worker.id)
+            for task in islice((own or job.queues[ANYWHERE]).values(), 8):
+                if not (
+                    has_slot(worker) or (ahead and self._may_wait(job, task, worker, len(jobs)))
+                ):
+                    break
+                if self._welcome(job, task, worker):
+                    self.assign(job, task, worker, now)
+                    return True
+        return False
+
+    def _may_wait(self, job: Job, task: Task, worker: Node, jobs: int) -> bool:
+        """Whether to queue a task on a busy worker, which can then fetch its input meanwhile."""
+        if jobs > 1:  # only to claim the next free slot for a job that has less than its share
+            here = any(attempt.job is job for attempt in worker.attempts.values())
+            return not here and len(job.attempts) < self.slots / jobs
+        if task.id.kind is Kind.REDUCE:
+            return False
+        lengths = job.lengths[Kind.MAP]
+        seconds = sum(length for length, _ in islice(reversed(lengths), 4)) / 4
+        depth = _AHEAD[0] // (seconds + 1e-6) if len(lengths) >= 4 else 0
+        slots = worker.machine.slots
+        spare = len(job.queues[task.car]) // (slots if task.car else self.slots + 1)
+        return len(worker.attempts) < slots * (1 + min(max(1, depth), _AHEAD[1], spare))
+
+    def _welcome(self, job: Job, task: Task, worker: Node) -> bool:
+        """A task that failed on this worker goes to another, if there is one."""
+        if task.avoid != worker.id or task.car:
+            return True
+        others = (other for other in self.workers.values() if other is not worker)
+        return not any(job.may_run(other, task.id.kind) for other in others)
+
+    def _place_reduces(self, job: Job, workers: Iterable[Node], jobs: int, now: float) -> None:
+        """Each goes where most of its bytes are, and waits for a worker that has nearly all."""
+        if job.shuffled_at is None:
+            job.shuffled_at = now
+        workers = [worker for worker in workers if job.may_run(worker, Kind.REDUCE)]
+        for task in list(job.reduce_queue.values()):
+            free = [worker for worker in workers if has_slot(worker)] or [
+                worker for worker in workers if self._may_wait(job, task, worker, jobs)
+            ]
+            if not free:
+                return
+            if not (free := [worker for worker in free if self._welcome(job, task, worker)]):
+                continue
+            if (near := job.nearby.get(task.id)) is None:
+                near = job.nearby[task.id] = Counter()
+                for holder, blob in partition(job, task.id.number):
+                    near[holder.id] += blob.size
+            best = max(free, key=lambda w: (w.id == task.last, near[w.id], -len(w.attempts)))
+            most = max(near.values(), default=0)
+            saving = (most - near[best.id]) / limits.SLOW_LINK
+            lopsided = job.spec.remote and saving > 1 and most > 2 / 3 * sum(near.values())
+            if not lopsided or now - job.shuffled_at > saving:
+                self.assign(job, task, best, now)

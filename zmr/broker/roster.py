@@ -1,0 +1,100 @@
+"""Who belongs to the fleet, and who is here now."""
+
+from dataclasses import dataclass, field
+from hmac import compare_digest
+from typing import TYPE_CHECKING
+
+from zmr.protocol import limits
+from zmr.protocol.messages import VERSION, Hello, Machine, Member, Orders, Role
+from zmr.protocol.work import Address, NodeId, Peer
+from zmr.text import one_line
+
+if TYPE_CHECKING:
+    from zmr.broker.tasks import Attempt
+
+
+@dataclass(eq=False)
+class Node:
+    """A worker or a client, in its current session."""
+
+    id: NodeId
+    role: Role
+    name: str
+    address: Address
+    machine: Machine
+    session: int = -1
+    seal: bytes = b""
+    since: float = 0  # the session's start
+    heard: float = -limits.LOST
+    open: bool = False  # the session is
+    present: bool = False  # it has reported, and isn't late
+    number: int = 0  # of the last report from it, or the last outlook to it
+    printed: int = 0
+    attempts: dict[int, "Attempt"] = field(default_factory=dict)
+    stopping: set[int] = field(default_factory=set)
+    orders: Orders | None = None  # to be sent
+    sending: int = 0
+    held: list[str] = field(default_factory=list)  # the tasks that it had when it fell silent
+
+    @property
+    def peer(self) -> Peer:
+        return Peer(self.id, self.name, self.address)
+
+    def state(self, now: float) -> str:
+        if self.present:
+            return "busy" if self.attempts else "idle"
+        return "late" if now - self.heard < limits.LOST else "lost"
+
+
+class Roster:
+    """The part that is stored: the tokens' secrets, and each enrolled machine."""
+
+    def __init__(self, secrets: dict[Role, bytes], members: dict[NodeId, Member]) -> None:
+        self.secrets = secrets
+        self.members = members
+        self.changed: dict[NodeId, Member] = {}  # to be stored
+        self._names = {member.name: key for key, member in members.items() if not member.removed}
+
+    def refusal(self, node: NodeId, hello: Hello) -> str:
+        """Why this node may not join, if there is a reason."""
+        if hello.version != VERSION:
+            return "the broker runs another version of zmr; install the same on both machines"
+        member = self.members.get(node[:64])
+        if member and member.removed:
+            return "this machine was removed from the fleet"
+        if hello.role is not Role.CLIENT and len(node) > 64:
+            return "only a client's id has a suffix"
+        if member and member.role is hello.role:
+            return ""
+        if member or not compare_digest(hello.token, self.secrets[hello.role]):
+            return (
+                f"this is not the fleet's {hello.role} token; get it with `zmr token {hello.role}`"
+            )
+        return ""
+
+    def enrol(self, node: NodeId, hello: Hello, address: Address) -> Member:
+        """Names are unique: the second car to ask for one gets the start of its key added."""
+        wanted = one_line(hello.machine.name, 80)[:120].replace("/", "-") or "car"
+        old = self.members.get(node)
+        names = [wanted, f"{wanted}-{node[:4]}", f"{wanted}-{node}"]
+        if old and old.name in names:
+            names = [old.name]
+        name = next(name for name in names if self._names.get(name, node) == node)
+        return self.put(node, Member(hello.role, name, hello.machine.shares, address))
+
+    def put(self, node: NodeId, member: Member) -> Member:
+        if (old := self.members.get(node)) != member:
+            if old and self._names.get(old.name) == node:
+                del self._names[old.name]
+            if not member.removed:
+                self._names[member.name] = node
+            self.members[node] = self.changed[node] = member
+        return member
+
+    def named(self, name: str) -> NodeId | None:
+        return self._names.get(name)
+
+    def holders(self, share: str) -> dict[NodeId, str]:
+        """Every car that last said it had the share, whether or not it is here."""
+        members = self.members.items()
+        return {key: car.name for key, car in members if share in car.shares and not car.removed}

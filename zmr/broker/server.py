@@ -1,0 +1,33 @@
+"""The broker's loop: pass messages to its core, and carry out the core's commands."""
+
+import secrets
+
+from zmr import log
+from zmr.broker.core import Broker
+from zmr.broker.roster import Roster
+from zmr.net.keys import Keys
+from zmr.net.loop import Loop
+from zmr.net.switchboard import Switchboard
+from zmr.protocol.commands import Answer, Log
+from zmr.protocol.messages import ToBroker
+from zmr.protocol.work import Address, NodeId
+
+
+class Server:
+    def __init__(self, loop: Loop, keys: Keys, roster: Roster, address: Address) -> None:
+        self.core = Broker(roster, secrets.randbits(29))
+        self.switchboard = Switchboard(loop, keys, address, self._deliver)
+        self._loop = loop
+
+    def turn(self) -> None:
+        self._loop.turn()
+        for command in self.core.step(self._loop.now):
+            match command:
+                case Answer(node, message):
+                    self.switchboard.answer(node, message)
+                case Log(level, event, facts):
+                    log.write(level, event, **facts)
+        self.switchboard.flush()
+
+    def _deliver(self, sender: NodeId, address: Address, message: ToBroker) -> None:
+        self.core.handle(sender, address, message, self._loop.now)

@@ -1,0 +1,46 @@
+"""A task, and one attempt at it."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from zmr.broker.roster import Node
+from zmr.broker.strikes import Strikes
+from zmr.protocol.work import Assignment, NodeId, Outcome, Phase, Split, TaskId
+
+if TYPE_CHECKING:
+    from zmr.broker.job import Job
+
+
+@dataclass(eq=False, slots=True)
+class Task:
+    """Unassigned, then assigned and running through its attempts, then finished by one of them."""
+
+    id: TaskId
+    car: NodeId = ""  # the only worker that can run it
+    split: Split | None = None
+    attempts: list["Attempt"] = field(default_factory=list)
+    output: Outcome | None = None  # of the attempt that counts, even once its holder is gone
+    holder: Node | None = None
+    closed: bool = False  # nobody will need it again
+    tries: int = 0
+    strikes: Strikes | None = None
+    avoid: NodeId = ""  # where it last failed
+    last: NodeId = ""  # where it last ran, and some of its input may still be
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    id: int
+    job: "Job"
+    task: Task
+    worker: Node
+    basis: int
+    assigned: float
+    backup: bool = False
+    order: Assignment | None = None  # until the worker confirms it
+    ordered: float = 0
+    size: int = 0  # of its inputs
+    sources: frozenset[NodeId] = frozenset()
+    phase: Phase = Phase.FETCHING
+    since: float = 0  # in this phase
+    done: float = 0  # of this phase

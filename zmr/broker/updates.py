@@ -1,0 +1,87 @@
+"""What the broker tells a client about its job."""
+
+from msgspec.structs import replace
+
+from zmr.broker.job import Job
+from zmr.broker.placement import Sources
+from zmr.protocol.messages import Checkpoint, Stats, Summary, Update
+from zmr.protocol.work import Kind, Outcome
+
+
+def update(job: Job, now: float, *, checkpoint: bool) -> Update:
+    sources, reduces = Sources(job, job.client), job.tasks[Kind.REDUCE]
+    results, surveys = (
+        [
+            sources.at(task.holder, task.output.blobs[0])
+            for task in tasks
+            if task.holder and task.output and task.output.blobs[0].digest not in job.delivered
+        ]
+        for tasks in (reduces if job.versioned else [], job.tasks[Kind.SURVEY])
+    )
+    reduced = sum(map(job.finished, reduces)) if job.versioned else 0
+    if reduces and reduced == len(reduces) and not job.summary:
+        job.summary = _summary(job, now)
+    return Update(
+        job.id,
+        splits=len(job.tasks[Kind.MAP]),
+        mapped=job.mapped,
+        reduced=reduced,
+        waiting=job.waits.what,
+        peers=sources.peers,
+        results=results,
+        surveys=surveys,
+        checkpoint=_checkpoint(job) if checkpoint or (job.total is None and job.cars) else None,
+        printed=job.printed[job.printed_seen :],
+        summary=job.summary,
+    )
+
+
+def _checkpoint(job: Job) -> Checkpoint:
+    workers = [key for key, worker in job.workers.items() if worker.present]
+    bad = {task.id.number: dict(task.strikes.bad) for task in job.struck if task.strikes}
+    return Checkpoint(workers, job.cars, list(job.missing), bad, replace(job.stats))
+
+
+def outputs(job: Job, kind: Kind) -> list[Outcome]:
+    tasks = job.tasks[kind]
+    if job.cars and kind is Kind.MAP:
+        tasks = sorted(tasks, key=lambda task: task.split.order if task.split else ())
+    return [task.output for task in tasks if task.output]
+
+
+def stats(job: Job, now: float) -> Stats:
+    maps, reduces = outputs(job, Kind.MAP), outputs(job, Kind.REDUCE)
+    shuffled_at = now if job.shuffled_at is None else job.shuffled_at
+    return replace(
+        job.stats,
+        seconds=now - job.began,
+        map_seconds=shuffled_at - job.began,
+        reduce_seconds=now - shuffled_at,
+        maps=len(maps),
+        reduces=len(reduces),
+        records=min(sum(output.tally.records for output in maps), 1 << 62),
+        bytes_read=min(sum(output.tally.read for output in maps), 1 << 62),
+        bytes_shuffled=min(sum(output.tally.read for output in reduces), 1 << 62),
+        bytes_returned=min(sum(output.blobs[0].size for output in reduces), 1 << 62),
+        workers=sorted({*job.stats.workers, *(worker.name for worker in job.workers.values())}),
+    )
+
+
+def counters(counted: list[Outcome]) -> dict[str, int | float]:
+    totals: dict[str, int | float] = {}
+    for output in counted:
+        for name, n in output.tally.counters.items():
+            totals[name] = totals.get(name, 0) + n
+    return {name: n if abs(n) < 1 << 63 else float(n) for name, n in sorted(totals.items())}
+
+
+def _summary(job: Job, now: float) -> Summary:
+    reduces = outputs(job, Kind.REDUCE)
+    counted = outputs(job, Kind.MAP) + reduces
+    return Summary(
+        [output.blobs[0] for output in reduces],
+        counters(counted),
+        [record for output in counted for record in output.tally.skipped],
+        sorted(job.cars.get(car, car) for car in job.missing),
+        stats(job, now),
+    )

@@ -1,0 +1,1 @@
+"""The caller's side: `run`, `Job`, `Result` and the clusters."""

@@ -1,0 +1,132 @@
+"""`zmr.run` and `zmr.submit`."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+from zmr.client import default
+from zmr.client.cluster import Cluster
+from zmr.client.feeder import Feeder, list_files
+from zmr.client.job import Job
+from zmr.client.options import Fold, Options, check_fold, takes_key
+from zmr.client.packing import Packer
+from zmr.client.result import Result
+from zmr.client.run import Run
+from zmr.errors import InputError
+from zmr.inputs.files import FileInput
+from zmr.inputs.items import Items, check_pair
+from zmr.protocol.work import JobSpec
+from zmr.task.program import Program
+from zmr.text import one_line
+
+Inputs = Iterable[Any] | FileInput
+
+
+class Keywords(TypedDict, total=False):
+    combine: Fold | None
+    batch: bool
+    cluster: Any
+    reducers: int | None
+    split_size: int | None
+    task_timeout: float
+    skip_bad_records: bool | int
+    wait: float
+    partial: bool
+    files: Iterable[str | os.PathLike[str]]
+
+
+def run(
+    fn_map: Callable[..., Any], fn_reduce: Fold | None, inputs: Inputs, **options: Unpack[Keywords]
+) -> Result:
+    """Map each record of `inputs`, group the pairs by key, reduce each group, and sort by key.
+
+    `fn_map(value)` or `fn_map(key, value)` yields pairs. `fn_reduce(key, values)` returns the key's
+    result; None in its place gives the list of values. `inputs` is an iterable, a mapping, or a
+    reader such as `zmr.lines("books/*.txt")`.
+
+    Options:
+        combine: folds some of a key's values into one, before they are sent.
+        batch: give `fn_map` lists of consecutive values.
+        cluster: where to run. By default this machine's fleet if it has one, else its own cores.
+        reducers: the number of partitions.
+        split_size: the most that one map task reads: bytes of a file, else records.
+        task_timeout: seconds that a task may go without finishing a record (600).
+        skip_bad_records: skip a record that fails twice; True allows 1,000, a number that many.
+        wait: seconds to wait for a broker, a worker or a car that the job needs (30).
+        partial: finish without the cars that hold a share and stay away.
+        files: files to put in each task's working folder.
+    """
+    state, feeder = _prepare(fn_map, fn_reduce, inputs, dict(options), snapshot=False)
+    feeder.run()  # in this thread, to which the inputs may be tied
+    return Job(state).result()
+
+
+def submit(
+    fn_map: Callable[..., Any], fn_reduce: Fold | None, inputs: Inputs, **options: Unpack[Keywords]
+) -> Job:
+    """Start a job as `zmr.run` does, and return at once."""
+    state, feeder = _prepare(fn_map, fn_reduce, inputs, dict(options), snapshot=True)
+    thread = threading.Thread(target=feeder.run, name=f"zmr {state.id}", daemon=True)
+    thread.start()
+    return Job(state, thread)
+
+
+def _prepare(
+    fn_map: Any, fn_reduce: Any, inputs: Any, keywords: dict[str, Any], *, snapshot: bool
+) -> tuple[Run, Feeder]:
+    cluster = keywords.pop("cluster", None)
+    if unknown := keywords.keys() - Keywords.__annotations__.keys():
+        raise TypeError(
+            f"no option {min(unknown)!r}; there are {', '.join(Keywords.__annotations__)}"
+        )
+    options, keyed = Options(**keywords), takes_key(fn_map)
+    check_fold("fn_reduce", fn_reduce)
+    source = _source(inputs, keyed, options, snapshot=snapshot)
+    reader = source if isinstance(source, FileInput) else None
+    files = list_files(reader) if reader else []
+    if cluster is None:
+        cluster = default.cluster()
+    if not isinstance(cluster, Cluster):
+        raise TypeError(f"cluster must come from zmr.LocalCluster or zmr.connect, not {cluster!r}")
+    if reader and reader.shares and not cluster.remote:
+        raise InputError("fleet:// paths need a fleet; run `zmr login`, or use zmr.connect")
+    packer = Packer(remote=cluster.remote)
+    program = packer.program(
+        Program(
+            fn_map, fn_reduce, options.combine, keyed, options.batch, reader, options.split_size
+        ),
+        options.files,
+    )
+    spec = JobSpec(
+        name=one_line(str(getattr(fn_map, "__name__", type(fn_map).__name__)), 20),
+        sender=cluster.name,
+        python=f"{sys.version_info.major}.{sys.version_info.minor}",
+        shares=reader.shares if reader else (),
+        remote=cluster.remote,
+        task_timeout=options.task_timeout,
+        skips=options.skip_bad_records,
+        wait=options.wait,
+        partial=options.partial,
+    )
+    cluster.adopt(state := Run(cluster, spec, packer.codec))
+    return state, Feeder(cluster, state, source, files, packer, program, options)
+
+
+def _source(inputs: Any, keyed: bool, options: Options, *, snapshot: bool) -> FileInput | Items:
+    if isinstance(inputs, FileInput):
+        return inputs
+    if isinstance(inputs, str | bytes | os.PathLike):
+        raise TypeError(f"inputs is one string; to read files, pass zmr.lines({inputs!r:.100})")
+    if keyed and options.batch:
+        raise TypeError("with batch=True, only a map over files can take a key as well")
+    if isinstance(inputs, Mapping):
+        inputs = list(inputs.items() if keyed else inputs.values())
+    elif snapshot and isinstance(inputs, list | set):
+        inputs = list(inputs)
+    if not (isinstance(inputs, Iterable) or hasattr(inputs, "__getitem__")):
+        raise TypeError(f"inputs must be an iterable or a reader, not {type(inputs).__name__}")
+    if keyed and isinstance(inputs, Sequence) and inputs:
+        check_pair(inputs[0])
+    return Items(inputs, keyed)

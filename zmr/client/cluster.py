@@ -1,0 +1,143 @@
+"""A connection to a broker: one thread that runs the client's core for all of the caller's jobs."""
+
+import atexit
+import getpass
+import os
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from zmr import home
+from zmr.client.core import Client, Command, Ended, News
+from zmr.client.run import Run
+from zmr.data.blobs import NoRoom
+from zmr.data.store import Store
+from zmr.errors import Cancelled, ClusterError, Error
+from zmr.net import keys, sockets
+from zmr.net.loop import Loop
+from zmr.net.station import Directions, Station
+from zmr.protocol.messages import Machine
+from zmr.protocol.work import JobSpec
+from zmr.text import one_line
+
+
+def _who() -> str:
+    user = str(os.getuid())
+    with suppress(KeyError, OSError):
+        user = getpass.getuser()
+    return one_line(f"{user}@{socket.gethostname()}", 100)
+
+
+class Cluster:
+    """Where jobs run. A context manager; closing it cancels those that are still running."""
+
+    def __init__(self, directions: Directions, scratch: home.Scratch) -> None:
+        self.name = _who()
+        self.remote = not sockets.is_local(directions.host)
+        self.changed = threading.Condition()  # guards and announces everything that callers read
+        self.slots = 0
+        self.closed = False
+        self._scratch = scratch
+        self._loop = Loop()
+        self._store = Store(scratch.path / "client")
+        hello = keys.hello(directions.token, Machine(self.name))
+        self._core = Client(hello, self._store, squeeze=self.remote)
+        self._station = Station(self._loop, directions, self._core)
+        self._jobs: dict[str, Run] = {}
+        self._pid = os.getpid()
+        self._thread = threading.Thread(target=self._run, name="zmr", daemon=True)
+        self._thread.start()
+        atexit.register(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if os.getpid() != self._pid:
+            return
+        atexit.unregister(self.close)
+        self.call(lambda *_: None, closing=True)
+        self._thread.join()
+
+    def folder(self, job: str) -> Path:
+        return self._store.root / job
+
+    def adopt(self, job: Run) -> None:
+        with self.changed:
+            if self.closed or os.getpid() != self._pid:
+                raise ClusterError("this cluster is closed, or belongs to another process")
+            self._jobs[job.id] = job
+
+    def offer(self, job: str, spec: JobSpec, *changes: Callable[[Client], object]) -> None:
+        def apply(core: Client, now: float) -> None:
+            if job in self._jobs and job not in core.jobs and not self._jobs[job].offered:
+                self._jobs[job].offered = True
+                core.submit(job, spec, now)
+            try:
+                for change in changes:
+                    change(core)
+            except NoRoom as error:
+                core.end(job, ClusterError(str(error)))
+
+        self.call(apply)
+
+    def call(self, action: Callable[[Client, float], object], *, closing: bool = False) -> None:
+        """Act on the core, from any thread."""
+        with self.changed:
+            if not self.closed:
+                self.closed = closing
+                self._loop.call(lambda: action(self._core, self._loop.now))
+
+    def _check(self) -> None:
+        """Raise an `Error` if no job can succeed any more."""
+
+    def _release(self) -> None:
+        self._scratch.close()
+
+    def _run(self) -> None:
+        end: Error = Cancelled("the job's cluster was closed")
+        try:
+            while not self.closed:
+                self._carry_out(self._core.step(self._loop.now))
+                self._check()
+                self._loop.turn()
+            self._loop.turn(0)
+        except Exception as error:
+            end = error if isinstance(error, Error) else ClusterError(f"zmr failed: {error!r}")
+            end.__cause__ = None if end is error else error
+        try:
+            for job in list(self._core.jobs):
+                self._core.end(job, end)
+            self._carry_out(self._core.step(self._loop.now))
+            self._station.link.close()
+        finally:
+            with self.changed:
+                self.closed = True
+                for waiting in self._jobs.values():
+                    waiting.conclude(end, [])
+                self.changed.notify_all()
+            self._loop.close()
+            self._release()
+
+    def _carry_out(self, commands: list[Command]) -> None:
+        news = [command for command in commands if isinstance(command, News | Ended)]
+        for command in commands:
+            if not isinstance(command, News | Ended):
+                self._station.carry_out(command)
+        self._station.flush()
+        if news or self.slots != self._core.slots:
+            with self.changed:
+                self.slots = self._core.slots
+                for item in news:
+                    if isinstance(item, News):
+                        self._jobs[item.job].inform(item)
+                    else:
+                        self._jobs.pop(item.job).conclude(item.end, item.results)
+                        home.remove(self.folder(item.job))
+                self.changed.notify_all()

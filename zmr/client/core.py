@@ -1,0 +1,245 @@
+"""A client's decisions: offer jobs to whichever broker answers, and gather their results.
+
+No socket, clock or thread. The client owns its jobs, so a new broker needs nothing from the last.
+"""
+
+import os
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from zmr.data.blobs import EMPTY, Held, Stretch
+from zmr.data.store import Store
+from zmr.errors import Cancelled, ClusterError, Error, InputError, TaskError
+from zmr.inputs.pieces import changed
+from zmr.net.transfer import Transfers
+from zmr.protocol import limits
+from zmr.protocol.commands import Log, Post, Redial, Tell
+from zmr.protocol.messages import (
+    Checkpoint,
+    Demand,
+    Ending,
+    FromBroker,
+    Hello,
+    Outlook,
+    Printed,
+    State,
+    Summary,
+    Update,
+    Wish,
+)
+from zmr.protocol.session import Session
+from zmr.protocol.work import Blob, Cause, Fault, JobId, JobSpec, NodeId, Split
+from zmr.text import one_line, printable
+
+_PER_WISH = 20_000  # splits
+
+
+class News(NamedTuple):
+    """For whoever waits on the job."""
+
+    job: JobId
+    update: Update
+    printed: list[Printed]
+    surveys: dict[NodeId, Held]
+
+
+class Ended(NamedTuple):
+    job: JobId
+    end: Summary | Error
+    results: list[Held]
+
+
+Command = Tell | Post | Redial | Log | News | Ended
+
+
+@dataclass
+class _Job:
+    spec: JobSpec
+    began: float
+    update: Update
+    reducers: int = 0
+    program: list[Blob] = field(default_factory=list)
+    splits: list[Split] = field(default_factory=list)
+    total: int | None = None
+    known: bool = False  # to the broker, in this session
+    sent: int = 0  # splits
+    sent_at: float = 0
+    checkpoint: Checkpoint | None = None
+    missing: dict[NodeId, None] = field(default_factory=dict)
+    surveyed: dict[NodeId, None] = field(default_factory=dict)
+    wanted: set[bytes] = field(default_factory=set)
+    holds: dict[bytes, None] = field(default_factory=dict)
+    faults: list[Fault] = field(default_factory=list)
+    printed: int = 0
+
+
+class Client:
+    def __init__(self, hello: Hello, store: Store, *, squeeze: bool) -> None:
+        self.session = Session(hello)
+        self.transfers = Transfers(store, hello.seal, squeeze=squeeze)
+        self.jobs: dict[JobId, _Job] = {}
+        self.slots = 0
+        self.advice = ""  # for when no broker answers
+        self._store = store
+        self._endings: dict[JobId, Ending] = {}
+        self._commands: list[Command] = []
+        self._outlook = 0
+        self._due = 0.0
+
+    def submit(self, job: JobId, spec: JobSpec, now: float) -> None:
+        self.jobs[job] = _Job(spec, now, Update(job))
+        self._store.open(job)
+        self._due = now
+
+    def extend(
+        self,
+        job: JobId,
+        reducers: int,
+        program: list[Held],
+        splits: list[tuple[Held, Split]],
+        last: bool,
+    ) -> None:
+        if state := self.jobs.get(job):
+            for held in program + [held for held, _ in splits]:
+                self._store.put(job, held)
+            state.reducers = reducers
+            state.program += [held.blob for held in program]
+            state.splits += [split for _, split in splits]
+            state.total, self._due = len(state.splits) if last else None, 0
+
+    def end(self, job: JobId, end: Summary | Error, results: list[Held] | None = None) -> None:
+        if self.jobs.pop(job, None):
+            ending = Ending(job, State.FINISHED if isinstance(end, Summary) else State.CANCELLED)
+            if not isinstance(end, Summary | Cancelled):
+                ending.state, ending.error = State.FAILED, printable(str(end), 4000)
+            self._endings[job], self._due = ending, 0
+            self.transfers.drop(job)
+            self._store.drop(job)
+            self._commands.append(Ended(job, end, results or []))
+
+    def hear(self, message: FromBroker, now: float) -> None:
+        if self.session.handle(message, now):
+            self._outlook, self._due = 0, now
+            for state in self.jobs.values():
+                state.known, state.sent, state.printed = False, 0, 0
+        if self.session.welcome:
+            self.transfers.removed = self.session.welcome.removed
+        current = isinstance(message, Outlook) and message.session == self.session.id
+        if current and isinstance(message, Outlook) and message.number > self._outlook:
+            self._outlook, self.slots = message.number, message.slots
+            for update in message.updates:
+                if update.state is not State.RUNNING:
+                    self._endings.pop(update.job, None)
+                if update.job in self.jobs:
+                    self._follow(update, now)
+
+    def step(self, now: float) -> list[Command]:
+        for job, blob, fault in self.transfers.arrivals():
+            if (state := self.jobs.get(job)) is None:
+                continue
+            if fault is None:
+                self._gather(job, state, [])
+            elif fault.cause is Cause.UNFIT:
+                self.end(job, ClusterError(f"this machine can't store the result: {fault.error}"))
+            else:
+                state.faults.append(fault)
+            state.wanted.discard(blob.digest)
+            self._due = now
+        for job, state in list(self.jobs.items()):
+            if error := self._overdue(state, now):
+                self.end(job, error)
+        commands, self._commands = self._commands, []
+        commands += self.transfers.step(now)
+        commands += self.session.step(now)
+        if self.session.welcome and now >= self._due:
+            self._due = now + limits.HEARTBEAT * 0.98
+            wishes = [self._wish(job, state, now) for job, state in self.jobs.items()]
+            commands.append(Tell(Demand(self.session.id, wishes, list(self._endings.values()))))
+        return commands
+
+    def _overdue(self, state: _Job, now: float) -> Error | None:
+        wait = state.spec.wait
+        if self.session.refusal:
+            return ClusterError(f"the broker refused this client: {self.session.refusal}")
+        if now - max(state.began, self.session.heard) > max(wait, limits.SEARCH):
+            return ClusterError(f"no broker answered in {wait:g} s. {self.advice}")
+        if state.update.unheld and now - state.began >= wait:
+            name = one_line(state.update.unheld)
+            return InputError(f"no car shares {name!r}; start a worker with --share {name}=DIR")
+        return None
+
+    def _wish(self, job: JobId, state: _Job, now: float) -> Wish:
+        if state.known and state.update.splits < state.sent and now - state.sent_at > 1:
+            state.sent = state.update.splits
+        first = min(state.sent, len(state.splits))
+        if splits := state.splits[first : first + _PER_WISH]:
+            if not state.known or state.update.splits == first:
+                state.sent_at = now
+            state.sent = first + len(splits)
+        faults, state.faults = state.faults, []
+        return Wish(
+            job,
+            state.spec,
+            state.reducers,
+            list(state.program),
+            first,
+            splits,
+            state.total,
+            list(state.holds),
+            list(state.surveyed),
+            list(state.missing),
+            faults,
+            state.printed,
+            None if state.known else state.checkpoint,
+        )
+
+    def _follow(self, update: Update, now: float) -> None:
+        job, state = update.job, self.jobs[update.job]
+        if update.splits > state.update.splits:
+            state.sent_at = now
+        state.update, state.known = update, not update.unheld
+        if update.checkpoint:
+            state.checkpoint = update.checkpoint
+            state.missing |= dict.fromkeys(update.checkpoint.missing)
+        printed = [line for line in update.printed if line.number >= state.printed]
+        state.printed = printed[-1].number + 1 if printed else state.printed
+        offered = update.results + update.surveys
+        for digest in state.wanted - {source.blob.digest for source in offered}:
+            self.transfers.cancel(job, digest)
+        state.wanted = set()
+        for source in offered:
+            if not self._store.get(job, source.blob.digest):
+                state.wanted.add(source.blob.digest)
+                self.transfers.want(job, source, update.peers[source.holder], now)
+        self._gather(job, state, printed)
+        if update.state is not State.RUNNING:
+            self.end(job, self._error(update))
+
+    def _gather(self, job: JobId, state: _Job, printed: list[Printed]) -> None:
+        update, surveys = state.update, {}
+        for blob, holder, _ in update.surveys:
+            car, held = update.peers[holder].id, self._store.get(job, blob.digest)
+            if held and car not in state.surveyed:
+                state.surveyed[car], surveys[car] = None, held
+        for blob, _, _ in update.results:
+            if self._store.get(job, blob.digest):
+                state.holds[blob.digest] = None
+        self._commands.append(News(job, update, printed, surveys))
+        if summary := update.summary:
+            found = [self._store.get(job, b.digest) if b.size else EMPTY for b in summary.results]
+            if all(found):
+                self.end(job, summary, [held for held in found if held])
+
+    def _error(self, update: Update) -> Error:
+        if update.state is not State.FAILED or (fault := update.fault) is None:
+            return Cancelled(f"job {update.job} was cancelled")
+        error, where, record = printable(fault.error), one_line(fault.where), one_line(fault.record)
+        if fault.cause is Cause.INPUT:
+            return InputError(": ".join(filter(None, [where, error, record])))
+        if fault.cause is Cause.DAMAGED:
+            held = self._store.get(update.job, fault.digest) or EMPTY
+            paths = [os.fsdecode(e.path) for e in held.extents if isinstance(e, Stretch)]
+            return changed(one_line(" or ".join(paths)) or "an input")
+        if fault.cause is Cause.UNFIT:
+            return ClusterError(error)
+        return TaskError(error, where, record, one_line(update.worker), printable(fault.traceback))

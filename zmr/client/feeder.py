@@ -1,0 +1,162 @@
+"""Turn a job's inputs into splits, only a little ahead of the maps."""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from itertools import count
+from time import perf_counter
+
+import msgspec
+
+from zmr import home
+from zmr.client.cluster import Cluster
+from zmr.client.options import Options
+from zmr.client.packing import Packer
+from zmr.client.run import Run
+from zmr.data.blobs import Held, NoRoom, Spool
+from zmr.errors import Cancelled, ClusterError, InputError
+from zmr.inputs import paths, pieces, splits
+from zmr.inputs.files import FileInput
+from zmr.inputs.items import Items
+from zmr.inputs.pieces import Piece
+from zmr.inputs.survey import Survey
+from zmr.protocol import limits
+from zmr.protocol.work import Split
+
+Made = Iterator[tuple[Held, Split]]
+
+
+def list_files(reader: FileInput) -> list[tuple[int, list[Piece]]]:
+    """The caller's own files as they are now, in runs, each with the index of its first path."""
+    runs: list[tuple[int, list[Piece]]] = []
+    here, after_share = os.getcwd(), True
+    for index, pattern in enumerate(reader.patterns):
+        if paths.in_share(pattern):
+            after_share = True
+            continue
+        if not (names := paths.find(pattern, here)):
+            raise InputError(f"no file matches {pattern!r} (from {here})")
+        if after_share:
+            runs.append((index, []))
+        runs[-1][1].extend(pieces.whole_file(name, here, name) for name in names)
+        after_share = False
+    return runs
+
+
+class Feeder:
+    def __init__(
+        self,
+        cluster: Cluster,
+        job: Run,
+        inputs: FileInput | Items,
+        files: list[tuple[int, list[Piece]]],
+        packer: Packer,
+        program: Held,
+        options: Options,
+    ) -> None:
+        self._cluster = cluster
+        self._job = job
+        self._inputs = inputs
+        self._files = files
+        self._packer = packer
+        self._options = options
+        self._program = [program]
+        self._splits: list[tuple[Held, Split]] = []
+        self._sizes: deque[int] = deque()  # of the splits that are offered and not yet mapped
+        self._count = self._slots = 0
+        self._offered = perf_counter()
+
+    def run(self) -> None:
+        """Whatever goes wrong ends the job."""
+        try:
+            self._feed()
+        except BaseException as error:
+            if isinstance(error, NoRoom):
+                error = ClusterError(str(error))
+            self._job.fail(error if isinstance(error, Exception) else Cancelled("interrupted"))
+            if not isinstance(error, Exception):
+                raise
+        finally:
+            if self._job.ended:
+                home.remove(self._cluster.folder(self._job.id))
+
+    def _feed(self) -> None:
+        if not self._cluster.slots:
+            self._cluster.offer(self._job.id, self._job.spec)
+            self._job.wait_until(lambda: self._cluster.slots > 0)
+        self._slots = max(self._cluster.slots, 1)
+        inputs = self._inputs
+        made = self._from_items(inputs) if isinstance(inputs, Items) else self._from_files(inputs)
+        trickles = isinstance(inputs, Items) and inputs.total is None
+        while not self._job.ended and (split := next(made, None)):
+            self._splits.append(split)
+            self._sizes.append(split[0].blob.size)
+            self._count += 1
+            if self._count > limits.MAX_SPLITS:
+                raise InputError(f"a job may have {limits.MAX_SPLITS:,} splits; raise split_size=")
+            if trickles or split[1].weight > limits.MB or perf_counter() - self._offered > 0.002:
+                self._offer()
+                self._job.wait_until(self._may_go_on)
+        self._offer(last=True)
+
+    def _may_go_on(self) -> bool:
+        for _ in range(len(self._sizes) - max(0, self._count - self._job.update.mapped)):
+            self._sizes.popleft()
+        most, size = limits.FEED_AHEAD
+        ahead = len(self._sizes)
+        return ahead < 3 * self._cluster.slots or (ahead < most and sum(self._sizes) < size)
+
+    def _offer(self, *, last: bool = False) -> None:
+        job, program, made = self._job, self._program + self._packer.supplement(), self._splits
+        reducers = self._options.reducers or min(self._slots, limits.AUTO_REDUCERS)
+        self._cluster.offer(
+            job.id, job.spec, lambda core: core.extend(job.id, reducers, program, made, last)
+        )
+        self._program, self._splits, self._offered = [], [], perf_counter()
+        job.splits, job.reducers, job.planned = self._count, reducers, last
+
+    def _from_items(self, items: Items) -> Made:
+        folder = self._cluster.folder(self._job.id)
+        spools = (Spool(f"{folder}/split-{number}") for number in count())
+        size = self._options.split_size
+        for held, weight in items.splits(self._slots, size, self._packer.dumps, spools):
+            yield held, Split(held.blob, weight)
+
+    def _from_files(self, reader: FileInput) -> Made:
+        if reader.shares:
+            self._offer()
+        remote = self._cluster.remote
+        make = splits.Sender() if remote else splits.in_place
+        largest = limits.SENT_SPLIT if remote else limits.SPLIT
+        size = self._options.split_size
+        for index, files in self._files:
+            for split in splits.plan(reader, files, {}, self._slots, size, largest):
+                held = make(split)
+                yield held, Split(held.blob, splits.weight(split), order=(index, ""))
+        if reader.shares:
+            yield from self._from_cars(reader)
+
+    def _from_cars(self, reader: FileInput) -> Made:
+        job, matched = self._job, set[int]()
+        heard: set[str] = set()
+
+        def all_heard() -> bool:
+            return bool(job.cars) and job.cars.keys() <= heard | job.missing
+
+        while not (job.ended or all_heard()):
+            self._offer()
+            job.wait_until(lambda: bool(job.surveys) or all_heard())
+            while job.surveys:
+                car, data = job.surveys.popleft()
+                heard.add(car)
+                try:
+                    survey = msgspec.msgpack.decode(data, type=Survey)
+                except msgspec.DecodeError as error:
+                    raise ClusterError(f"{job.cars.get(car)} sent nonsense: {error}") from None
+                for index, split in survey:
+                    matched.add(index)
+                    held, order = splits.in_place(split), (index, job.cars.get(car, ""))
+                    yield held, Split(held.blob, splits.weight(split), car, order)
+        for index, pattern in enumerate(reader.patterns):
+            if paths.in_share(pattern) and index not in matched and not job.missing:
+                raise InputError(f"no file on any car matches {pattern!r}")

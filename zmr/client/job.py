@@ -1,0 +1,67 @@
+"""`zmr.Job`."""
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from zmr.client.result import Result
+from zmr.client.run import Run
+from zmr.errors import Cancelled
+from zmr.protocol.messages import State, Summary
+
+
+class Job:
+    """A job that `zmr.submit` has started. `id` is its name in `zmr status`."""
+
+    def __init__(self, run: Run, feeder: threading.Thread | None = None) -> None:
+        self.id = run.id
+        self._run = run
+        self._feeder = feeder
+        self._result: Result | None = None
+        self._loading = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"<zmr.Job {self.id} {self.status()}>"
+
+    def status(self) -> str:
+        """One of "running", "finished", "failed" and "cancelled"."""
+        match self._run.end:
+            case None:
+                return State.RUNNING.value
+            case Summary():
+                return State.FINISHED.value
+            case Cancelled():
+                return State.CANCELLED.value
+        return State.FAILED.value
+
+    def cancel(self) -> None:
+        """Stop the job, unless it has ended. `result` then raises `zmr.Cancelled`."""
+        self._run.fail(Cancelled(f"job {self.id} was cancelled"))
+
+    def result(self, timeout: float | None = None) -> Result:
+        """Wait for the result. After `timeout` seconds, raise `TimeoutError`; the job goes on."""
+        summary = self._wait(timeout)
+        with self._loading:
+            if self._result is None:
+                assert self._run.outputs
+                self._result, self._run.outputs = self._run.outputs.load(summary), None
+            return self._result
+
+    def stream(self) -> Iterator[tuple[Any, Any]]:
+        """Wait for the job, then yield its pairs in key order, in bounded memory."""
+        self._wait(None)
+        outputs = self._run.outputs
+        yield from outputs.stream() if outputs else self.result().items()
+
+    def _wait(self, timeout: float | None) -> Summary:
+        try:
+            self._run.wait_until(lambda: False, timeout)
+        except KeyboardInterrupt:
+            self.cancel()
+            raise
+        if isinstance(end := self._run.end, BaseException):
+            raise end.with_traceback(None)
+        assert end
+        if self._feeder:
+            self._feeder.join()
+        return end

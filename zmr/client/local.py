@@ -1,0 +1,75 @@
+"""`zmr.LocalCluster`."""
+
+import os
+import subprocess
+import tempfile
+from contextlib import suppress
+
+from msgspec import msgpack
+
+from zmr import home, spawn
+from zmr.client.cluster import Cluster
+from zmr.client.options import whole_number
+from zmr.client.plan import Plan
+from zmr.errors import ClusterError
+from zmr.net.keys import Keys, Token, new_secret
+from zmr.net.sockets import Identity
+from zmr.net.station import Directions
+from zmr.protocol import limits
+from zmr.protocol.messages import Role
+from zmr.protocol.work import Address
+
+
+class LocalCluster(Cluster):
+    """A broker and workers on this machine, which no other machine or user can reach.
+
+    `slots` is the number of tasks that each worker runs at once. By default they share the cores.
+    """
+
+    def __init__(self, workers: int = 1, slots: int | None = None) -> None:
+        workers = whole_number("workers", workers, 1024)
+        slots = max(1, spawn.cores() // workers) if slots is None else slots
+        slots = whole_number("slots", slots, 4096)
+        scratch = home.Scratch()
+        # A socket's whole path must fit in about 100 bytes.
+        short = len(os.fsencode(tempfile.gettempdir())) < 70
+        self._sockets = tempfile.mkdtemp(prefix="zmr-", dir=None if short else "/tmp")
+        keys, secret, folder = Keys.new(), new_secret(), os.fsencode(scratch.path)
+        plan = Plan(keys, secret, self._sockets, folder, workers, slots, os.getpid())
+        self._process = subprocess.Popen(
+            spawn.command("zmr.local"),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,  # Ctrl-C is for the caller, who then cancels one job
+        )
+        assert self._process.stdin
+        self._lifeline = self._process.stdin
+        self._lifeline.write(msgpack.encode(plan).hex().encode() + b"\n")
+        broker = Address(self._sockets, Plan.BROKER)
+        token = Token(Role.CLIENT, keys.public, secret)
+        directions = Directions(Identity(Keys.new()), token, lambda: [broker])
+        directions.host, directions.ports = self._sockets, [Plan.CLIENT]
+        super().__init__(directions, scratch)
+        try:
+            with self.changed:
+                self.changed.wait_for(
+                    lambda: self.closed or self.slots == workers * slots, limits.ORPHANED / 5
+                )
+            if self.closed or self.slots < workers * slots:
+                raise ClusterError("the local cluster didn't start; see its standard error")
+        except BaseException:
+            self.close()
+            raise
+
+    def _check(self) -> None:
+        if self._process.poll() is not None:
+            raise ClusterError("the local cluster's broker was killed")
+
+    def _release(self) -> None:
+        with suppress(BrokenPipeError):
+            self._lifeline.write(b"\n")  # a fork of the caller may hold the pipe open
+        self._lifeline.close()
+        self._process.wait()
+        home.remove(self._sockets)
+        super()._release()

@@ -1,0 +1,103 @@
+"""The options of `run` and `submit`, checked before any work starts."""
+
+import inspect
+import numbers
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from zmr.protocol import limits
+
+Fold = Callable[[Any, Any], Any]
+
+
+def whole_number(name: str, value: Any, most: int = 1 << 62) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if not 1 <= int(value) <= most:
+        raise ValueError(f"{name} must be from 1 to {most}, not {value}")
+    return int(value)
+
+
+def _seconds(name: str, value: Any, *, zero: bool) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number of seconds, not {value!r}")
+    if not (float(value) > 0 or (zero and value == 0)):
+        raise ValueError(f"{name} must be more than 0 seconds, not {value}")
+    return min(float(value), 1e9)
+
+
+def _several(name: str, value: Any, kind: Any) -> tuple[Any, ...]:
+    values = (value,) if isinstance(value, kind) or not isinstance(value, Iterable) else (*value,)
+    for each in values:
+        if not isinstance(each, kind):
+            raise TypeError(f"{name} can't hold {each!r}")
+    return values
+
+
+def _accepts(name: str, fn: Any, count: int) -> bool | None:
+    """Whether a function can be called with that many arguments, if it says."""
+    if not callable(fn):
+        raise TypeError(f"{name} must be a function, not {fn!r}")
+    if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
+        raise TypeError(f"{name} can't be async; call asyncio.run inside a plain function")
+    try:
+        signature = inspect.signature(fn)
+    except ValueError:
+        return None
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
+def takes_key(fn_map: Any) -> bool:
+    if _accepts("fn_map", fn_map, 1) is not False:
+        return False
+    if _accepts("fn_map", fn_map, 2):
+        return True
+    raise TypeError("fn_map must take (value) or (key, value)")
+
+
+def check_fold(name: str, fn: Any) -> None:
+    if fn is None:
+        return
+    if _accepts(name, fn, 2) is False or any(fn is builtin for builtin in (sum, min, max)):
+        example = f"lambda key, values: {getattr(fn, '__name__', 'fn')}(values)"
+        raise TypeError(f"{name} must take (key, values), as in `{example}`")
+
+
+@dataclass(kw_only=True)
+class Options:
+    combine: Fold | None = None
+    batch: bool = False
+    reducers: int | None = None
+    split_size: int | None = None
+    task_timeout: float = 600
+    skip_bad_records: int = False
+    wait: float = 30
+    partial: bool = False
+    files: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_fold("combine", self.combine)
+        if inspect.isgeneratorfunction(self.combine):
+            raise TypeError("combine must return one value, not yield")
+        if self.reducers is not None:
+            self.reducers = whole_number("reducers", self.reducers, limits.MAX_REDUCERS)
+        if self.split_size is not None:
+            self.split_size = whole_number("split_size", self.split_size)
+        self.task_timeout = _seconds("task_timeout", self.task_timeout, zero=False)
+        self.wait = _seconds("wait", self.wait, zero=True)
+        if self.skip_bad_records is True:
+            self.skip_bad_records = limits.SKIPS
+        elif self.skip_bad_records in (False, None):
+            self.skip_bad_records = 0
+        else:
+            self.skip_bad_records = whole_number(
+                "skip_bad_records", self.skip_bad_records, limits.MAX_SKIPS
+            )
+        self.batch, self.partial = bool(self.batch), bool(self.partial)
+        self.files = tuple(map(os.fsdecode, _several("files", self.files, str | os.PathLike)))

@@ -1,0 +1,91 @@
+"""`zmr.Result`, and how the reduces' sorted outputs become one."""
+
+import gc
+import heapq
+import math
+import os
+import weakref
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from msgspec.structs import asdict
+
+from zmr.data import keys
+from zmr.data.blobs import Extent, Held, Stretch
+from zmr.data.blocks import read_blocks
+from zmr.data.codec import Codec
+from zmr.protocol.messages import Summary
+from zmr.protocol.work import Skipped
+
+
+class Result(dict[Any, Any]):
+    """A job's result: a dict in key order.
+
+    `counters` has the totals of `zmr.count`, `skipped` the (where, record, error) of each skipped
+    record, `missing` the names of the cars left out, and `stats` the times, tasks and bytes.
+    """
+
+    counters: dict[str, int | float]
+    skipped: list[Skipped]
+    missing: list[str]
+    stats: "Stats"
+
+
+class Stats(dict[str, Any]):
+    """A job's figures, by key or by attribute."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+class Outputs:
+    """The reduces' blobs. Large ones are open files without names, so none can be left behind."""
+
+    def __init__(self, results: list[Held], codec: Codec) -> None:
+        self._codec = codec
+        self._descriptors: list[int] = []
+        weakref.finalize(self, _close, self._descriptors)
+        self._runs = [list(map(self._pin, held.extents)) for held in results if held.blob.size]
+
+    def _pin(self, extent: Extent) -> Extent:
+        if isinstance(extent, bytes):
+            return extent
+        self._descriptors.append(os.open(extent.path, os.O_RDONLY))
+        return Stretch(b"/dev/fd/%d" % self._descriptors[-1], extent.start, extent.size)
+
+    def stream(self) -> Iterator[tuple[Any, Any]]:
+        def pairs(run: list[Extent]) -> Iterator[tuple[Any, Any]]:
+            blocks = read_blocks(run, self._codec)
+            return chain.from_iterable(zip(b.keys, b.values, strict=True) for b in blocks)
+
+        yield from heapq.merge(*map(pairs, self._runs), key=lambda pair: keys.form(pair[0]))
+
+    def load(self, summary: Summary) -> Result:
+        result, collecting = Result(), gc.isenabled()
+        gc.disable()  # it would search the growing result for cycles again and again
+        try:
+            found: list[Any] = []
+            values: list[Any] = []
+            for run in self._runs:
+                for block in read_blocks(run, self._codec):
+                    found += block.keys
+                    values += block.values
+            if not keys.PLAIN.issuperset(map(type, found)):
+                found = [math.nan if type(key) is float and key != key else key for key in found]
+            pairs = zip(found, values, strict=True)
+            result.update(pairs if len(self._runs) < 2 else keys.pairs_in_order(found, pairs))
+        finally:
+            if collecting:
+                gc.enable()
+        result.counters, result.skipped = summary.counters, summary.skipped
+        result.missing, result.stats = summary.missing, Stats(asdict(summary.stats))
+        return result
+
+
+def _close(descriptors: list[int]) -> None:
+    for descriptor in descriptors:
+        os.close(descriptor)

@@ -1,0 +1,91 @@
+"""One job as its caller's process knows it, and the one place where the caller waits."""
+
+import secrets
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from zmr.client.core import News
+from zmr.client.result import Outputs
+from zmr.data import blobs
+from zmr.data.blobs import Held
+from zmr.data.codec import Codec
+from zmr.errors import Error
+from zmr.protocol import limits
+from zmr.protocol.messages import Printed, Summary, Update
+from zmr.protocol.work import JobSpec, NodeId
+from zmr.text import one_line, printable
+
+if TYPE_CHECKING:
+    from zmr.client.cluster import Cluster
+
+
+class Run:
+    """What the cluster's thread, the feeder and the caller share. `cluster.changed` guards it."""
+
+    def __init__(self, cluster: "Cluster", spec: JobSpec, codec: Codec) -> None:
+        self.id = secrets.token_hex(5)
+        self.spec = spec
+        self.offered = self.planned = False
+        self.splits = self.reducers = 0
+        self.update = Update(self.id)
+        self.cars: dict[NodeId, str] = {}
+        self.missing: set[NodeId] = set()
+        self.surveys: deque[tuple[NodeId, bytes]] = deque()
+        self.end: Summary | BaseException | None = None
+        self.outputs: Outputs | None = None
+        self._cluster = cluster
+        self._codec = codec
+        self._printed: deque[Printed] = deque()
+
+    @property
+    def ended(self) -> bool:
+        return self.end is not None
+
+    def inform(self, news: News) -> None:
+        self.update = news.update
+        self._printed += news.printed
+        if checkpoint := news.update.checkpoint:
+            self.cars = self.cars | checkpoint.cars
+            self.missing = self.missing | set(checkpoint.missing)
+        for car, held in news.surveys.items():
+            self.surveys.append((car, blobs.Reader(held.extents).read()))
+
+    def conclude(self, end: Summary | BaseException, results: list[Held]) -> None:
+        if self.end is None:
+            self.outputs, self.end = Outputs(results, self._codec), end
+
+    def fail(self, error: BaseException) -> None:
+        told = error if isinstance(error, Error) else Error(repr(error))
+        with self._cluster.changed:
+            self.conclude(error, [])
+            self._cluster.changed.notify_all()
+        self._cluster.offer(self.id, self.spec, lambda core: core.end(self.id, told))
+
+    def wait_until(self, ready: Callable[[], bool], timeout: float | None = None) -> None:
+        """Also until the job ends. Meanwhile, show what its tasks print."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while True:
+            left = limits.TICK if deadline is None else deadline - time.monotonic()
+            with self._cluster.changed:
+                self._cluster.changed.wait_for(
+                    lambda: self.ended or self._printed or ready(), min(left, limits.TICK)
+                )
+                printed, self._printed = self._printed, deque()
+                over = self.ended or ready()
+            for each in printed:
+                _show(each)
+            if over:
+                return
+            if left <= 0:
+                raise TimeoutError(f"job {self.id} is still running")
+
+
+def _show(printed: Printed) -> None:
+    lines = printable(printed.text).removesuffix("\n").split("\n")
+    if stream := sys.stdout if printed.stream == 1 else sys.stderr:
+        text = "".join(f"[{one_line(printed.worker)}] {line}\n" for line in lines)
+        encoding = getattr(stream, "encoding", None) or "utf-8"
+        print(text.encode(encoding, "replace").decode(encoding), end="", file=stream, flush=True)

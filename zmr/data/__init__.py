@@ -1,0 +1,1 @@
+"""Keys, pairs and blobs: how data is grouped, ordered, stored and spilled."""

@@ -1,0 +1,106 @@
+"""Blocks: keys and their values as columns, about half a megabyte at a time."""
+
+import struct
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, chain
+from typing import Any, NamedTuple
+
+from zmr.data import blobs
+from zmr.data.blobs import Damaged, Extent, Held, Spool
+from zmr.data.codec import Codec
+from zmr.data.keys import PLAIN
+from zmr.protocol import limits
+
+_HEAD = struct.Struct("<QQ")  # the sizes of two pickles: keys with counts, then values
+
+
+class Block(NamedTuple):
+    """A key with many values may go on in the next block."""
+
+    keys: list[Any]
+    counts: list[int] | None  # None: one value each
+    values: list[Any]
+    size: int = 0  # in bytes
+
+    def groups(self) -> Iterator[tuple[Any, list[Any]]]:
+        if self.counts is None:
+            return zip(self.keys, [[value] for value in self.values], strict=True)
+        ends = list(accumulate(self.counts))
+        spans = map(slice, chain([0], ends), ends)
+        return zip(self.keys, map(self.values.__getitem__, spans), strict=True)
+
+
+class Unsendable(Exception):
+    """A key or one of its values can't be pickled. The cause says why."""
+
+    def __init__(self, key: object) -> None:
+        self.key = key
+
+
+class BlockWriter:
+    def __init__(self, spool: Spool, codec: Codec, tick: Callable[[], None]) -> None:
+        self._blob = blobs.Writer(spool)
+        self._codec = codec
+        self._tick = tick
+        self.stride = 16  # how many values fill a block, going by the last one
+
+    def write(self, keys: list[Any], values: list[Any]) -> None:
+        """Write keys that have one value each."""
+        start = 0
+        while start < len(keys):
+            stop = start + self.stride
+            self._write(Block(keys[start:stop], None, values[start:stop]))
+            start = stop
+
+    def write_groups(self, keys: list[Any], lists: list[list[Any]]) -> None:
+        ends = list(accumulate(map(len, lists)))
+        if not ends or ends[-1] == len(keys):
+            self.write(keys, list(chain.from_iterable(lists)))
+            return
+        start = 0
+        while start < ends[-1]:
+            stop = min(start + self.stride, ends[-1])
+            first, last = bisect_right(ends, start), bisect_left(ends, stop)
+            some = lists[first : last + 1]
+            head = start - ends[first] + len(some[0])
+            tail = stop - ends[last] + len(some[-1])
+            if first == last:
+                some[0] = some[0][head:tail]
+            else:
+                some[0], some[-1] = some[0][head:], some[-1][:tail]
+            values = list(chain.from_iterable(some))
+            self._write(Block(keys[first : last + 1], list(map(len, some)), values))
+            start = stop
+
+    def held(self) -> Held:
+        return self._blob.held()
+
+    def _write(self, block: Block) -> None:
+        try:
+            plain = PLAIN.issuperset(map(type, block.keys))
+            keys = self._codec.dumps((block.keys, block.counts), tree=plain)
+            values = self._codec.dumps(block.values)
+        except MemoryError:
+            raise
+        except Exception:
+            for key, group in block.groups():
+                try:
+                    self._codec.dumps((key, group))
+                except Exception as error:
+                    raise Unsendable(key) from error
+            raise
+        self._blob.write(data := b"".join([_HEAD.pack(len(keys), len(values)), keys, values]))
+        fills = len(block.values) * limits.BLOCK // len(data)
+        self.stride = max(1, min(fills, 16 * self.stride, 1 << 16))
+        self._tick()
+
+
+def read_blocks(extents: Iterable[Extent], codec: Codec) -> Iterator[Block]:
+    reader = blobs.Reader(extents)
+    while head := reader.read(_HEAD.size):
+        if len(head) < _HEAD.size:
+            raise Damaged("a block is cut short")
+        key_size, value_size = _HEAD.unpack(head)
+        keys, counts = codec.loads(reader.read(key_size))
+        yield Block(keys, counts, codec.loads(reader.read(value_size)), key_size + value_size)

@@ -1,0 +1,86 @@
+"""Gather pairs by key, in memory. This is the loop that every pair passes through."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from zmr.data.blocks import Block
+from zmr.data.keys import NAN, PLAIN, Form, UnfitKey, form
+from zmr.text import brief
+
+_NO_PAIR: Any = object()
+
+
+class NotAPair(TypeError):
+    def __init__(self, what: object) -> None:
+        super().__init__(
+            f"fn_map gave {brief(what)} where a (key, value) pair belongs; "
+            "write `yield key, value` or `return [(key, value)]`"
+        )
+
+
+def check(pair: Any) -> None:
+    """Raise unless this is a pair whose key can be grouped."""
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise NotAPair(pair) from None
+    form(pair[0])
+    try:
+        hash(pair[0])
+    except TypeError:
+        raise UnfitKey(type(pair[0])) from None
+
+
+class Groups:
+    def __init__(self) -> None:
+        self.lists: dict[Any, list[Any]] = {}
+        self._firsts: dict[Form, Any] = {(NAN,): math.nan}
+
+    def add(self, pairs: Iterable[Any]) -> bool:
+        """Add what a map gave. False means that there was nothing."""
+        lists, get, pair = self.lists, self.lists.get, _NO_PAIR
+        try:
+            for pair in pairs:
+                key, value = pair
+                values = get(key)
+                if values is not None:
+                    values.append(value)
+                elif type(key) is str and type(pair) is tuple:
+                    lists[key] = [value]
+                else:
+                    if type(pair) is not tuple:
+                        check(pair)
+                    self._list_for(key).append(value)
+        except (TypeError, ValueError):
+            if pair is not _NO_PAIR:
+                check(pair)
+            raise
+        return pair is not _NO_PAIR
+
+    def add_block(self, block: Block) -> None:
+        if block.counts is None:
+            self.add(zip(block.keys, block.values, strict=True))
+            return
+        lists, get = self.lists, self.lists.get
+        for key, more in block.groups():
+            values = get(key)
+            if values is not None:
+                values += more
+            elif type(key) is str:
+                lists[key] = more
+            else:
+                self._list_for(key).extend(more)
+
+    def _list_for(self, key: Any) -> list[Any]:
+        """The values of a key that the dict didn't find. One that holds a NaN may yet be there."""
+        kind = type(key)
+        if not (
+            kind in PLAIN
+            or (kind is tuple and PLAIN.issuperset(map(type, key)))
+            or (kind is float and key == key)
+        ):
+            key = self._firsts.setdefault(form(key), key)
+        return self.lists.setdefault(key, [])
+
+    def clear(self) -> None:
+        self.lists.clear()
+        self._firsts = {(NAN,): math.nan}

@@ -1,0 +1,223 @@
+"""Which keys are the same, which partition each goes to, and how they sort.
+
+All three come from a key's *form*: a tuple of plain values that is equal for equal keys, the same
+on every machine, and comparable with every other form.
+"""
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum, Flag
+from fractions import Fraction
+from functools import lru_cache
+from itertools import chain
+from operator import itemgetter
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+from zlib import crc32
+
+Form = tuple[Any, ...]
+
+(NONE, NUMBER, NAN, COMPLEX, TEXT, BYTES, TUPLE, SET, DATE) = range(9)
+(DATETIME, TIME, DURATION, ID, PATH, CLASS) = range(9, 15)
+
+PLAIN = frozenset({str, int, bytes, bool, type(None)})
+
+
+class UnfitKey(TypeError):
+    def __init__(self, kind: type) -> None:
+        super().__init__(
+            f"a key of type {kind.__qualname__} can't be grouped across machines; "
+            "use text, numbers, a tuple, a frozenset or a frozen dataclass"
+        )
+
+
+def form(key: Any) -> Form:
+    kind: Any = type(key)
+    if kind is str:
+        return TEXT, key
+    if kind is int:
+        return NUMBER, key
+    return _former(kind)(key)
+
+
+def partitions(keys: Collection[Any], count: int) -> list[int]:
+    """The partition of each key."""
+    kinds = set(map(type, keys))
+    if kinds == {str}:
+        try:
+            return [code % count for code in map(crc32, map(str.encode, keys))]
+        except UnicodeEncodeError:
+            pass
+    elif kinds == {int}:
+        return [crc32(b"%x" % key) % count for key in keys]
+    return [crc32(_spelling(form(key))) % count for key in keys]
+
+
+def _spelling(shape: Form) -> bytes:
+    if shape[0] == TEXT:
+        return str.encode(shape[1], errors="surrogatepass")
+    if shape[0] == NUMBER and type(shape[1]) is int:
+        return b"%x" % shape[1]
+    return ascii(shape).encode()
+
+
+def in_order(keys: Collection[Any]) -> list[Any]:
+    if _native(keys):
+        with suppress(TypeError):
+            return sorted(keys)
+    return sorted(keys, key=form)
+
+
+def pairs_in_order(keys: Collection[Any], pairs: Iterable[tuple[Any, Any]]) -> list[Any]:
+    pairs = list(pairs)
+    if _native(keys):
+        with suppress(TypeError):
+            return sorted(pairs, key=itemgetter(0))
+    return sorted(pairs, key=lambda pair: form(pair[0]))
+
+
+def _native(keys: Collection[Any]) -> bool:
+    """Whether Python's own comparisons, where they don't raise, agree with those of the forms."""
+    kinds, leaves = set(map(type, keys)), keys
+    if kinds == {tuple}:
+        leaves = list(chain.from_iterable(keys))
+        kinds = set(map(type, leaves))
+    return kinds <= PLAIN or (kinds <= PLAIN | {float} and all(leaf == leaf for leaf in leaves))
+
+
+def comparable(kinds: Iterable[type]) -> bool:
+    """Whether any keys of these types can be merged without their forms."""
+    return set(kinds) in ({str}, {bytes}, {int})
+
+
+def _number(key: Any) -> Form:
+    if key != key:
+        return (NAN,)
+    if key in (float("inf"), float("-inf")):
+        return NUMBER, float(key)
+    top, bottom = key.as_integer_ratio()
+    if bottom == 1:
+        return NUMBER, int(top)
+    if isinstance(key, float) or (abs(top) < bottom << 53 and float(key) == key):
+        return NUMBER, float(key)
+    return NUMBER, Fraction(top, bottom)
+
+
+def _complex(key: complex) -> Form:
+    if key != key:
+        return (NAN,)
+    return (COMPLEX, _number(key.real), _number(key.imag)) if key.imag else _number(key.real)
+
+
+def _datetime(key: datetime) -> Form:
+    if key != key:  # pandas.NaT
+        return (NAN,)
+    offset = key.replace(fold=0).utcoffset()
+    clock = datetime.combine(key.date(), key.time()) - datetime.min - (offset or timedelta())
+    return DATETIME, offset is not None, clock, getattr(key, "nanosecond", 0)
+
+
+def _time(key: time) -> Form:
+    offset = key.utcoffset()
+    clock = datetime.combine(date.min, key, None) - datetime.min - (offset or timedelta())
+    return TIME, offset is not None, clock
+
+
+def _duration(key: timedelta) -> Form:
+    return DURATION, key.days, key.seconds, key.microseconds, getattr(key, "nanoseconds", 0)
+
+
+def _numpy(key: Any) -> Form:
+    if key.dtype.kind in "mM":
+        if key != key:
+            return (NAN,)
+        coarse = key.astype(f"{key.dtype.kind}8[us]")
+        return *form(coarse.item())[:-1], int((key - coarse).astype("m8[ns]").astype(int))
+    return _number(key) if key.dtype.kind == "f" else form(key.item())
+
+
+_FORMERS: dict[type, Callable[[Any], Form]] = {
+    type(None): lambda _: (NONE,),
+    str: lambda key: (TEXT, str.__str__(key)),
+    bytes: lambda key: (BYTES, bytes(key)),
+    int: lambda key: (NUMBER, int.__index__(key)),
+    float: _number,
+    Decimal: _number,
+    Fraction: _number,
+    complex: _complex,
+    tuple: lambda key: (TUPLE, *map(form, key)),
+    frozenset: lambda key: (SET, len(key), *sorted(map(form, key))),
+    datetime: _datetime,
+    date: lambda key: (DATE, key.toordinal()),
+    time: _time,
+    timedelta: _duration,
+    UUID: lambda key: (ID, key.int),
+    PurePath: lambda key: (PATH, *str(key).split("/")),
+}
+
+
+class _Ranked:
+    """Part of a form that sorts by the key's own `<`, and has no say in its partition."""
+
+    def __init__(self, key: Any) -> None:
+        self.key = key
+
+    def __lt__(self, other: "_Ranked") -> Any:
+        return self.key < other.key
+
+    def __eq__(self, other: Any) -> bool:
+        return not (self < other or other < self)
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __repr__(self) -> str:
+        return "_"
+
+
+def _handwritten(kind: type, method: str) -> bool:
+    code = getattr(getattr(kind, method), "__code__", None)
+    return code is not None and code.co_filename != "<string>"  # as `dataclass` makes them
+
+
+@lru_cache(256)
+def _former(kind: Any) -> Callable[[Any], Form]:
+    library = kind.__module__.partition(".")[0]
+    if library == "numpy" and any(base.__name__ == "generic" for base in kind.__mro__):
+        return _numpy
+    for base, former in _FORMERS.items():
+        if issubclass(kind, base):
+            if kind.__eq__ is base.__eq__ or library == "pandas":
+                return former
+            raise UnfitKey(kind)  # it may equal keys that its base's form would tell apart
+    head = CLASS, kind.__module__, kind.__qualname__
+    ranked = _handwritten(kind, "__lt__")
+
+    def by(parts: Callable[[Any], Iterable[Any]]) -> Callable[[Any], Form]:
+        return lambda key: (*head, _Ranked(key) if ranked else 0, *map(form, parts(key)))
+
+    if issubclass(kind, Enum):
+        return by(lambda key: [key.value if isinstance(key, Flag) else key.name])
+    if kind.__hash__ is not None and kind.__eq__ is not object.__eq__:
+        if dataclasses.is_dataclass(kind) and not _handwritten(kind, "__eq__"):
+            names = [field.name for field in dataclasses.fields(kind) if field.compare]
+            return by(lambda key: [getattr(key, name) for name in names])
+        if ranked:  # nothing else about it is the same everywhere, so it takes one partition
+            return lambda key: (*head, _Ranked(key), _Same(key))
+    raise UnfitKey(kind)
+
+
+class _Same(_Ranked):
+    """Part of a form that refuses keys which are unequal though neither is less."""
+
+    def __eq__(self, other: Any) -> bool:
+        if self.key == other.key:
+            return True
+        raise UnfitKey(type(self.key))
+
+    def __hash__(self) -> int:
+        return hash(self.key)

@@ -1,0 +1,41 @@
+"""Tell when a task has passed its memory budget, by asking the system rather than guessing."""
+
+import ctypes
+import gc
+import mmap
+import os
+import sys
+
+if sys.platform == "linux":
+    _trim = getattr(ctypes.CDLL(None), "malloc_trim", int)  # glibc's alone
+
+    def resident() -> int:
+        descriptor = os.open("/proc/self/statm", os.O_RDONLY)
+        try:
+            return int(os.read(descriptor, 100).split()[1]) * mmap.PAGESIZE
+        finally:
+            os.close(descriptor)
+else:
+    import psutil
+
+    _trim = int
+
+    def resident() -> int:
+        return psutil.Process().memory_info().rss
+
+
+class Budget:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._floor = resident()
+        self._ceiling = self._floor + size
+
+    def spent(self) -> bool:
+        return resident() >= self._ceiling or not self.size
+
+    def settle(self) -> None:
+        """Call after a spill. What the job's own code holds on to must not cause the next one."""
+        if self.size:
+            gc.collect()
+            _trim(0)
+            self._ceiling = max(self._floor + self.size, resident() + self.size // 2)

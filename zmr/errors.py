@@ -1,0 +1,40 @@
+"""The errors that a job can end with."""
+
+
+class Error(Exception):
+    """The base of every error that zmr raises for a job or a cluster."""
+
+
+class TaskError(Error):
+    """One of the job's functions raised, crashed its process or ran out of time.
+
+    `error` is the exception's type and text, `where` the file and line, the item or the key,
+    `record` the start of the record, `worker` the worker's name and `traceback` the remote one.
+    """
+
+    def __init__(
+        self, error: str, where: str = "", record: str = "", worker: str = "", traceback: str = ""
+    ) -> None:
+        super().__init__(error, where, record, worker, traceback)
+        self.error = error
+        self.where = where
+        self.record = record
+        self.worker = worker
+        self.traceback = traceback
+
+    def __str__(self) -> str:
+        facts = {"at": self.where, "record": self.record, "worker": self.worker}
+        lines = [self.error, *(f"  {label}: {fact}" for label, fact in facts.items() if fact)]
+        return "\n".join([*lines, "", self.traceback]).rstrip()
+
+
+class InputError(Error):
+    """The inputs are missing, or can't be read as they were described."""
+
+
+class ClusterError(Error):
+    """The broker, a worker or a car that the job needs is away, or refused it."""
+
+
+class Cancelled(Error):
+    """The job was cancelled."""

@@ -1,0 +1,77 @@
+"""Where a machine keeps its keys, its state and its scratch files."""
+
+import fcntl
+import os
+import shutil
+import stat
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+
+def state() -> Path:
+    """The folder for what must last: keys, tokens and the roster."""
+    return Path(os.environ.get("ZMR_HOME") or platformdirs.user_state_dir("zmr")).absolute()
+
+
+def cache() -> Path:
+    """The folder for what can be made again."""
+    return Path(os.environ.get("ZMR_HOME") or platformdirs.user_cache_dir("zmr")).absolute()
+
+
+def private(folder: Path) -> Path:
+    """Make a folder, and any missing above it, for its owner's eyes only."""
+    if not folder.is_dir():
+        private(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+def lock(folder: Path, *, wait: bool = False) -> int | None:
+    """Hold a folder until the descriptor is closed. None means that another process has it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def remove(folder: str | Path) -> None:
+    """Delete a tree, even one in which a task made folders that nobody may enter."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.exists(folder):
+        for parent, names, _ in os.walk(folder):
+            for path in (os.path.join(parent, name) for name in names):
+                with suppress(OSError):
+                    if stat.S_ISDIR(os.lstat(path).st_mode):
+                        os.chmod(path, 0o700)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class Scratch:
+    """A process's own scratch folder. Making one removes those whose processes crashed."""
+
+    def __init__(self) -> None:
+        root = private(cache() / "scratch")
+        turn = lock(root, wait=True)
+        assert turn is not None
+        try:
+            for folder in root.iterdir():
+                with suppress(OSError):  # its owner is removing it just now
+                    if (orphan := lock(folder)) is not None:
+                        remove(folder)
+                        os.close(orphan)
+            self.path = Path(tempfile.mkdtemp(dir=root, prefix=""))
+            self._held = lock(self.path)
+        finally:
+            os.close(turn)
+
+    def close(self) -> None:
+        remove(self.path)
+        if self._held is not None:
+            os.close(self._held)
+            self._held = None

@@ -1,0 +1,1 @@
+"""The readers, and how their inputs are cut into splits."""

@@ -1,0 +1,42 @@
+"""What every reader gives a map: runs of records that know where they came from."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from zmr.protocol.work import Skipped
+from zmr.text import brief, one_line
+
+
+class Chunk(NamedTuple):
+    name: str | None  # the file's; None where a two-parameter map's records are pairs
+    records: list[Any]
+    locate: Callable[[int], str]  # says where the record at an index is, for an error
+
+
+Reading = Iterator[Chunk | Skipped]  # the latter for a record that can't be read
+
+
+class Bad(NamedTuple):
+    """Stands for a record that can't be read."""
+
+    text: object
+    error: str
+
+
+def sift(name: str, numbered: Iterable[tuple[int, Any]], locate: Callable[[int], str]) -> Reading:
+    """Make chunks of the records between the `Bad` ones."""
+
+    def chunk(good: list[tuple[int, Any]]) -> Chunk:
+        return Chunk(name, [record for _, record in good], lambda at: locate(good[at][0]))
+
+    good: list[tuple[int, Any]] = []
+    for number, record in numbered:
+        if type(record) is not Bad:
+            good.append((number, record))
+            continue
+        if good:
+            yield chunk(good)
+            good = []
+        yield Skipped(locate(number), brief(record.text), one_line(record.error))
+    if good:
+        yield chunk(good)

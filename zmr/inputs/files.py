@@ -1,0 +1,65 @@
+"""What all readers of files share."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import IO
+
+from zmr.inputs import paths
+from zmr.inputs.chunks import Reading
+from zmr.inputs.decoding import Read
+from zmr.inputs.pieces import Piece, count_lines
+
+
+@dataclass
+class Opened:
+    """A piece that is being read."""
+
+    piece: Piece
+    read: Read
+    block: int  # how many bytes make a chunk
+    path: str | None  # None where its bytes were sent
+
+    @property
+    def name(self) -> str:
+        return os.fsdecode(self.piece.name)
+
+    def where(self, line: int) -> str:
+        """Name a line of the piece, counted from 0, as a line of the file."""
+        return f"{self.piece.label}, line {self._lines_before + line + 1}"
+
+    def lines_from(self, line: int) -> Callable[[int], str]:
+        return lambda index: self.where(line + index)
+
+    @cached_property
+    def _lines_before(self) -> int:
+        if self.path is None or not self.piece.start:
+            return self.piece.line or 0
+        with open(self.path, "rb") as file:
+            return count_lines(file, 0, self.piece.start)
+
+
+class FileInput(ABC):
+    """Files to read, as `zmr.lines` and its kin describe them."""
+
+    def __init__(self, where: paths.Paths) -> None:
+        self.patterns = paths.patterns(where)
+
+    @property
+    def shares(self) -> tuple[str, ...]:
+        return tuple(sorted({found[0] for p in self.patterns if (found := paths.in_share(p))}))
+
+    def can_cut(self, piece: Piece) -> bool:
+        return False
+
+    def cut(self, piece: Piece, file: IO[bytes], size: int) -> Iterator[Piece]:
+        """Cut a whole file, between records, into pieces of up to `size` bytes or one record."""
+        yield piece
+
+    @abstractmethod
+    def read(self, source: Opened) -> Reading: ...
+
+    def __repr__(self) -> str:
+        return f"zmr.{type(self).__name__.lower()}({self.patterns!r})"

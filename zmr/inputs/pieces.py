@@ -1,0 +1,110 @@
+"""A piece is a stretch of one file as it was when the job began."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+from zlib import crc32
+
+from zmr.errors import InputError
+from zmr.protocol import limits
+from zmr.protocol.work import Count, Record
+from zmr.text import one_line
+
+
+class Piece(Record):
+    name: bytes
+    path: bytes  # within `share`, if there is one
+    share: str
+    size: Count  # of the whole file
+    stamp: tuple[int, int, int]  # its inode, a checksum of its two ends, and its time
+    start: Count
+    stop: Count
+    line: Count | None = None  # the lines before `start`, where the reader can't count them
+    layout: list[str] | None = None  # what the reader learned from the top of the file
+
+    @property
+    def label(self) -> str:
+        return one_line(os.fsdecode(self.name))
+
+
+def _stamp(descriptor: int, status: os.stat_result, size: int) -> tuple[int, int, int]:
+    span = min(size, 256)
+    ends = os.pread(descriptor, span, 0) + os.pread(descriptor, span, size - span)
+    return status.st_ino, crc32(ends), status.st_mtime_ns
+
+
+def whole_file(name: str, root: str, path: str, share: str = "") -> Piece:
+    try:
+        descriptor = os.open(os.path.join(root, path), os.O_RDONLY)
+    except OSError as error:
+        raise InputError(f"can't read {name!r}: {error.strerror}") from None
+    try:
+        size = (status := os.fstat(descriptor)).st_size
+        stamp = _stamp(descriptor, status, size)
+    finally:
+        os.close(descriptor)
+    where = path if share else os.path.join(root, path)
+    return Piece(os.fsencode(name), os.fsencode(where), share, size, stamp, 0, size)
+
+
+def changed(name: str) -> InputError:
+    return InputError(f"{name} was replaced, cut or removed while the job ran; run it again")
+
+
+@contextmanager
+def opened(piece: Piece, path: str) -> Iterator[IO[bytes]]:
+    """The piece's file, which may have grown but must not otherwise change."""
+    try:
+        file = open(path, "rb", buffering=0)  # noqa: SIM115
+    except FileNotFoundError:
+        raise changed(piece.label) from None
+    except OSError as error:
+        raise InputError(f"can't read {piece.label}: {error.strerror}") from None
+
+    def verify() -> None:
+        status = os.fstat(file.fileno())
+        if (status.st_ino, status.st_size, status.st_mtime_ns) != (inode, piece.size, time) and (
+            status.st_size <= piece.size
+            or _stamp(file.fileno(), status, piece.size)[:2] != (inode, ends)
+        ):
+            raise changed(piece.label)
+
+    inode, ends, time = piece.stamp
+    with file:
+        verify()
+        yield file
+        verify()
+
+
+def count_lines(file: IO[bytes], start: int, stop: int) -> int:
+    lines, last = 0, b""
+    for at in range(start, stop, limits.BLOCK):
+        data = os.pread(file.fileno(), min(limits.BLOCK, stop - at), at)
+        lines += data.count(b"\n") - (last == b"\r" and data[:1] == b"\n")
+        if b"\r" in data:
+            lines += data.count(b"\r") - data.count(b"\r\n")
+        last = data[-1:]
+    return lines
+
+
+class Window(io.RawIOBase):
+    """A piece's bytes, read from a stream that stands at its start."""
+
+    def __init__(self, stream: Any, piece: Piece) -> None:
+        self._stream = stream
+        self._piece = piece
+        self.left = piece.stop - piece.start
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        if not (size := self.left if size < 0 else min(size, self.left)):
+            return b""
+        data: bytes = self._stream.read(size)
+        if not data:
+            raise changed(self._piece.label)
+        self.left -= len(data)
+        return data

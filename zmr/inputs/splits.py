@@ -1,0 +1,136 @@
+"""Plan the splits of some files, and read one back.
+
+A split's blob is the list of its pieces, followed by their bytes if these have to be sent.
+"""
+
+import os
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from math import ceil
+
+from msgspec import msgpack
+
+from zmr.data import blobs
+from zmr.data.blobs import Damaged, Extent, Held, Stretch
+from zmr.errors import InputError
+from zmr.inputs import paths, pieces
+from zmr.inputs.chunks import Chunk
+from zmr.inputs.files import FileInput, Opened
+from zmr.inputs.pieces import Piece, Window
+from zmr.protocol import limits
+from zmr.protocol.work import Skipped
+
+_HEAD = struct.Struct("<I?")  # the size of the list, and whether the bytes follow
+_OPENING = 2 * limits.KB  # what opening a file costs, in bytes that could have been read
+
+
+def weight(split: list[Piece]) -> int:
+    return sum(piece.stop - piece.start for piece in split)
+
+
+def plan(
+    reader: FileInput,
+    files: list[Piece],
+    shares: Mapping[str, str],
+    slots: int,
+    size: int | None,
+    largest: int = limits.SPLIT,
+) -> Iterator[list[Piece]]:
+    """Cut large files and batch small ones, into splits of `size` bytes if that is given."""
+    if not files:
+        return
+    opening, most = 0, len(files)
+    if size is None:
+        opening = _OPENING
+        total = weight(files) + opening * len(files)
+        # Every split pays once for each distinct key, so large inputs get few.
+        rounds = max(ceil(total / slots / largest), min(8, max(2, 16 * limits.MB * slots // total)))
+        size = ceil(1.01 * weight(files) / slots / rounds) or 1
+        if len(files) > limits.FEW * slots:
+            size = ceil(1.01 * total / slots / rounds)
+            most = ceil(len(files) / slots / rounds)
+        else:
+            most = 1
+    split: list[Piece] = []
+    room = size
+    for file in files:
+        cost = file.size + opening
+        if split and (cost > room or len(split) >= most):
+            yield split
+            split, room = [], size
+        if file.size > size and reader.can_cut(file):
+            with pieces.opened(file, locate(file, shares)) as stream:
+                yield from ([piece] for piece in reader.cut(file, stream, size))
+        else:
+            split.append(file)
+            room -= cost
+    if split:
+        yield split
+
+
+def locate(piece: Piece, shares: Mapping[str, str]) -> str:
+    if not piece.share:
+        return os.fsdecode(piece.path)
+    if piece.share not in shares:
+        raise InputError(f"{piece.label} is no longer shared")
+    path = os.path.join(root := shares[piece.share], os.fsdecode(piece.path))
+    if not paths.inside(path, root):
+        raise InputError(f"{piece.label} leads out of its share")
+    return path
+
+
+def _head(split: list[Piece], sent: bool) -> bytes:
+    listing = msgpack.encode(split)
+    return _HEAD.pack(len(listing), sent) + listing
+
+
+def in_place(split: list[Piece]) -> Held:
+    """A split for a worker that has the files."""
+    return blobs.hold([_head(split, False)])
+
+
+class Sender:
+    """Makes splits that bring their bytes, straight from the files, to a worker without them."""
+
+    def __init__(self) -> None:
+        self._lines = 0
+
+    def __call__(self, split: list[Piece]) -> Held:
+        for piece in split:
+            with pieces.opened(piece, locate(piece, {})) as file:
+                piece.line = self._lines if piece.start else 0
+                if piece.stop < piece.size:
+                    self._lines = piece.line + pieces.count_lines(file, piece.start, piece.stop)
+        stretches = [Stretch(piece.path, piece.start, weight([piece])) for piece in split]
+        try:
+            return blobs.hold([_head(split, True), *stretches])
+        except Damaged:
+            raise pieces.changed(names(split)) from None
+
+
+def names(split: list[Piece]) -> str:
+    if len(split) == 1:
+        return split[0].label
+    return f"a file from {split[0].label} to {split[-1].label}"
+
+
+def read(
+    reader: FileInput, extents: list[Extent], shares: Mapping[str, str], block: int
+) -> Iterator[tuple[Chunk | Skipped, int, int]]:
+    """Each chunk, with the bytes read by its end and the bytes in all."""
+    blob = blobs.Reader(extents)
+    size, sent = _HEAD.unpack(blob.read(_HEAD.size))
+    split = msgpack.decode(blob.read(size), type=list[Piece])
+    total, done = weight(split), 0
+    for piece in split:
+        with ExitStack() as stack:
+            path = None if sent else locate(piece, shares)
+            if path is None:
+                window = Window(blob, piece)
+            else:
+                window = Window(file := stack.enter_context(pieces.opened(piece, path)), piece)
+                file.seek(piece.start)
+            done += window.left
+            for chunk in reader.read(Opened(piece, window.read, block, path)):
+                yield chunk, done - window.left, total

@@ -1,0 +1,73 @@
+"""The processes of a local cluster: a broker and its workers, which all go with the caller."""
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from msgspec import msgpack
+
+from zmr import home
+from zmr.broker.roster import Roster
+from zmr.broker.server import Server
+from zmr.client.plan import Plan
+from zmr.net.keys import Keys, Token, new_secret
+from zmr.net.loop import Loop
+from zmr.net.sockets import Identity
+from zmr.net.station import Directions
+from zmr.protocol.messages import Role
+from zmr.protocol.work import Address
+from zmr.worker.daemon import Daemon
+from zmr.worker.settings import Settings
+
+
+def _serve(loop: Loop, turn: Callable[[], None], parent: int) -> None:
+    """Until the caller closes standard input, or the parent dies with a fork holding it open."""
+    ended: list[object] = []
+    loop.watch(sys.stdin.fileno(), lambda: ended.append(True))
+    signal.signal(signal.SIGTERM, lambda *_: ended.append(True))
+    while not ended and os.getppid() == parent:
+        turn()
+
+
+def _work(plan: Plan, token: Token, number: int, parent: int) -> None:
+    broker = Address(plan.sockets, Plan.BROKER)
+    directions = Directions(Identity(Keys.new()), token, lambda: [broker], host=plan.sockets)
+    directions.ports = [Plan.CLIENT + number]
+    settings = Settings(f"local-{number}", plan.slots)
+    scratch = Path(os.fsdecode(plan.scratch), settings.name)
+    with closing(Daemon(loop := Loop(), directions, settings, scratch)) as daemon:
+        _serve(loop, daemon.turn, parent)
+
+
+def main() -> None:
+    plan = msgpack.decode(bytes.fromhex(sys.stdin.readline()), type=Plan)
+    token, me = Token(Role.WORKER, plan.keys.public, new_secret()), os.getpid()
+    workers = []
+    try:
+        for number in range(1, plan.workers + 1):
+            if pid := os.fork():  # before any ZeroMQ thread exists
+                workers.append(pid)
+                continue
+            try:
+                _work(plan, token, number, me)
+            except BaseException:
+                traceback.print_exc()
+            os._exit(0)
+        secrets = {Role.WORKER: token.secret, Role.CLIENT: plan.secret, Role.STANDBY: new_secret()}
+        address = Address(plan.sockets, Plan.BROKER)
+        server = Server(loop := Loop(), plan.keys, Roster(secrets, {}), address)
+        _serve(loop, server.turn, plan.caller)
+    finally:
+        for pid in workers:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+                os.kill(pid, signal.SIGCONT)
+        for pid in workers:
+            os.waitpid(pid, 0)
+        home.remove(os.fsdecode(plan.scratch))
+        home.remove(plan.sockets)
+    os._exit(0)

@@ -1,0 +1,1 @@
+"""Sockets, keys, discovery and transfers."""

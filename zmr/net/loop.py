@@ -1,0 +1,72 @@
+"""The loop that every node runs: wait for a socket, a descriptor or a call from another thread."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import zmq
+
+from zmr.protocol import limits
+from zmr.protocol.commands import Clock
+
+Socket = zmq.Socket[bytes]
+
+
+class Loop:
+    def __init__(self) -> None:
+        self.context = zmq.Context()  # its own, so that it never meets the caller's
+        self.context.max_sockets = 8192
+        self.context.linger = 0
+        self._poller = zmq.Poller()
+        self._callbacks: dict[Any, Callable[[], object]] = {}
+        self._calls: deque[Callable[[], object]] = deque()
+        self._clock = Clock(time.monotonic())
+        self._wake, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
+        self.watch(self._wake, self._run_calls)
+        self._doorman = self.context.socket(zmq.REP)
+        self._doorman.bind("inproc://zeromq.zap.01")
+        self.watch(self._doorman, self._name_caller)
+
+    @property
+    def now(self) -> float:
+        return self._clock.now
+
+    def watch(self, what: Socket | int, then: Callable[[], object], *, write: bool = False) -> None:
+        self._callbacks[what] = then
+        self._poller.register(what, zmq.POLLIN | (zmq.POLLOUT if write else 0))
+
+    def unwatch(self, what: Socket | int) -> None:
+        if self._callbacks.pop(what, None):
+            self._poller.unregister(what)
+
+    def call(self, function: Callable[[], object]) -> None:
+        """Run a function on the loop's thread. This is the one method for other threads."""
+        self._calls.append(function)
+        with suppress(BlockingIOError):
+            os.write(self._waker, b"!")
+
+    def turn(self, timeout: float = limits.TICK) -> None:
+        ready = self._poller.poll(int(timeout * 1000))
+        self._clock.advance(time.monotonic())
+        for what, _ in ready:
+            if callback := self._callbacks.get(what):
+                callback()
+
+    def close(self) -> None:
+        self.context.destroy()
+        os.close(self._wake)
+        os.close(self._waker)
+
+    def _run_calls(self) -> None:
+        os.read(self._wake, 65536)
+        for _ in range(len(self._calls)):
+            self._calls.popleft()()
+
+    def _name_caller(self) -> None:
+        """Let any proven key connect, and label its frames. What it may do is judged by message."""
+        version, request, *_, key = self._doorman.recv_multipart()
+        self._doorman.send_multipart([version, request, b"200", b"", key.hex().encode(), b""])

@@ -1,0 +1,136 @@
+"""Encrypted sockets that never block, and the envelopes that they carry."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, Generic, NamedTuple
+
+import msgspec
+import zmq
+
+from zmr import log
+from zmr.errors import ClusterError
+from zmr.net.keys import KEY_LENGTH, Keys
+from zmr.net.loop import Loop, Socket
+from zmr.protocol.messages import Envelope, M, Message
+from zmr.protocol.work import Address, NodeId
+
+ANY = "0.0.0.0"
+BROKER_PORT = 7470
+PEER_PORTS = (*range(7471, 7500), 0)  # the first that is free, so that a firewall can name them
+
+_NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Identity(NamedTuple):
+    keys: Keys
+    suffix: str = ""  # tells apart the clients that share one machine's key
+
+    @property
+    def id(self) -> NodeId:
+        return self.keys.public + self.suffix
+
+
+def is_local(host: str) -> bool:
+    """A local cluster's "host" is the private folder that holds its sockets."""
+    return host.startswith("/")
+
+
+def _url(address: Address) -> str:
+    if is_local(address.host):
+        return f"ipc://{address.host}/{address.port}"
+    return f"tcp://{address.host}:{address.port}"
+
+
+def _open(loop: Loop, kind: int, keys: Keys, largest: int) -> Socket:
+    socket = loop.context.socket(kind)
+    socket.curve_secretkey = bytes.fromhex(keys.secret)
+    socket.maxmsgsize = largest
+    socket.sndhwm = socket.rcvhwm = 64
+    # ZeroMQ's own heartbeats drop messages when a queue is full, so TCP's stand in for them.
+    socket.tcp_keepalive = socket.tcp_keepalive_intvl = 1
+    socket.tcp_keepalive_idle = socket.tcp_keepalive_cnt = 10
+    socket.tcp_maxrt = 20_000
+    return socket
+
+
+def listen(
+    loop: Loop, kind: int, keys: Keys, largest: int, host: str, ports: Sequence[int]
+) -> tuple[Socket, int]:
+    socket = _open(loop, kind, keys, largest)
+    socket.curve_server = True
+    socket.zap_domain = b"zmr"
+    socket.backlog = 1024
+    for port in ports:
+        try:
+            socket.bind(_url(Address(host, port)))
+            return socket, port or int(
+                socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2]
+            )
+        except zmq.ZMQError as error:
+            reason = os.strerror(error.errno or 0)
+    socket.close()
+    raise ClusterError(f"can't listen at {host}:{port}: {reason}; choose with --bind and --port")
+
+
+def dial(
+    loop: Loop, kind: int, keys: Keys, largest: int, address: Address, key: str, source: str = ANY
+) -> Socket:
+    """Connect to whoever holds `key`'s secret, and to nobody else who may be at the address."""
+    socket = _open(loop, kind, keys, largest)
+    socket.curve_publickey = bytes.fromhex(keys.public)
+    socket.curve_serverkey = bytes.fromhex(key[:KEY_LENGTH])
+    socket.routing_id = b"z" + os.urandom(15)
+    socket.reconnect_ivl, socket.reconnect_ivl_max = 10, 250
+    url = _url(address)
+    if source != ANY and not is_local(source):
+        url = url.replace("://", f"://{source}:0;")
+    with suppress(zmq.ZMQError):  # a senseless address is like one that never answers
+        socket.connect(url)
+    return socket
+
+
+def send(
+    socket: Socket, suffix: str, port: int, messages: Iterable[Message], route: bytes = b""
+) -> None:
+    """A full queue drops the envelope, as a bad link might."""
+    data = _encode(Envelope(suffix, port, list(messages)))
+    with suppress(zmq.Again):
+        if route:
+            socket.send(route, _NOBLOCK | _MORE)
+        socket.send(data, _NOBLOCK, copy=False)
+
+
+class Letter(NamedTuple, Generic[M]):
+    sender: NodeId
+    address: Address  # of its inbox
+    messages: list[M]
+    route: bytes
+
+
+class Receiver(Generic[M]):
+    def __init__(self, messages: Any, host: str = "", *, routed: bool = False) -> None:
+        self._decode = msgspec.msgpack.Decoder(Envelope[messages]).decode
+        self._folder = host if is_local(host) else ""
+        self._routed = routed
+        self._listens = bool(host)
+
+    def drain(self, socket: Socket) -> Iterator[Letter[M]]:
+        """What has arrived, up to a number that leaves other sockets their turn."""
+        for _ in range(32):
+            try:
+                frames = socket.recv_multipart(_NOBLOCK, copy=False)
+            except zmq.Again:
+                return
+            body: Any = frames[-1]
+            key = body.get("User-Id") if self._listens else ""
+            host = self._folder or (body.get("Peer-Address") if self._listens else "")
+            try:
+                envelope = self._decode(body.buffer)
+            except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+                log.write("warning", "refused", reason=f"malformed: {error}", address=host)
+                continue
+            route = frames[0].bytes if self._routed else b""
+            address = Address(host, envelope.port)
+            yield Letter(key + envelope.suffix, address, envelope.messages, route)

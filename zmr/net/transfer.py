@@ -1,0 +1,219 @@
+"""The one way to move bytes: the reader asks a blob's holder for it, a window at a time.
+
+Pure: no socket or clock. The reader alone remembers anything, so any message may be lost.
+"""
+
+from collections import OrderedDict, deque
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from zmr.data.blobs import Damaged, NoRoom
+from zmr.data.store import Store
+from zmr.data.zstd import zstd
+from zmr.protocol import limits, tickets
+from zmr.protocol.commands import Log, Post, Redial
+from zmr.protocol.messages import BetweenPeers, Chunk, Gone, Want
+from zmr.protocol.work import Blob, Cause, Fault, NodeId, Peer, Source
+
+Key = tuple[str, bytes]  # a job and a digest
+_LEAST, _FIRST, _MOST = limits.WINDOW
+_OVERHEAD = 200  # of asking for a chunk, in bytes
+
+
+class Arrived(NamedTuple):
+    job: str
+    blob: Blob
+    fault: Fault | None
+
+
+@dataclass(slots=True)
+class _Download:
+    job: str
+    source: Source
+    line: "_Line"
+    asked: int
+
+
+@dataclass
+class _Line:
+    """What is wanted from one holder."""
+
+    peer: Peer
+    window: int
+    heard: float
+    dialled: float = 0
+    patience: float = limits.REDIAL
+    quickest: float = limits.UNREACHABLE
+    redial: bool = False
+    downloads: dict[Key, _Download] = field(default_factory=dict)
+    unasked: OrderedDict[Key, _Download] = field(default_factory=OrderedDict)
+    asked: deque[tuple[float, int]] = field(default_factory=deque)  # when, and for how much
+    in_flight: int = 0
+
+
+class Transfers:
+    def __init__(self, store: Store, seal: bytes, *, squeeze: bool) -> None:
+        self.removed: Container[NodeId] = ()
+        self.sent: dict[str, int] = {}  # bytes, by job
+        self.readers: dict[NodeId, float] = {}  # when each last asked
+        self._store = store
+        self._seal = seal
+        self._squeeze = squeeze
+        self._lines: dict[NodeId, _Line] = {}
+        self._downloads: dict[Key, _Download] = {}
+        self._commands: list[Post | Redial | Log] = []
+        self._arrived: list[Arrived] = []
+
+    @property
+    def idle(self) -> bool:
+        return not self._downloads
+
+    def want(self, job: str, source: Source, peer: Peer, now: float) -> None:
+        """Fetch a blob, going on from whatever part of it has come before."""
+        if old := self._downloads.get(key := (job, source.blob.digest)):
+            if old.line.peer == peer and old.source.ticket == source.ticket:
+                return
+            self.cancel(*key)
+        if (line := self._lines.get(peer.id)) is None:
+            window = max(_LEAST, _FIRST // (1 + len(self._lines)))
+            line = self._lines[peer.id] = _Line(peer, window, now)
+        if not line.downloads:
+            line.heard = now
+        line.peer = peer
+        download = _Download(job, source, line, self._store.received(job, source.blob))
+        self._downloads[key] = line.downloads[key] = line.unasked[key] = download
+
+    def cancel(self, job: str, digest: bytes) -> None:
+        if download := self._downloads.pop(key := (job, digest), None):
+            del download.line.downloads[key]
+            download.line.unasked.pop(key, None)
+
+    def drop(self, job: str) -> int:
+        """Forget a job, and say how many of its bytes were sent."""
+        for key in [key for key in self._downloads if key[0] == job]:
+            self.cancel(*key)
+        return self.sent.pop(job, 0)
+
+    def handle(self, peer: Peer, message: BetweenPeers, now: float) -> None:
+        if peer.id in self.removed:
+            self._refuse(peer, "a removed key")
+        elif isinstance(message, Want):
+            self._serve(peer, message, now)
+        elif line := self._lines.get(peer.id):
+            self._adapt(line, now)
+            if download := line.downloads.get((message.job, message.digest)):
+                self._take(download, message, now)
+
+    def arrivals(self) -> list[Arrived]:
+        """The downloads that have ended, well or not, since the last call."""
+        arrived, self._arrived = self._arrived, []
+        return arrived
+
+    def step(self, now: float) -> list[Post | Redial | Log]:
+        for line in list(self._lines.values()):
+            if not line.downloads:
+                if now - line.heard > limits.REDIAL:
+                    del self._lines[line.peer.id]
+            elif now - line.heard > limits.UNREACHABLE:
+                for download in list(line.downloads.values()):
+                    self._end(download, Cause.UNREACHABLE, "no answer")
+                self._commands.append(Redial(line.peer))
+            else:
+                if now - max(line.heard, line.dialled) > line.patience:
+                    self._start_over(line, now)
+                self._ask(line, now)
+        if self.readers and now - next(iter(self.readers.values())) > limits.HEARTBEAT:
+            del self.readers[next(iter(self.readers))]
+        commands, self._commands = self._commands, []
+        return commands
+
+    # The holder's side
+
+    def _serve(self, peer: Peer, want: Want, now: float) -> None:
+        if not tickets.valid(want.ticket, self._seal, peer.id, want.job, want.digest):
+            self._refuse(peer, "a fetch without its ticket")
+            return
+        if want.redial:
+            self._commands.append(Redial(peer))
+        try:
+            data = self._store.read(want.job, want.digest, want.start, want.size)
+        except Damaged:
+            self._commands.append(Post(peer, Gone(want.job, want.digest)))
+            return
+        packed = zstd.compress(data, 1) if want.squeeze and len(data) > 200 else data
+        pays = len(packed) < 0.9 * len(data)
+        chunk = Chunk(want.job, want.digest, want.start, memoryview(packed if pays else data), pays)
+        self._commands.append(Post(peer, chunk))
+        self.sent[want.job] = self.sent.get(want.job, 0) + len(chunk.data)
+        self.readers.pop(peer.id, None)
+        self.readers[peer.id] = now
+
+    def _refuse(self, peer: Peer, reason: str) -> None:
+        facts: dict[str, object] = {"reason": reason, "address": peer.address.host}
+        self._commands.append(Log("warning", "refused", facts))
+
+    # The reader's side
+
+    def _ask(self, line: _Line, now: float) -> None:
+        while line.unasked and line.in_flight < line.window:
+            key, download = next(iter(line.unasked.items()))
+            blob, _, ticket = download.source
+            if (size := min(blob.size - download.asked, line.window // 4, limits.MAX_CHUNK)) > 0:
+                squeeze = self._squeeze and line.window < _MOST
+                want = Want(*key, ticket, download.asked, size, squeeze, line.redial)
+                self._commands.append(Post(line.peer, want))
+                line.redial = False
+                line.asked.append((now, size + _OVERHEAD))
+                line.in_flight += size + _OVERHEAD
+                download.asked += size
+            if download.asked >= blob.size:
+                del line.unasked[key]
+
+    def _adapt(self, line: _Line, now: float) -> None:
+        """Widen the window until answers begin to queue."""
+        if line.asked:
+            when, size = line.asked.popleft()
+            line.in_flight -= size
+            line.quickest = min(line.quickest, delay := now - when)
+            change = size if delay < line.quickest + limits.QUEUE_DELAY else -size // 2
+            line.window = min(max(line.window + change, _LEAST), _MOST)
+            line.patience = min(limits.REDIAL + 2 * delay, limits.UNREACHABLE / 2)
+
+    def _start_over(self, line: _Line, now: float) -> None:
+        self._commands.append(Redial(line.peer))
+        line.dialled, line.redial = now, True
+        line.patience = min(1.5 * line.patience, limits.UNREACHABLE / 3)
+        line.window = max(_LEAST, min(line.window, _FIRST) // 4)
+        line.asked.clear()
+        line.in_flight = 0
+        line.unasked = OrderedDict(line.downloads)
+        for download in line.downloads.values():
+            download.asked = self._store.received(download.job, download.source.blob)
+
+    def _take(self, download: _Download, message: Chunk | Gone, now: float) -> None:
+        job, blob = download.job, download.source.blob
+        try:
+            if isinstance(message, Gone):
+                raise Damaged("its holder can't read it")
+            if message.start != (got := self._store.received(job, blob)) or not message.data:
+                return
+            data: bytes | memoryview = message.data
+            if message.squeezed:
+                data = zstd.ZstdDecompressor().decompress(data, limits.MAX_CHUNK)
+            self._store.receive(job, blob, data)
+        except (Damaged, zstd.ZstdError) as error:
+            self._end(download, Cause.DAMAGED, str(error))
+        except NoRoom as error:
+            self._end(download, Cause.UNFIT, str(error))
+        else:
+            download.line.heard = now
+            download.asked = max(download.asked, got + len(data))
+            if self._store.get(job, blob.digest):
+                self._end(download)
+
+    def _end(self, download: _Download, cause: Cause | None = None, error: str = "") -> None:
+        blob, holder = download.source.blob, download.line.peer.id
+        self.cancel(download.job, blob.digest)
+        fault = None if cause is None else Fault(cause, error, holder=holder, digest=blob.digest)
+        self._arrived.append(Arrived(download.job, blob, fault))

@@ -1,0 +1,58 @@
+"""Every limit and timeout. Times are in seconds and sizes in bytes."""
+
+KB, MB, GB = 1 << 10, 1 << 20, 1 << 30
+
+# Liveness
+TICK = 0.25  # the longest that a loop sleeps
+HEARTBEAT = 0.5
+LATE = 2.0  # a worker's work may be redone elsewhere
+LOST = 10.0  # a worker is shown as failed
+SEARCH = 1.5  # silence from the broker after which a machine looks for another
+TAKEOVER = 2.0  # silence from the broker after which a standby serves
+LEASE = 30.0  # the least time for which a job outlasts its client's silence, or its broker
+ORPHANED = 600.0  # a worker with no broker drops every job
+
+# Messages and transfers
+MAX_MESSAGE = 64 * MB  # to or from the broker: a reduce names every map's output
+MAX_CHUNK = 1 * MB
+MAX_PEER_MESSAGE = 4 * MB
+WINDOW = (4 * KB, 128 * KB, 8 * MB)  # bytes asked of one peer and not yet here: least, first, most
+QUEUE_DELAY = 0.25  # a window is cut when answers take longer, so heartbeats still get through
+REDIAL = 1.0
+UNREACHABLE = 8.0
+SMALL_BLOB = 32 * KB  # kept in memory...
+SMALL_BLOBS = 8 * MB  # ...up to this much in all
+
+# Jobs
+MAX_REDUCERS = 4096
+AUTO_REDUCERS = 128
+MAX_SPLITS = 500_000
+FEW = 16  # up to this many items or files for each slot get a task each
+SPLIT = 32 * MB  # the largest automatic split that is read where it lies
+SENT_SPLIT = 8 * MB  # and the largest that crosses the network
+FEED_AHEAD = (512, 64 * MB)  # splits, and their bytes, that the client prepares ahead of the maps
+MAX_PROGRAM = 2 * GB
+MAX_PRINTED = 256 * KB  # for each job
+MAX_COUNTERS = 1000
+SKIPS = 1000  # what `skip_bad_records=True` allows
+MAX_SKIPS = 50_000
+RECENT_JOBS = 50
+
+# Retries and backups
+TRIES = 2  # for exceptions and timeouts, and for a record that may be skipped
+DEATHS = 8
+RANDOM_DEATHS = 20  # once the job has shown that its processes die by chance
+DAMAGED_BLOBS = 3  # from one worker, before it is left out of the job
+STRAGGLER = 3.5  # times the usual length
+BACKUP_SHARE = 0.25  # of all slots
+SLOW_LINK = 2 * MB  # bytes a second, when weighing a move against a wait
+
+# Tasks
+TASK_BUDGET = 256 * MB  # pairs held in memory before they spill
+BLOCK = 512 * KB
+MERGE_WIDTH = 24
+MAX_RECORD = 64 * MB
+MAX_FILE_RECORD = 1 * GB
+MAX_NESTING = 200
+MAX_PROCESSES = 32
+MAX_THREADS = 512

@@ -1,0 +1,287 @@
+"""Every message. Any of them may be lost, repeated or late, so each states a whole wish."""
+
+from enum import StrEnum
+from typing import Annotated, Generic, Literal, TypeVar
+
+from msgspec import Meta, field
+
+from zmr.protocol import limits
+from zmr.protocol.work import (
+    Address,
+    Assignment,
+    Blob,
+    Count,
+    Digest,
+    Fault,
+    JobId,
+    JobSpec,
+    Name,
+    NodeId,
+    Outcome,
+    Peer,
+    Port,
+    Progress,
+    Record,
+    Seconds,
+    Skipped,
+    Source,
+    Split,
+    Text,
+)
+
+VERSION = 1
+ShareName = Annotated[str, Meta(pattern=r"\A\w[\w.-]{0,63}\Z")]
+
+
+class Message(Record, tag=True):
+    pass
+
+
+class Role(StrEnum):
+    WORKER = "worker"
+    CLIENT = "client"
+    STANDBY = "standby"
+
+
+# Joining
+
+
+class Ping(Message):
+    """Is a broker serving here? It answers with the same."""
+
+
+class Machine(Record):
+    """What a worker says about itself."""
+
+    name: Name
+    slots: Annotated[int, Meta(ge=1, le=4096)] = 1
+    shares: Annotated[tuple[ShareName, ...], Meta(max_length=256)] = ()
+    python: Name = ""
+    sandbox: Name = "none"
+    version: Name = ""
+
+
+class Member(Record):
+    """What the broker remembers of a worker or a standby."""
+
+    role: Role
+    name: Name
+    shares: tuple[ShareName, ...]
+    address: Address
+    removed: bool = False
+
+
+class Hello(Message):
+    """Start a session, in which the broker assumes nothing from an earlier one."""
+
+    version: int
+    session: Count
+    role: Role
+    token: bytes  # the token's secret
+    seal: Annotated[bytes, Meta(max_length=64)]  # signs the tickets for this node's blobs
+    machine: Machine
+
+
+class Welcome(Message):
+    session: Count
+    name: Name
+    standbys: list[Address] = []
+    removed: list[NodeId] = []
+
+
+class Unknown(Message):
+    """The broker has no such session: say hello again."""
+
+    session: Count
+
+
+class Refused(Message):
+    reason: Text
+
+
+class Goodbye(Message):
+    session: Count
+
+
+# Between a worker and the broker
+
+
+class Printed(Record):
+    number: Count
+    job: JobId
+    stream: Literal[1, 2]
+    text: Annotated[str, Meta(max_length=limits.MAX_PRINTED)]
+    worker: Name = ""
+
+
+class Report(Message):
+    """A worker's state. It is also its heartbeat and its request for work."""
+
+    session: Count
+    number: Count
+    jobs: list[JobId]
+    active: list[Progress]
+    outcomes: list[Outcome] = []
+    ended: list[Count] = []  # attempts whose outcomes went in another report, unacknowledged
+    printed: list[Printed] = []
+    sending: Count = 0  # peers that are reading from it
+
+
+class Orders(Message):
+    session: Count
+    start: list[Assignment] = []
+    stop: list[Count] = []
+    heard: list[Count] = []  # attempts whose outcomes need not be repeated
+    printed: Count = 0  # the last `Printed` that arrived
+    drop: list[JobId] = []
+
+
+# Between a client and the broker
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    FINISHED = "finished"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Stats(Record):
+    """Times in seconds, counts of tasks and attempts, bytes, and who took part."""
+
+    seconds: Seconds = 0
+    map_seconds: Seconds = 0
+    reduce_seconds: Seconds = 0
+    maps: Count = 0
+    reduces: Count = 0
+    attempts: Count = 0
+    retries: Count = 0
+    backups: Count = 0
+    records: Count = 0
+    bytes_read: Count = 0
+    bytes_shuffled: Count = 0
+    bytes_returned: Count = 0
+    bytes_moved: Count = 0
+    workers: list[Name] = []
+    left_out: dict[Name, Text] = {}
+
+
+class Checkpoint(Record):
+    """What the next broker can't learn from the workers' reports."""
+
+    workers: list[NodeId] = []  # whose reports to wait for
+    cars: dict[NodeId, Name] = {}  # the holders of the job's shares
+    missing: list[NodeId] = []
+    bad: dict[Count, dict[Count, Skipped]] = {}  # records that kill their process, by map
+    stats: Stats = field(default_factory=Stats)
+
+
+class Wish(Record):
+    """A client's side of one job."""
+
+    job: JobId
+    spec: JobSpec
+    reducers: Annotated[int, Meta(ge=0, le=limits.MAX_REDUCERS)]  # 0 until the job is planned
+    program: list[Blob]
+    first: Count  # the number of the first of `splits`
+    splits: list[Split]
+    total: Count | None  # of splits, once it is known
+    holds: list[Digest] = []  # results and surveys that have arrived
+    surveyed: list[NodeId] = []
+    missing: list[NodeId] = []
+    faults: list[Fault] = []
+    printed: Count = 0
+    checkpoint: Checkpoint | None = None
+
+
+class Ending(Record):
+    job: JobId
+    state: State
+    error: Text = ""
+
+
+class Demand(Message):
+    """A client's jobs. It is also its heartbeat."""
+
+    session: Count
+    wishes: list[Wish] = []
+    endings: list[Ending] = []
+
+
+class Summary(Record):
+    """The blobs that are the job's result, all made from one version of every map."""
+
+    results: list[Blob]
+    counters: dict[Text, int | float]
+    skipped: list[Skipped]
+    missing: list[Name]
+    stats: Stats
+
+
+class Update(Record):
+    """The broker's side of one job."""
+
+    job: JobId
+    state: State = State.RUNNING
+    splits: Count = 0  # that it knows of
+    mapped: Count = 0
+    reduced: Count = 0
+    waiting: Text = ""  # for what
+    unheld: Name = ""  # a share that no car is known to have, so the job isn't yet accepted
+    peers: list[Peer] = []
+    results: list[Source] = []
+    surveys: list[Source] = []
+    checkpoint: Checkpoint | None = None
+    printed: list[Printed] = []
+    summary: Summary | None = None
+    fault: Fault | None = None
+    worker: Name = ""  # on which the fault was
+
+
+class Outlook(Message):
+    session: Count
+    number: Count
+    slots: Count
+    updates: list[Update] = []
+
+
+# Between peers
+
+
+class Want(Message):
+    job: JobId
+    digest: Digest
+    ticket: bytes
+    start: Count
+    size: Annotated[int, Meta(ge=1, le=limits.MAX_CHUNK)]
+    squeeze: bool = False  # the link is slow enough for compression to pay
+    redial: bool = False  # no answer came: the way back may be dead
+
+
+class Chunk(Message):
+    job: JobId
+    digest: Digest
+    start: Count
+    data: memoryview
+    squeezed: bool = False
+
+
+class Gone(Message):
+    job: JobId
+    digest: Digest
+
+
+ToBroker = Ping | Hello | Goodbye | Report | Demand
+FromBroker = Ping | Welcome | Unknown | Refused | Orders | Outlook
+BetweenPeers = Want | Chunk | Gone
+
+
+M = TypeVar("M", bound=Message)
+
+
+class Envelope(Record, Generic[M]):
+    """One frame on a socket. The sender's key comes from the connection, never from here."""
+
+    suffix: Annotated[str, Meta(max_length=16)]
+    port: Port  # of the sender's inbox
+    messages: list[M]

@@ -1,0 +1,13 @@
+"""Tickets: the broker's leave for one reader to fetch one blob from one holder."""
+
+from hashlib import blake2b
+from hmac import compare_digest
+
+
+def issue(seal: bytes, reader: str, job: str, digest: bytes) -> bytes:
+    """Sign with the holder's seal, which only the holder and the broker know."""
+    return blake2b(f"{reader} {job} ".encode() + digest, key=seal, digest_size=12).digest()
+
+
+def valid(ticket: bytes, seal: bytes, reader: str, job: str, digest: bytes) -> bool:
+    return compare_digest(ticket, issue(seal, reader, job, digest))

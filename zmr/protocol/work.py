@@ -1,0 +1,172 @@
+"""The nouns that messages are made of: blobs, tasks, attempts and how they end."""
+
+from enum import IntEnum
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Struct
+
+from zmr.protocol import limits
+
+Count = Annotated[int, Meta(ge=0, le=1 << 62)]
+Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+Digest = Annotated[bytes, Meta(min_length=16, max_length=16)]
+JobId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{1,32}\Z")]  # also the name of a folder
+Name = Annotated[str, Meta(max_length=200)]
+Text = Annotated[str, Meta(max_length=100_000)]
+Port = Annotated[int, Meta(ge=0, le=65535)]
+
+# A node is a worker or a client. Its id is its public key, which for a client is followed by a
+# suffix, since many processes share one machine's key.
+NodeId = Name
+
+
+class Record(Struct, array_like=True):
+    """The base of everything that is sent."""
+
+
+class Address(NamedTuple):
+    host: Name  # an IP address, or for a local cluster the folder of its sockets
+    port: Port
+
+
+class Peer(Record, frozen=True):  # type: ignore[misc]
+    id: NodeId
+    name: Name
+    address: Address
+
+
+class Blob(NamedTuple):
+    """Immutable bytes, known by their content."""
+
+    digest: Digest
+    size: Count
+
+
+class Source(NamedTuple):
+    """Where to get a blob, and the right to."""
+
+    blob: Blob
+    holder: Count  # an index into the `peers` beside it
+    ticket: bytes
+
+
+class Kind(IntEnum):
+    SURVEY = 0  # list and split one car's shared files
+    MAP = 1
+    MERGE = 2  # combine the outputs of one car's maps
+    REDUCE = 3
+
+
+class TaskId(NamedTuple):
+    kind: Kind
+    number: Count
+
+    def __str__(self) -> str:
+        return f"{self.kind.name.lower()} {self.number}"
+
+
+class Split(Record):
+    """The input of one map."""
+
+    blob: Blob
+    weight: Count = 1  # bytes or records, to compare it with the job's other splits
+    car: NodeId = ""  # the only worker that can read it
+    order: tuple[Count, Name] = (0, "")  # its place in the input, ahead of its number
+
+
+class JobSpec(Record):
+    """What the broker and the worker daemons know of a job. The rest is in its program."""
+
+    name: Name = ""
+    sender: Name = ""
+    python: Annotated[str, Meta(pattern=r"\A\d{1,2}\.\d{1,2}\Z")] = "3.11"
+    requirements: tuple[Text, ...] = ()
+    shares: tuple[Name, ...] = ()
+    remote: bool = False  # whether its bytes cross a network
+    task_timeout: Seconds = 600
+    skips: Count = 0
+    wait: Seconds = 30
+    partial: bool = False
+
+
+class Skipped(NamedTuple):
+    """A record that the job left out."""
+
+    where: Text
+    record: Text
+    error: Text
+
+
+class Assignment(Record):
+    """One attempt at a task."""
+
+    attempt: Count
+    job: JobId
+    task: TaskId
+    spec: JobSpec
+    reducers: Annotated[int, Meta(ge=1, le=limits.MAX_REDUCERS)]
+    peers: list[Peer]
+    program: list[Source]
+    inputs: list[Source]
+    basis: Count = 0  # stands for the versions of the maps that `inputs` come from
+    careful: bool = False  # the task has failed before: go record by record
+    skip: dict[Count, Skipped] = {}  # by position in the task
+
+
+class Phase(IntEnum):
+    FETCHING = 0
+    WAITING = 1  # for a slot
+    RUNNING = 2
+
+
+class Progress(Record):
+    attempt: Count
+    job: JobId
+    task: TaskId
+    basis: Count
+    phase: Phase
+    done: Annotated[float, Meta(ge=0, le=1)]  # of this phase
+
+
+class Cause(IntEnum):
+    RAISED = 0
+    INPUT = 1
+    DIED = 2
+    LIMIT = 3  # of time, or one that the worker's owner set
+    UNFIT = 4  # this worker can't run the job: its disk is full, say
+    DAMAGED = 5  # a blob is gone, or isn't what its digest says
+    UNREACHABLE = 6
+
+
+class Fault(Record):
+    cause: Cause
+    error: Text
+    where: Text = ""
+    record: Text = ""
+    traceback: Text = ""
+    position: Count | None = None  # of the record, within its task
+    holder: NodeId = ""  # of the blob that is damaged or out of reach
+    digest: bytes = b""
+
+
+class Tally(Record):
+    """What an attempt counted."""
+
+    counters: Annotated[dict[Text, int | float], Meta(max_length=limits.MAX_COUNTERS)] = {}
+    skipped: list[Skipped] = []
+    records: Count = 0
+    read: Count = 0  # bytes
+
+
+class Outcome(Record):
+    """How an attempt ended: with blobs, or with a fault."""
+
+    attempt: Count
+    job: JobId
+    task: TaskId
+    basis: Count
+    blobs: list[Blob]  # one for each partition from a map or a merge, else just one
+    tally: Tally
+    fault: Fault | None = None
+    seconds: Seconds = 0  # spent running
+    fetched: Count = 0  # bytes

@@ -1,0 +1,1 @@
+"""What runs in a task process: the only place where a job's code does."""

@@ -1,0 +1,13 @@
+"""Where things are in a job's folder on a worker. Only the worker writes beside `scratch`."""
+
+from pathlib import Path
+
+MODULES, FILES = "modules", "files"  # within `scratch`
+
+
+def scratch(folder: Path) -> Path:
+    return folder / "scratch"
+
+
+def output(folder: Path, attempt: int) -> Path:
+    return folder / f"scratch/outputs/{attempt}"

@@ -1,0 +1,204 @@
+"""A map: apply `fn_map` to each record, group what it gives, and partition the groups."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import chain, compress, islice, starmap
+from operator import length_hint
+from time import perf_counter
+from typing import Any
+
+from zmr.data import groups, keys
+from zmr.data.blobs import Held
+from zmr.inputs.chunks import Chunk
+from zmr.protocol.work import Cause, Fault, Skipped
+from zmr.task.attempt import Attempt, Failed, Pace, blame
+from zmr.task.cursor import NOWHERE
+from zmr.text import brief
+
+_QUICK = 20e-6  # seconds for a record, under which noting each one's position would show
+
+
+def _returned(fn: Callable[[Any], Any], records: Iterable[Any]) -> Iterator[Iterable[Any]]:
+    # Not `map`, which would take a StopIteration from `fn` for the end of the records.
+    for record in records:
+        if (given := fn(record)) is not None:
+            yield given if type(given) is list else _as_pairs(given)
+
+
+def _as_pairs(given: Any) -> Iterable[Any]:
+    if isinstance(given, Mapping):
+        return given.items()
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise groups.NotAPair(given)
+    if isinstance(given, tuple) and not all(isinstance(p, tuple | list) for p in given):
+        raise TypeError(
+            f"fn_map returned {brief(given)}, which is not a list of pairs; "
+            "write `yield key, value` or `return [(key, value)]`"
+        )
+    return given
+
+
+class Output:
+    """Groups on their way to the partitions."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.groups = groups.Groups()
+        self.stuck = False  # within one record: spilling then is no sign of progress
+        self._attempt = attempt
+        self._writers = [attempt.writer(self._tick) for _ in range(attempt.work.reducers)]
+
+    def make_room(self) -> None:
+        if self._attempt.budget.spent():
+            self._spill()
+            self._attempt.budget.settle()
+
+    def finish(self) -> list[Held]:
+        self.stuck = False
+        self._attempt.cursor.move(NOWHERE, 1)
+        self._spill()
+        return [writer.held() for writer in self._writers]
+
+    def _tick(self) -> None:
+        if not self.stuck:
+            self._attempt.cursor.tick()
+
+    def _spill(self) -> None:
+        found, lists = list(self.groups.lists), list(self.groups.lists.values())
+        self.groups.clear()
+        combine = self._attempt.program.combine
+        values = self._combined(combine, found, lists) if combine else lists
+        del lists
+        for writer, (some, theirs) in zip(self._writers, self._deal(found, values), strict=True):
+            (writer.write if combine else writer.write_groups)(some, theirs)
+
+    def _deal(self, found: list[Any], values: list[Any]) -> Iterator[tuple[list[Any], list[Any]]]:
+        count = len(self._writers)
+        if count == 1:
+            yield found, values
+            return
+        homes = keys.partitions(found, count)
+        if count <= 4:  # a pass in C for each partition beats one in Python for all
+            for home in range(count):
+                mine = bytes(homes).translate(bytes(each == home for each in range(256)))
+                yield list(compress(found, mine)), list(compress(values, mine))
+            return
+        hands: list[tuple[list[Any], list[Any]]] = [([], []) for _ in range(count)]
+        for home, key, value in zip(homes, found, values, strict=True):
+            hand = hands[home]
+            hand[0].append(key)
+            hand[1].append(value)
+        yield from hands
+
+    def _combined(
+        self, combine: Callable[[Any, Any], Any], found: list[Any], lists: list[list[Any]]
+    ) -> list[Any]:
+        combined: list[Any] = []
+        pending, pace = zip(found, lists, strict=True), Pace()
+        try:
+            while len(combined) < len(found):
+                if self._attempt.work.careful:
+                    pace.stride = 1
+                    self._attempt.cursor.move(NOWHERE, 1)
+                    self._attempt.cursor.note(f"combining key {brief(found[len(combined)])}", "")
+                for key, values in islice(pending, pace.stride):
+                    combined.append(combine(key, values) if len(values) > 1 else values[0])
+                if pace.due():
+                    self._tick()
+        except BaseException as error:
+            raise blame(error, f"combining key {brief(key)}", brief(values)) from None
+        return combined
+
+
+class Mapper:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._program = attempt.program
+        self._output = Output(attempt)
+        self._pace = Pace()
+        self._yields = inspect.isgeneratorfunction(attempt.program.fn_map)
+        self._position = 0  # of the next chunk's first record
+        self._done = 0.0
+        self._quick = False
+
+    def run(self, reading: Iterable[tuple[Chunk | Skipped, int, int]]) -> list[Held]:
+        attempt = self._attempt
+        for chunk, attempt.tally.read, total in reading:
+            done = attempt.tally.read / (total or 1)
+            if isinstance(chunk, Skipped):
+                if not attempt.work.skips:
+                    raise Failed(Fault(Cause.INPUT, chunk.error, chunk.where, chunk.record))
+                attempt.skip(chunk)
+                self._position += 1
+            elif chunk.records:
+                (self._carefully if attempt.work.careful else self._quickly)(chunk, done)
+                self._position += len(chunk.records)
+            self._done = done
+            attempt.cursor.move(NOWHERE, done)
+            attempt.cursor.tick()
+        attempt.tally.records = self._position - len(attempt.tally.skipped)
+        return self._output.finish()
+
+    def _pairs(self, name: str | None, records: Iterable[Any]) -> Iterator[Any]:
+        fn, spread = self._program.fn_map, self._program.keyed and name is None
+        if self._program.keyed and not spread:
+            fn = partial(fn, name)
+        if self._yields:
+            return chain.from_iterable(starmap(fn, records) if spread else map(fn, records))
+        return chain.from_iterable(_returned((lambda r: fn(*r)) if spread else fn, records))
+
+    def _drain(self, pairs: Iterator[Any], left: Callable[[], int]) -> None:
+        output, pace, before = self._output, self._pace, -1
+        while output.groups.add(islice(pairs, pace.stride)):
+            if pace.due() or not self._attempt.budget.size:
+                output.stuck, before = left() == before, left()
+                if not output.stuck:
+                    self._attempt.cursor.tick()
+                output.make_room()
+
+    def _quickly(self, chunk: Chunk, done: float) -> None:
+        """No bookkeeping for each record: if one raises, its iterator says which it was."""
+        batch, began = self._program.batch, perf_counter()
+        records = iter([chunk.records] if batch else chunk.records)
+        count = len(chunk.records)
+        try:
+            traced = records if batch or self._quick else self._traced(records, count, done)
+            self._drain(self._pairs(chunk.name, traced), partial(length_hint, records))
+        except BaseException as error:
+            if batch:
+                raise blame(error, f"the batch from {chunk.locate(0)}") from None
+            index = count - length_hint(records) - 1
+            raise blame(error, chunk.locate(index), brief(chunk.records[index])) from None
+        self._quick = perf_counter() - began < _QUICK * count
+
+    def _traced(self, records: Iterator[Any], count: int, done: float) -> Iterator[Any]:
+        move, step = self._attempt.cursor.move, (done - self._done) / count
+        for index, record in enumerate(records):
+            move(self._position + index, self._done + step * index)
+            yield record
+
+    def _carefully(self, chunk: Chunk, done: float) -> None:
+        """After a failure: one record at a time, each named before it is touched."""
+        attempt = self._attempt
+        for index, record in enumerate(self._traced(iter(chunk.records), len(chunk.records), done)):
+            if known := attempt.work.skip.get(self._position + index):
+                attempt.skip(known)
+                continue
+            where, shown = chunk.locate(index), brief(record)
+            attempt.cursor.note(where, shown)
+            call = partial(self._pairs, chunk.name, [[record] if self._program.batch else record])
+            try:
+                if attempt.work.skips:
+                    pairs = iter(attempt.twice(partial(self._checked, call), where, shown) or ())
+                else:
+                    pairs = call()
+                self._drain(pairs, int)
+            except BaseException as error:
+                raise blame(error, where, shown) from None
+
+    def _checked(self, call: Callable[[], Iterator[Any]]) -> list[Any]:
+        pairs = list(call())
+        for pair in pairs:
+            groups.check(pair)
+        self._attempt.codec.dumps(pairs)
+        return pairs

@@ -1,0 +1,88 @@
+"""The parent of all task processes: small, single-threaded, and with no keys or ZeroMQ socket.
+
+The worker sends a request with four descriptors: the new process's channel, its cursor, and its
+two outputs. The nursery answers when the process has ended. If the worker goes, all of them do.
+"""
+
+import gc
+import io
+import os
+import select
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+
+import cloudpickle  # noqa: F401 (every program needs it, so it is loaded before the fork)
+
+import zmr.inputs.text  # noqa: F401
+from zmr.task import process
+from zmr.task.work import NOTE, Note
+
+
+def _become_task(descriptors: list[int]) -> None:
+    channel, page, out, err = descriptors
+    try:
+        os.setsid()
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+        os.dup2(out, 1)
+        os.dup2(err, 2)
+        low, high = sorted((channel, page))
+        for first, last in ((3, low), (low + 1, high), (high + 1, 1024)):
+            os.closerange(first, last)
+        process.serve(channel, page)
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)
+
+
+def _kill(pid: int) -> None:
+    for kill in (os.killpg, os.kill):  # it may not yet lead its own group
+        with suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+
+
+def main() -> None:
+    line = socket.socket(fileno=int(sys.argv.pop()))
+    wake, waker = os.pipe()
+    os.set_blocking(waker, False)
+    signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    for stream in (sys.stdout, sys.stderr):
+        assert isinstance(stream, io.TextIOWrapper)
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    gc.freeze()
+    children: dict[int, int] = {}  # pid to number
+    with suppress(ConnectionError):
+        while True:
+            ready = select.select([line.fileno(), wake], [], [])[0]
+            if wake in ready:
+                os.read(wake, 4096)
+                while children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                    with suppress(ProcessLookupError, PermissionError):
+                        os.killpg(ended[0], signal.SIGKILL)  # whatever it left running
+                    status = os.waitstatus_to_exitcode(ended[1])
+                    line.sendall(NOTE.pack(Note.ENDED, children.pop(ended[0]), status))
+            if line.fileno() in ready:
+                note, descriptors, _, _ = socket.recv_fds(line, NOTE.size, 4)
+                if not note:
+                    break
+                what, number, _ = NOTE.unpack(note)
+                if what == Note.START:
+                    if not (pid := os.fork()):
+                        _become_task(descriptors)
+                    children[pid] = number
+                    line.sendall(NOTE.pack(Note.STARTED, number, pid))
+                else:
+                    for pid in [pid for pid in children if children[pid] == number]:
+                        _kill(pid)
+                for descriptor in descriptors:
+                    os.close(descriptor)
+    for pid in children:
+        _kill(pid)
+        os.waitpid(pid, 0)
+    os._exit(0)

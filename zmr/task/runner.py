@@ -1,0 +1,91 @@
+"""Run the tasks of one job, one at a time, and say how each ended."""
+
+import os
+from pathlib import Path
+
+from msgspec import msgpack
+
+from zmr.data import blobs
+from zmr.data.blobs import Damaged, Held, NoRoom, Spool
+from zmr.data.blocks import Unsendable
+from zmr.data.memory import Budget
+from zmr.errors import InputError
+from zmr.inputs import items, splits
+from zmr.inputs.survey import survey
+from zmr.protocol import limits
+from zmr.protocol.work import Cause, Fault, Kind, Tally
+from zmr.task import counters, layout
+from zmr.task.attempt import Attempt, Failed, blame
+from zmr.task.cursor import NOWHERE, Cursor
+from zmr.task.mapper import Mapper
+from zmr.task.program import Loader
+from zmr.task.reducer import Reducer
+from zmr.task.work import Done, Setup, Work
+from zmr.text import brief, printable
+
+
+class Runner:
+    def __init__(self, setup: Setup, cursor: Cursor) -> None:
+        self._setup = setup
+        self._cursor = cursor
+        self._folder = Path(os.fsdecode(setup.folder))
+        self._shares = {name: os.fsdecode(path) for name, path in setup.shares.items()}
+        self._loader = Loader(layout.scratch(self._folder))
+        self._budget: Budget | None = None
+
+    def run(self, work: Work) -> Done:
+        self._cursor.move(NOWHERE, 0)
+        spool = Spool(str(layout.output(self._folder, work.attempt)))
+        try:
+            return self._attempt(work, spool)
+        except Failed as failed:
+            fault = failed.fault
+        except InputError as error:
+            fault = Fault(Cause.INPUT, printable(str(error), 4000))
+        except NoRoom as error:
+            fault = Fault(Cause.UNFIT, printable(str(error), 4000))
+        except Damaged as error:
+            fault = Fault(Cause.DAMAGED, printable(str(error), 4000))
+        except Unsendable as error:
+            fault = _fault(error.__cause__ or error, f"sending key {brief(error.key)}")
+        except BaseException as error:
+            fault = _fault(error, "" if self._budget else "loading the job's program")
+        finally:
+            spool.close(keep=True)
+        return Done([], Tally(), fault)
+
+    def _attempt(self, work: Work, spool: Spool) -> Done:
+        for held in [*work.inputs, *([] if self._budget else work.program)]:
+            if not blobs.intact(held):
+                raise Failed(Fault(Cause.DAMAGED, "a blob is damaged", digest=held.blob.digest))
+            self._cursor.tick()
+        loader = self._loader
+        loader.load(work.program)
+        if not self._budget:
+            self._budget = Budget((loader.caller or self._setup).budget)
+        attempt = Attempt(
+            work, loader.program, loader.codec, self._cursor, self._budget, spool, counters.begin()
+        )
+        outputs = self._perform(attempt)
+        attempt.tally.counters = counters.sendable(attempt.counters)
+        return Done(outputs, attempt.tally)
+
+    def _perform(self, attempt: Attempt) -> list[Held]:
+        program, work = attempt.program, attempt.work
+        if work.task.kind is Kind.REDUCE:
+            return Reducer(attempt, os.fsdecode(attempt.spool.path)).run()
+        if program.reader is None:
+            return Mapper(attempt).run(items.read(work.inputs[0].extents, attempt.codec))
+        if work.task.kind is Kind.MAP:
+            block = 4 * limits.MB if program.batch else 64 * limits.KB
+            reading = splits.read(program.reader, work.inputs[0].extents, self._shares, block)
+            return Mapper(attempt).run(reading)
+        setup = self._setup
+        found = survey(program.reader, setup.worker, self._shares, setup.slots, program.split_size)
+        return [blobs.hold([attempt.spool.append(msgpack.encode(found))])]
+
+
+def _fault(error: BaseException, where: str) -> Fault:
+    failed = blame(error, where)
+    assert isinstance(failed, Failed)
+    return failed.fault

@@ -1,0 +1,53 @@
+"""What a worker and its task process say to each other."""
+
+import struct
+from enum import IntEnum
+
+from msgspec import msgpack
+
+from zmr.data.blobs import Held
+from zmr.protocol.work import Count, Fault, Record, Skipped, Tally, TaskId
+
+LENGTH = struct.Struct("<I")
+NOTE = struct.Struct("<Bqq")  # a `Note`, the worker's number for a process, and its pid or status
+
+
+class Note(IntEnum):
+    """Between a worker and its nursery."""
+
+    START = 0
+    KILL = 1
+    STARTED = 2
+    ENDED = 3
+
+
+def framed(message: Record) -> bytes:
+    data = msgpack.encode(message)
+    return LENGTH.pack(len(data)) + data
+
+
+class Setup(Record):
+    """Binds a fresh process to one job, for good."""
+
+    folder: bytes  # the job's
+    worker: str
+    slots: int
+    shares: dict[str, bytes]
+    budget: int
+
+
+class Work(Record):
+    attempt: Count
+    task: TaskId
+    program: list[Held]
+    inputs: list[Held]
+    reducers: int
+    careful: bool = False
+    skips: int = 0  # how many records may be skipped
+    skip: dict[int, Skipped] = {}
+
+
+class Done(Record):
+    outputs: list[Held]
+    tally: Tally
+    fault: Fault | None = None

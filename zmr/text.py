@@ -1,0 +1,36 @@
+"""Make users' text, and zmr's numbers, fit to show."""
+
+import re
+import reprlib
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 160
+_BRIEF.maxdict = _BRIEF.maxlist = _BRIEF.maxtuple = 12
+
+
+def printable(text: str, limit: int = 1 << 20) -> str:
+    """Spell out whatever a terminal would obey, and cut the middle out of a text past `limit`."""
+    if len(text) > limit:
+        text = f"{text[: limit // 2]} ... {text[-limit // 2 :]}"
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str, limit: int = 1000) -> str:
+    return printable(text, limit).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def brief(value: object) -> str:
+    """A short `repr`, whatever the value's own does."""
+    try:
+        return one_line(_BRIEF.repr(value), 300)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"

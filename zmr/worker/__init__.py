@@ -1,0 +1,1 @@
+"""The worker daemon: it fetches, serves and supervises, and never unpickles."""

@@ -1,0 +1,58 @@
+"""A worker's loop: pass events to its core, and carry out the core's commands."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import zmr
+from zmr.data.store import Store
+from zmr.errors import ClusterError
+from zmr.net import keys, sockets
+from zmr.net.loop import Loop
+from zmr.net.station import Directions, Station
+from zmr.protocol import limits
+from zmr.protocol.messages import Machine
+from zmr.worker.core import Command, Kill, Release, Start, Worker
+from zmr.worker.settings import Settings
+from zmr.worker.slots import PYTHON, Slots
+
+
+class Daemon:
+    def __init__(
+        self, loop: Loop, directions: Directions, settings: Settings, scratch: Path
+    ) -> None:
+        machine = Machine(settings.name, settings.slots, tuple(settings.shares), PYTHON)
+        machine.version = zmr.__version__
+        hello, store = keys.hello(directions.token, machine), Store(scratch)
+        remote = not sockets.is_local(directions.host)
+        self.core = Worker(directions.identity.id, hello, store, squeeze=remote)
+        self.station = Station(loop, directions, self.core)
+        self._loop = loop
+        self._settings = settings
+        self._slots = Slots(loop, self.core, store, settings)
+
+    def turn(self) -> None:
+        if refusal := self.core.session.refusal:
+            raise ClusterError(f"the broker refused this worker: {refusal}")
+        if welcome := self.core.session.welcome:
+            self._settings.name = welcome.name
+        self._slots.look()
+        self._carry_out(self.core.step(self._loop.now))
+        self._loop.turn(limits.TICK / 2 if self.core.jobs else limits.TICK)
+
+    def close(self) -> None:
+        self._carry_out(self.core.leave())
+        self.station.link.close()
+        self._slots.close()
+
+    def _carry_out(self, commands: Iterable[Command]) -> None:
+        for command in commands:
+            match command:
+                case Start():
+                    self._slots.start(command)
+                case Kill(attempt):
+                    self._slots.kill(attempt)
+                case Release(job):
+                    self._slots.release(job)
+                case _:
+                    self.station.carry_out(command)
+        self.station.flush()

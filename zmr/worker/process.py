@@ -1,0 +1,131 @@
+"""The worker's end of one task process: its channel, its cursor and what it prints."""
+
+import os
+import socket
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+
+from zmr.net.loop import Loop
+from zmr.protocol import limits
+from zmr.protocol.work import Record
+from zmr.task import cursor
+from zmr.task.work import LENGTH, Done, framed
+
+_decode = msgspec.msgpack.Decoder(Done).decode
+
+
+def _page() -> int:
+    if hasattr(os, "memfd_create"):
+        descriptor = os.memfd_create("cursor")
+    else:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, cursor.SIZE)
+    return descriptor
+
+
+class Process:
+    """Nothing here waits for the process, or believes what it sends."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        number: int,
+        fork: Callable[[int, list[int]], None],
+        on_done: Callable[["Process", Done | None], None],
+        on_print: Callable[["Process", int, str], None],
+    ) -> None:
+        self.number = number
+        self.pid = 0
+        self.job = ""
+        self.attempt: int | None = None
+        self.doomed = False
+        self._loop = loop
+        self._on_done = on_done
+        self._on_print = on_print
+        self._channel, theirs = socket.socketpair()
+        self._page = _page()
+        self._inbound, self._outbound = bytearray(), bytearray()
+        self._writing = False
+        (out, their_out), (err, their_err) = os.pipe(), os.pipe()
+        self._pipes = {1: out, 2: err}
+        self._lines = {1: b"", 2: b""}
+        fork(number, [theirs.fileno(), self._page, their_out, their_err])
+        theirs.close()
+        os.close(their_out)
+        os.close(their_err)
+        self._channel.setblocking(False)
+        loop.watch(self._channel.fileno(), self._exchange)
+        for stream, pipe in self._pipes.items():
+            os.set_blocking(pipe, False)
+            loop.watch(pipe, partial(self._relay, stream))
+
+    def send(self, message: Record) -> None:
+        self._outbound += framed(message)
+        self._write()
+
+    def reading(self) -> cursor.Reading:
+        return cursor.read(self._page)
+
+    def last_words(self) -> None:
+        self._exchange()
+        self._flush_prints()
+
+    def close(self) -> None:
+        for descriptor in (self._channel.detach(), self._page, *self._pipes.values()):
+            self._loop.unwatch(descriptor)
+            os.close(descriptor)
+
+    def _write(self) -> None:
+        try:
+            del self._outbound[: self._channel.send(self._outbound)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self._outbound.clear()
+        if self._writing != bool(self._outbound):
+            self._writing = not self._writing
+            self._loop.watch(self._channel.fileno(), self._exchange, write=self._writing)
+
+    def _exchange(self) -> None:
+        if self._outbound:
+            self._write()
+        try:
+            data = self._channel.recv(64 * limits.KB)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            data = b""
+        if not data:
+            self._loop.unwatch(self._channel.fileno())
+            return
+        self._inbound += data
+        if len(self._inbound) >= LENGTH.size:
+            [size] = LENGTH.unpack_from(self._inbound)
+            if size > limits.MAX_MESSAGE // 2 or len(self._inbound) >= LENGTH.size + size:
+                done = None
+                with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+                    done = _decode(self._inbound[LENGTH.size :])
+                self._inbound.clear()
+                self._flush_prints()
+                self._on_done(self, done)
+
+    def _relay(self, stream: int, *, partial_line: bool = False) -> None:
+        try:
+            if not (data := os.read(self._pipes[stream], 64 * limits.KB)):
+                self._loop.unwatch(self._pipes[stream])
+        except BlockingIOError:
+            data = b""
+        data = self._lines[stream] + data
+        end = len(data) if partial_line or len(data) > 64 * limits.KB else data.rfind(b"\n") + 1
+        self._lines[stream] = data[end:]
+        if end:
+            self._on_print(self, stream, data[:end].decode(errors="backslashreplace"))
+
+    def _flush_prints(self) -> None:
+        for stream in self._pipes:
+            self._relay(stream, partial_line=True)

@@ -1,0 +1,190 @@
+"""Carry out `Start`, `Kill` and `Release` with real processes. One never serves two jobs."""
+
+import os
+import signal
+import stat
+import sys
+import threading
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from zmr import home
+from zmr.data.blobs import Held, Stretch
+from zmr.data.store import Store
+from zmr.net.loop import Loop
+from zmr.protocol import limits
+from zmr.protocol.work import Assignment, Cause, Fault, Tally
+from zmr.task import layout
+from zmr.task.work import Done, Note, Setup, Work
+from zmr.worker.core import Start, Worker
+from zmr.worker.nursery import Nursery
+from zmr.worker.process import Process
+from zmr.worker.settings import Settings
+
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+class Slots:
+    def __init__(self, loop: Loop, worker: Worker, store: Store, settings: Settings) -> None:
+        self._loop = loop
+        self._worker = worker
+        self._store = store
+        self._settings = settings
+        self._processes: dict[int, Process] = {}
+        self._numbers = count()
+        self._released: set[str] = set()  # jobs whose folders go when their processes have
+        self._looked = self._used = 0.0
+        self._nursery = self._new_nursery()
+        self._add_spares(settings.slots)
+
+    def start(self, command: Start) -> None:
+        order, self._used = command.order, self._loop.now
+        if order.spec.python != PYTHON:
+            error = f"it runs Python {PYTHON}, and the job is for Python {order.spec.python}"
+            self._fail(order.attempt, Fault(Cause.UNFIT, error))
+            return
+        process = self._process_for(order)
+        process.attempt = order.attempt
+        work = Work(order.attempt, order.task, command.program, command.inputs, order.reducers)
+        work.careful, work.skips, work.skip = order.careful, order.spec.skips, order.skip
+        process.send(work)
+
+    def kill(self, attempt: int) -> None:
+        for process in self._processes.values():
+            if process.attempt == attempt:
+                self._doom(process)
+
+    def release(self, job: str) -> None:
+        self._released.add(job)
+        for process in (theirs := [p for p in self._processes.values() if p.job == job]):
+            self._doom(process)
+        self._add_spares(len(theirs))
+        self._sweep()
+
+    def look(self) -> None:
+        """Read the cursors, a few times a second."""
+        if (now := self._loop.now) - self._looked < limits.TICK / 3:
+            return
+        self._looked = now
+        for process in list(self._processes.values()):
+            if process.attempt is not None:
+                self._worker.look(process.attempt, process.reading(), now)
+            elif not process.job and now - self._used > limits.LOST:
+                self._doom(process)
+
+    def close(self) -> None:
+        self._nursery.close()
+        while self._processes:
+            self._processes.popitem()[1].close()
+
+    def _process_for(self, order: Assignment) -> Process:
+        idle = [p for p in self._processes.values() if p.attempt is None and not p.doomed]
+        for process in idle:
+            if process.job == order.job:
+                return process
+        if len(bound := [p for p in idle if p.job]) > self._settings.slots:
+            self._doom(bound[0])
+        process = next((p for p in idle if not p.job), None) or self._fork()
+        process.job, settings = order.job, self._settings
+        self._released.discard(order.job)
+        shares = {n: os.fsencode(p) for n, p in settings.shares.items() if n in order.spec.shares}
+        folder = os.fsencode(self._folder(order.job))
+        process.send(Setup(folder, settings.name, settings.slots, shares, settings.budget))
+        return process
+
+    def _folder(self, job: str) -> Path:
+        return self._store.root / job
+
+    def _fork(self) -> Process:
+        number = next(self._numbers)
+        process = Process(self._loop, number, self._nursery.fork, self._on_done, self._on_print)
+        self._processes[number] = process
+        return process
+
+    def _add_spares(self, wanted: int) -> None:
+        """Processes forked ahead of the next job, which may well come soon."""
+        spares = sum(not p.job and not p.doomed for p in self._processes.values())
+        for _ in range(min(wanted, self._settings.slots - spares)):
+            self._fork()
+        self._used = self._loop.now
+
+    def _doom(self, process: Process) -> None:
+        if not process.doomed:
+            self._nursery.kill(process.number)
+        process.doomed, process.attempt = True, None
+
+    def _fail(self, attempt: int, fault: Fault) -> None:
+        self._worker.end(attempt, Done([], Tally(), fault), self._loop.now)
+
+    def _on_print(self, process: Process, stream: int, text: str) -> None:
+        self._worker.printed(process.job, stream, text, self._loop.now)
+
+    def _on_done(self, process: Process, done: Done | None) -> None:
+        if (attempt := process.attempt) is None:
+            return
+        process.attempt = None
+        try:
+            if done is None:
+                raise ValueError("it sent its worker nonsense")
+            done.outputs = self._collect(process.job, attempt, done.outputs)
+        except (OSError, ValueError) as error:
+            self._doom(process)
+            self._fail(attempt, Fault(Cause.DIED, f"the task's output was lost: {error}"))
+            return
+        if done.fault:
+            self._doom(process)  # who knows what state the failure left it in
+        self._worker.end(attempt, done, self._loop.now)
+
+    def _collect(self, job: str, attempt: int, outputs: list[Held]) -> list[Held]:
+        """Move an output out of the task's reach. Whatever path the task named is ignored."""
+        if all(isinstance(extent, bytes) for held in outputs for extent in held.extents):
+            return outputs
+        path = os.fsencode(home.private(self._store.folder(job)) / str(attempt))
+        os.rename(layout.output(self._folder(job), attempt), path)
+        if not stat.S_ISREG(os.lstat(path).st_mode):
+            raise ValueError("it is not a plain file")
+        return [
+            Held(blob, [e if isinstance(e, bytes) else Stretch(path, *e[1:]) for e in extents])
+            for blob, extents in outputs
+        ]
+
+    def _on_note(self, note: Note, number: int, value: int) -> None:
+        process = self._processes[number]
+        if note is Note.STARTED:
+            process.pid = value
+            return
+        process.doomed = True
+        process.last_words()
+        if process.attempt is not None:
+            self._fail(process.attempt, process.reading().fault(Cause.DIED, _obituary(value)))
+        self._processes.pop(number).close()
+        self._sweep()
+
+    def _new_nursery(self) -> Nursery:
+        return Nursery(self._loop, None, self._on_note, self._on_nursery_death)
+
+    def _on_nursery_death(self) -> None:
+        self._nursery.close()
+        for process in list(self._processes.values()):
+            if process.pid:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            self._on_note(Note.ENDED, process.number, -signal.SIGKILL)
+        self._nursery = self._new_nursery()
+
+    def _sweep(self) -> None:
+        for job in self._released - {process.job for process in self._processes.values()}:
+            self._released.remove(job)
+            with suppress(FileNotFoundError):
+                # Deleting gigabytes takes long enough to miss a heartbeat.
+                litter = self._folder(job).rename(self._folder(f"{job}.{next(self._numbers)}"))
+                threading.Thread(target=home.remove, args=[litter]).start()
+
+
+def _obituary(status: int) -> str:
+    if status >= 0:
+        return f"the task's process exited with status {status}"
+    name = signal.Signals(-status).name if -status in set(signal.Signals) else f"signal {-status}"
+    hint = "; it may have run out of memory" if -status == signal.SIGKILL else ""
+    return f"the task's process was killed by {name} ({signal.strsignal(-status)}){hint}"
