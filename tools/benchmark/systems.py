@@ -60,7 +60,7 @@ class Zmr:
         return self._run(jobs.words_in_batch, jobs.total, lines, combine=jobs.total, batch=True)
 
     def two_records(self):
-        return self._run(jobs.words, jobs.total, TWO_RECORDS)
+        return self._run(lambda s: [(w, 1) for w in s.split()], lambda _, n: sum(n), TWO_RECORDS)
 
     def empty_tasks(self):
         return self._run(nothing, None, range(10_000), split_size=1)
@@ -120,7 +120,7 @@ class Dask:
         return {key: job.fn_reduce(key, list(vs)) for key, vs in sorted(groups, key=first)}
 
     def two_records(self):
-        pairs = self._bag.from_sequence(TWO_RECORDS).map(lambda s: list(jobs.words(s))).flatten()
+        pairs = self._bag.from_sequence(TWO_RECORDS).map(lambda s: [(w, 1) for w in s.split()]).flatten()
         return dict(sorted(pairs.foldby(itemgetter(0), lambda n, pair: n + pair[1], 0, add, 0)))
 
     def empty_tasks(self):

@@ -179,7 +179,7 @@ class _Ranked:
         return "_"
 
 
-def _handwritten(kind: type, method: str) -> bool:
+def _handwritten(kind: Any, method: str) -> bool:
     code = getattr(getattr(kind, method), "__code__", None)
     return code is not None and code.co_filename != "<string>"  # as `dataclass` makes them
 

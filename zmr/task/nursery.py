@@ -14,10 +14,9 @@ import sys
 import traceback
 from contextlib import suppress
 
-import cloudpickle  # noqa: F401 (every program needs it, so it is loaded before the fork)
-
-import zmr.inputs.text  # noqa: F401
+import zmr.inputs.text  # noqa: F401 (loaded once, before the fork)
 from zmr.task import process
+from zmr.task.rehearsal import rehearse
 from zmr.task.work import NOTE, Note
 
 
@@ -55,6 +54,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    rehearse()
     gc.freeze()
     children: dict[int, int] = {}  # pid to number
     with suppress(ConnectionError):

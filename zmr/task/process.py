@@ -2,6 +2,7 @@
 
 import gc
 import os
+import select
 import socket
 import sys
 from typing import IO, TypeVar
@@ -9,6 +10,7 @@ from typing import IO, TypeVar
 from msgspec import msgpack
 
 from zmr.task.cursor import Cursor
+from zmr.task.rehearsal import rehearse
 from zmr.task.runner import Runner
 from zmr.task.work import LENGTH, Setup, Work, framed
 
@@ -24,7 +26,10 @@ def _receive(stream: IO[bytes], kind: type[T]) -> T:
 def serve(channel: int, page: int) -> None:
     line = socket.socket(fileno=channel)
     stream = line.makefile("rb")
-    runner = Runner(_receive(stream, Setup), Cursor(page))
+    cursor = Cursor(page)
+    if not select.select([line], [], [], 0.002)[0]:
+        rehearse()
+    runner = Runner(_receive(stream, Setup), cursor)
     # Grouping makes millions of lists and no cycles, so the collector should seldom look.
     gc.set_threshold(100_000, 50, 100)
     me = os.getpid()

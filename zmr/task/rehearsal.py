@@ -1,0 +1,47 @@
+"""A job of one record, run while there is nothing to do.
+
+The first run of any code in a forked process is slow, for every page that it touches is copied.
+"""
+
+import os
+import pickle
+import sys
+from collections.abc import Iterator
+from functools import cache
+from itertools import repeat
+
+import cloudpickle
+from msgspec import msgpack
+
+from zmr.data import blobs
+from zmr.data.blobs import Held, Spool
+from zmr.inputs.items import Items
+from zmr.protocol import limits
+from zmr.protocol.work import Kind, TaskId
+from zmr.task.cursor import Cursor
+from zmr.task.program import HEAD, Caller, Parcel, Program
+from zmr.task.runner import Runner
+from zmr.task.work import Setup, Work, framed
+
+
+@cache
+def _script() -> tuple[Held, Held]:
+    def letters(word: str) -> Iterator[tuple[str, int]]:
+        yield from zip(word, repeat(1))
+
+    program = Program(letters, lambda _, ones: sum(ones), None, False, False, None, None)
+    path = list(map(os.fsencode, sys.path))
+    caller = Caller(path, b".", dict(os.environb), limits.TASK_BUDGET)
+    parcel = msgpack.encode(Parcel(cloudpickle.dumps(program) + pickle.dumps([]), [], caller))
+    split, _ = next(Items(["cars"], False).splits(1, 1, pickle.dumps, repeat(Spool(os.devnull))))
+    return blobs.hold([HEAD.pack(len(parcel)) + parcel]), split
+
+
+def rehearse() -> None:
+    setup = Setup(b"/", "", 1, {}, limits.TASK_BUDGET)
+    runner = Runner(msgpack.decode(msgpack.encode(setup), type=Setup), Cursor())
+    program, *inputs = _script()
+    for kind in (Kind.MAP, Kind.REDUCE):
+        work = Work(0, TaskId(kind, 0), [program], inputs, 2)
+        framed(done := runner.run(msgpack.decode(msgpack.encode(work), type=Work)))
+        inputs = done.outputs
