@@ -120,7 +120,11 @@ class Dask:
         return {key: job.fn_reduce(key, list(vs)) for key, vs in sorted(groups, key=first)}
 
     def two_records(self):
-        pairs = self._bag.from_sequence(TWO_RECORDS).map(lambda s: [(w, 1) for w in s.split()]).flatten()
+        pairs = (
+            self._bag.from_sequence(TWO_RECORDS)
+            .map(lambda s: [(w, 1) for w in s.split()])
+            .flatten()
+        )
         return dict(sorted(pairs.foldby(itemgetter(0), lambda n, pair: n + pair[1], 0, add, 0)))
 
     def empty_tasks(self):

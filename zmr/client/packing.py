@@ -2,13 +2,14 @@
 
 import inspect
 import io
+import marshal
 import os
 import random
 import sys
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -37,6 +38,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._numbered = numbered
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle would drop its file's name from tracebacks
+            return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, ModuleType):
             self._packer.meet(value.__name__)
         elif isinstance(value, type | FunctionType):

@@ -14,7 +14,7 @@ from fractions import Fraction
 from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
-from pathlib import PurePath
+from pathlib import PurePath, PureWindowsPath
 from typing import Any
 from uuid import UUID
 from zlib import crc32
@@ -156,7 +156,7 @@ _FORMERS: dict[type, Callable[[Any], Form]] = {
     time: _time,
     timedelta: _duration,
     UUID: lambda key: (ID, key.int),
-    PurePath: lambda key: (PATH, *str(key).split("/")),
+    PurePath: lambda key: (PATH, isinstance(key, PureWindowsPath), _Ranked(key), str(key).lower()),
 }
 
 
@@ -181,7 +181,7 @@ class _Ranked:
 
 def _handwritten(kind: Any, method: str) -> bool:
     code = getattr(getattr(kind, method), "__code__", None)
-    return code is not None and code.co_filename != "<string>"  # as `dataclass` makes them
+    return code is not None and "__create_fn__" not in code.co_qualname  # `dataclass` made it
 
 
 @lru_cache(256)

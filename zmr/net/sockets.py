@@ -99,7 +99,7 @@ def send(
     with suppress(zmq.Again):
         if route:
             socket.send(route, _NOBLOCK | _MORE)
-        socket.send(data, _NOBLOCK, copy=False)
+        socket.send(data, _NOBLOCK)  # `copy=False` would start a thread that nothing ends
 
 
 class Letter(NamedTuple, Generic[M]):

@@ -1,0 +1,94 @@
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from zmr.data import blobs
+from zmr.data.blobs import Stretch
+from zmr.data.store import Store
+from zmr.data.zstd import zstd
+from zmr.net.transfer import Transfers
+from zmr.protocol import limits, tickets
+from zmr.protocol.commands import Log, Post
+from zmr.protocol.messages import Chunk
+from zmr.protocol.work import Address, Cause, Peer, Source
+
+HOLDER, READER = (Peer(name, name, Address("", 0)) for name in ("holder", "reader"))
+
+
+class Pair:
+    def __init__(self, folder, extent, ticket=None):
+        self.stores = Store(folder / "holder"), Store(folder / "reader")
+        self.holder, self.reader = (Transfers(s, b"seal", squeeze=True) for s in self.stores)
+        self.held = blobs.hold([extent])
+        for store in self.stores:
+            store.open("a")
+        self.stores[0].put("a", self.held)
+        ticket = ticket or tickets.issue(b"seal", "reader", "a", self.held.blob.digest)
+        self.reader.want("a", Source(self.held.blob, 0, ticket), HOLDER, 0)
+        self.carried, self.logs = 0, []
+
+    def finish(self, link=lambda messages: messages):
+        for tick in range(100_000):
+            now = tick * 0.05
+            for sender, name, to in (
+                (self.reader, READER, self.holder),
+                (self.holder, HOLDER, self.reader),
+            ):
+                commands = sender.step(now)
+                self.logs += [command for command in commands if isinstance(command, Log)]
+                for message in link([c.message for c in commands if isinstance(c, Post)]):
+                    self.carried += len(getattr(message, "data", b""))
+                    to.handle(name, message, now)
+            if arrived := self.reader.arrivals():
+                return arrived[0].fault
+        raise AssertionError("the transfer never ended")
+
+    def copy(self):
+        return self.stores[1].read("a", self.held.blob.digest, 0, self.held.blob.size)
+
+
+@given(st.integers(), st.integers(1, 600_000))
+def test_a_blob_arrives_whole_over_a_link_that_loses_and_repeats(tmp_path_factory, seed, size):
+    rng = random.Random(seed)
+    pair = Pair(tmp_path_factory.mktemp("blobs"), data := rng.randbytes(size))
+    copies = lambda: rng.choices([0, 1, 2], [1, 18, 1])[0]  # noqa: E731
+    assert pair.finish(lambda messages: [m for m in messages for _ in range(copies())]) is None
+    assert pair.copy() == data
+
+
+def test_text_is_compressed_and_noise_is_not(tmp_path):
+    text, noise = Pair(tmp_path, b"brake " * 100_000), Pair(tmp_path, random.randbytes(600_000))
+    assert text.finish() is noise.finish() is None
+    assert (text.carried < 10_000, noise.carried) == (True, 600_000)
+
+
+def test_no_more_than_a_window_is_asked_of_a_silent_holder(tmp_path):
+    wants = [c.message for c in Pair(tmp_path, bytes(10 * limits.MB)).reader.step(0)]
+    assert sum(want.size for want in wants) <= limits.WINDOW[1]
+
+
+@pytest.mark.parametrize("damage", [b"x" * 100_000, b"cut"])
+def test_a_damaged_blob_is_noticed(tmp_path, damage):
+    (path := tmp_path / "blob").write_bytes(bytes(100_000))
+    pair = Pair(tmp_path, Stretch(bytes(path), 0, 100_000))
+    path.write_bytes(damage)
+    assert pair.finish().cause is Cause.DAMAGED
+    assert pair.stores[1].get("a", pair.held.blob.digest) is None
+
+
+def test_a_fetch_with_another_readers_ticket_gets_nothing(tmp_path):
+    digest = blobs.hold([b"private"]).blob.digest
+    pair = Pair(tmp_path, b"private", tickets.issue(b"seal", "other", "a", digest))
+    assert pair.finish().cause is Cause.UNREACHABLE
+    assert pair.carried == 0
+    assert pair.logs[0].facts["reason"] == "a fetch without its ticket"
+
+
+def test_a_chunk_is_not_decompressed_past_the_limit(tmp_path, monkeypatch):
+    pair, sizes = Pair(tmp_path, b"small"), []
+    bomb = Chunk("a", pair.held.blob.digest, 0, memoryview(zstd.compress(bytes(1 << 27))), True)
+    monkeypatch.setattr(pair.stores[1], "receive", lambda *taken: sizes.append(len(taken[2])))
+    pair.reader.handle(HOLDER, bomb, 0)
+    assert sizes == [limits.MAX_CHUNK]
