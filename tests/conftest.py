@@ -9,6 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import zmr
+from tools.testbed import network
+from tools.testbed.fleet import Fleet
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT.parent / "shared" / "data"
@@ -98,3 +100,35 @@ def script(tmp_path):
     for process in scripts.started:
         with process:
             process.kill()
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    """On loopback, with nothing started."""
+    with Fleet(tmp_path / "fleet") as empty:
+        yield empty
+
+
+@pytest.fixture
+def cars(tmp_path):
+    """In network namespaces, with nothing started."""
+    if reason := network.unavailable():
+        pytest.skip(reason)
+    with Fleet(tmp_path / "fleet", namespaces=True, hidden=[DATA] * DATA.is_dir()) as empty:
+        yield empty
+
+
+@pytest.fixture(scope="session")
+def steady(tmp_path_factory, own_home):
+    """A fleet of two cars on loopback, for tests that leave it as they found it."""
+    with Fleet(tmp_path_factory.mktemp("steady")) as both:
+        yield both.up(2)
+
+
+def share(fleet, car, files, name="trips"):
+    """Put files on a car, and give the option that shares them."""
+    (root := fleet.folder / car / name).mkdir(parents=True, exist_ok=True)
+    for path, text in files.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_bytes(text.encode() if isinstance(text, str) else text)
+    return f"--share={name}={root}"

@@ -7,6 +7,7 @@ from zmr.errors import Cancelled, ClusterError, Error, InputError, TaskError
 
 if TYPE_CHECKING:
     from zmr.client.api import run, submit
+    from zmr.client.fleet import connect
     from zmr.client.job import Job
     from zmr.client.local import LocalCluster
     from zmr.client.result import Result
@@ -23,6 +24,7 @@ __all__ = [
     "LocalCluster",
     "Result",
     "TaskError",
+    "connect",
     "count",
     "files",
     "lines",
@@ -35,6 +37,7 @@ _HOMES = {
     "Job": "client.job",
     "LocalCluster": "client.local",
     "Result": "client.result",
+    "connect": "client.fleet",
     "count": "task.counters",
     "files": "inputs.text",
     "lines": "inputs.text",

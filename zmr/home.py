@@ -21,6 +21,14 @@ def cache() -> Path:
     return Path(os.environ.get("ZMR_HOME") or platformdirs.user_cache_dir("zmr")).absolute()
 
 
+def broker() -> Path:
+    return state() / "broker"
+
+
+def client() -> Path:
+    return state() / "client"
+
+
 def private(folder: Path) -> Path:
     """Make a folder, and any missing above it, for its owner's eyes only."""
     if not folder.is_dir():

@@ -132,12 +132,12 @@ def test_a_killed_caller_leaves_nothing(script):
 
 def test_nothing_outlives_its_job_or_its_cluster(script):
     script(f"""
-        import os, pathlib, psutil, sys, threading, zmr
+        import os, psutil, sys, threading, zmr
         sys.path.append({os.getcwd()!r})
         from tests.jobs import until
         me = psutil.Process()
         count = lambda: (me.num_fds(), threading.active_count(), len(me.children(True)))
-        files = lambda: [p for p in pathlib.Path("home").rglob("*") if p.is_file()]
+        files = lambda: [name for _, _, names in os.walk("home") for name in names]
         before = count()
         with zmr.LocalCluster(2, 1) as cluster:
             big = (os.urandom(50_000) for _ in range(40))

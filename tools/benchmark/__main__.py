@@ -1,12 +1,13 @@
 import sys
 
-from tools.benchmark import compare, memory
+from tools.benchmark import compare, daemons, memory
 
 CASES = {
     "jobs": compare.four_jobs,
     "pool": compare.against_pool,
     "overhead": compare.overhead,
     "memory": memory.memory,
+    "daemons": daemons.daemons,
 }
 
 if unknown := set(sys.argv[1:]) - CASES.keys():

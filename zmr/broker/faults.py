@@ -103,7 +103,7 @@ def overdue(job: Job, nodes: Nodes, present: Nodes, now: float) -> Fault | None:
             return _fail("\n".join(_reasons(job, nodes)))
         for key in passing:  # the links may have mended
             del job.barred[key]
-            job.stats.left_out.pop(nodes[key].name, None)
+            job.stats.left_out.pop(nodes[key].name if key in nodes else "", None)
         return None
     if not nobody or cars:
         waits.worker = None

@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 from zmr.broker.roster import Node
 from zmr.broker.strikes import Strikes
 from zmr.broker.tasks import Attempt, Task
+from zmr.broker.totals import Totals
 from zmr.data.blobs import EMPTY
 from zmr.protocol import limits
 from zmr.protocol.messages import Checkpoint, Printed, Summary, Wish
@@ -57,7 +58,7 @@ class Job:
         self.basis = 0
         self.unmapped = 0  # maps that have no version
         self.unheld = 0  # maps whose output nobody has
-        self.skipped = 0
+        self.totals = Totals()
         self.shuffled_at: float | None = None
         self.summary: Summary | None = None
         self.nearby: dict[TaskId, dict[NodeId, int]] = {}
@@ -250,7 +251,9 @@ class Job:
             if output is not task.output:
                 self.basis = (self.basis + _version(output) - _version(task.output)) % (1 << 62)
             self.nearby.clear()
-        self.skipped += _skips(output) - _skips(task.output)
+        if output is not task.output:
+            self.totals.add(task.output, -1)
+            self.totals.add(output, 1)
         if task.holder:
             del self.held[task.holder.id][task.id]
         if holder:
@@ -260,7 +263,3 @@ class Job:
 
 def _version(output: Outcome | None) -> int:
     return xxh3_64_intdigest(msgpack.encode((output.task, output.blobs))) if output else 0
-
-
-def _skips(output: Outcome | None) -> int:
-    return len(output.tally.skipped) if output else 0

@@ -55,6 +55,14 @@ class Roster:
         self.changed: dict[NodeId, Member] = {}  # to be stored
         self._names = {member.name: key for key, member in members.items() if not member.removed}
 
+    def nodes(self) -> dict[NodeId, Node]:
+        """The members as they stand before any has been heard from."""
+        return {
+            key: Node(key, car.role, car.name, car.address, Machine(car.name, shares=car.shares))
+            for key, car in self.members.items()
+            if not car.removed
+        }
+
     def refusal(self, node: NodeId, hello: Hello) -> str:
         """Why this node may not join, if there is a reason."""
         if hello.version != VERSION:

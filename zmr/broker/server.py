@@ -9,13 +9,13 @@ from zmr.net.keys import Keys
 from zmr.net.loop import Loop
 from zmr.net.switchboard import Switchboard
 from zmr.protocol.commands import Answer, Log
-from zmr.protocol.messages import ToBroker
+from zmr.protocol.messages import Hello, ToBroker
 from zmr.protocol.work import Address, NodeId
 
 
 class Server:
     def __init__(self, loop: Loop, keys: Keys, roster: Roster, address: Address) -> None:
-        self.core = Broker(roster, secrets.randbits(29))
+        self.core = Broker(roster, secrets.randbits(29), keys.secret)
         self.switchboard = Switchboard(loop, keys, address, self._deliver)
         self._loop = loop
 
@@ -27,7 +27,16 @@ class Server:
                     self.switchboard.answer(node, message)
                 case Log(level, event, facts):
                     log.write(level, event, **facts)
+        self._before_answers()
         self.switchboard.flush()
 
     def _deliver(self, sender: NodeId, address: Address, message: ToBroker) -> None:
+        if isinstance(message, Hello):
+            self._before_hello()
         self.core.handle(sender, address, message, self._loop.now)
+
+    def _before_hello(self) -> None:
+        """For a broker that stores its state, as is the next."""
+
+    def _before_answers(self) -> None:
+        pass

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from zmr.broker.job import Job
 from zmr.broker.placement import Sources
+from zmr.broker.totals import Totals
 from zmr.protocol.messages import Checkpoint, Stats, Summary, Update
 from zmr.protocol.work import Kind, Outcome
 
@@ -50,37 +51,32 @@ def outputs(job: Job, kind: Kind) -> list[Outcome]:
 
 
 def stats(job: Job, now: float) -> Stats:
-    maps, reduces = outputs(job, Kind.MAP), outputs(job, Kind.REDUCE)
-    shuffled_at = now if job.shuffled_at is None else job.shuffled_at
+    shuffled_at, total = now if job.shuffled_at is None else job.shuffled_at, job.totals.sum
     return replace(
         job.stats,
         seconds=now - job.began,
         map_seconds=shuffled_at - job.began,
         reduce_seconds=now - shuffled_at,
-        maps=len(maps),
-        reduces=len(reduces),
-        records=min(sum(output.tally.records for output in maps), 1 << 62),
-        bytes_read=min(sum(output.tally.read for output in maps), 1 << 62),
-        bytes_shuffled=min(sum(output.tally.read for output in reduces), 1 << 62),
-        bytes_returned=min(sum(output.blobs[0].size for output in reduces), 1 << 62),
+        maps=total(Kind.MAP, "tasks"),
+        reduces=total(Kind.REDUCE, "tasks"),
+        records=total(Kind.MAP, "records"),
+        bytes_read=total(Kind.MAP, "read"),
+        bytes_shuffled=total(Kind.REDUCE, "read"),
+        bytes_returned=total(Kind.REDUCE, "written"),
         workers=sorted({*job.stats.workers, *(worker.name for worker in job.workers.values())}),
     )
-
-
-def counters(counted: list[Outcome]) -> dict[str, int | float]:
-    totals: dict[str, int | float] = {}
-    for output in counted:
-        for name, n in output.tally.counters.items():
-            totals[name] = totals.get(name, 0) + n
-    return {name: n if abs(n) < 1 << 63 else float(n) for name, n in sorted(totals.items())}
 
 
 def _summary(job: Job, now: float) -> Summary:
     reduces = outputs(job, Kind.REDUCE)
     counted = outputs(job, Kind.MAP) + reduces
+    exact = Totals()  # the running sums of floats have had versions added and taken away
+    for output in counted:
+        if output.tally.counters:
+            exact.add(output, 1)
     return Summary(
         [output.blobs[0] for output in reduces],
-        counters(counted),
+        exact.counters(),
         [record for output in counted for record in output.tally.skipped],
         sorted(job.cars.get(car, car) for car in job.missing),
         stats(job, now),

@@ -6,7 +6,9 @@ import os
 import socket
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -19,9 +21,12 @@ from zmr.errors import Cancelled, ClusterError, Error
 from zmr.net import keys, sockets
 from zmr.net.loop import Loop
 from zmr.net.station import Directions, Station
-from zmr.protocol.messages import Machine
+from zmr.protocol import limits
+from zmr.protocol.messages import Machine, Reply, Verb
 from zmr.protocol.work import JobSpec
 from zmr.text import one_line
+
+_LOCALLY = "To run on this machine instead, pass cluster=zmr.LocalCluster(), or `zmr logout`."
 
 
 def _who() -> str:
@@ -46,6 +51,10 @@ class Cluster:
         hello = keys.hello(directions.token, Machine(self.name))
         self._core = Client(hello, self._store, squeeze=self.remote)
         self._station = Station(self._loop, directions, self._core)
+        if self.remote:
+            self._core.advice = lambda: f"{self._station.advice()} {_LOCALLY}"
+        self._numbers = count()
+        self._questions: dict[int, tuple[float, Future[bytes]]] = {}
         self._jobs: dict[str, Run] = {}
         self._pid = os.getpid()
         self._thread = threading.Thread(target=self._run, name="zmr", daemon=True)
@@ -64,6 +73,17 @@ class Cluster:
         atexit.unregister(self.close)
         self.call(lambda *_: None, closing=True)
         self._thread.join()
+
+    def ask(self, verb: Verb, name: str = "") -> bytes:
+        """Put a question to the broker, or give it an order."""
+        number, reply = next(self._numbers), Future[bytes]()
+
+        def put(core: Client, now: float) -> None:
+            self._questions[number] = now, reply
+            core.ask(number, verb, one_line(name, 100))
+
+        self.call(put)
+        return reply.result()
 
     def folder(self, job: str) -> Path:
         return self._store.root / job
@@ -106,6 +126,7 @@ class Cluster:
             while not self.closed:
                 self._carry_out(self._core.step(self._loop.now))
                 self._check()
+                self._give_up_questions()
                 self._loop.turn()
             self._loop.turn(0)
         except Exception as error:
@@ -115,7 +136,7 @@ class Cluster:
             for job in list(self._core.jobs):
                 self._core.end(job, end)
             self._carry_out(self._core.step(self._loop.now))
-            self._station.link.close()
+            self._station.close()
         finally:
             with self.changed:
                 self.closed = True
@@ -125,10 +146,22 @@ class Cluster:
             self._loop.close()
             self._release()
 
+    def _give_up_questions(self) -> None:
+        for number, (since, reply) in list(self._questions.items()):
+            if error := self._core.brokerless(since, limits.LOST / 2, self._loop.now):
+                del self._questions[number], self._core.questions[number]
+                reply.set_exception(ClusterError(str(error).removesuffix(_LOCALLY).strip()))
+
     def _carry_out(self, commands: list[Command]) -> None:
         news = [command for command in commands if isinstance(command, News | Ended)]
         for command in commands:
-            if not isinstance(command, News | Ended):
+            if isinstance(command, Reply):
+                reply = self._questions.pop(command.number)[1]
+                if command.error:
+                    reply.set_exception(Error(command.error))
+                else:
+                    reply.set_result(command.body)
+            elif not isinstance(command, News | Ended):
                 self._station.carry_out(command)
         self._station.flush()
         if news or self.slots != self._core.slots:

@@ -4,6 +4,7 @@ No socket, clock or thread. The client owns its jobs, so a new broker needs noth
 """
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from zmr.net.transfer import Transfers
 from zmr.protocol import limits
 from zmr.protocol.commands import Log, Post, Redial, Tell
 from zmr.protocol.messages import (
+    Ask,
     Checkpoint,
     Demand,
     Ending,
@@ -22,9 +24,11 @@ from zmr.protocol.messages import (
     Hello,
     Outlook,
     Printed,
+    Reply,
     State,
     Summary,
     Update,
+    Verb,
     Wish,
 )
 from zmr.protocol.session import Session
@@ -49,7 +53,7 @@ class Ended(NamedTuple):
     results: list[Held]
 
 
-Command = Tell | Post | Redial | Log | News | Ended
+Command = Tell | Post | Redial | Log | News | Ended | Reply
 
 
 @dataclass
@@ -79,7 +83,8 @@ class Client:
         self.transfers = Transfers(store, hello.seal, squeeze=squeeze)
         self.jobs: dict[JobId, _Job] = {}
         self.slots = 0
-        self.advice = ""  # for when no broker answers
+        self.advice: Callable[[], str] = str  # for when no broker answers
+        self.questions: dict[int, tuple[Verb, str]] = {}  # asked until they are answered
         self._store = store
         self._endings: dict[JobId, Ending] = {}
         self._commands: list[Command] = []
@@ -117,6 +122,9 @@ class Client:
             self._store.drop(job)
             self._commands.append(Ended(job, end, results or []))
 
+    def ask(self, number: int, verb: Verb, name: str) -> None:
+        self.questions[number], self._due = (verb, name), 0
+
     def hear(self, message: FromBroker, now: float) -> None:
         if self.session.handle(message, now):
             self._outlook, self._due = 0, now
@@ -124,6 +132,9 @@ class Client:
                 state.known, state.sent, state.printed = False, 0, 0
         if self.session.welcome:
             self.transfers.removed = self.session.welcome.removed
+        if isinstance(message, Reply) and message.number in self.questions:
+            del self.questions[message.number]
+            self._commands.append(message)
         current = isinstance(message, Outlook) and message.session == self.session.id
         if current and isinstance(message, Outlook) and message.number > self._outlook:
             self._outlook, self.slots = message.number, message.slots
@@ -154,15 +165,22 @@ class Client:
         if self.session.welcome and now >= self._due:
             self._due = now + limits.HEARTBEAT * 0.98
             wishes = [self._wish(job, state, now) for job, state in self.jobs.items()]
-            commands.append(Tell(Demand(self.session.id, wishes, list(self._endings.values()))))
+            endings, session = list(self._endings.values()), self.session
+            commands.append(Tell(Demand(session.id, wishes, endings, session.edition)))
+            commands += [Tell(Ask(session.id, n, *what)) for n, what in self.questions.items()]
         return commands
+
+    def brokerless(self, since: float, wait: float, now: float) -> ClusterError | None:
+        if self.session.refusal:
+            return ClusterError(f"the broker refused this client: {self.session.refusal}")
+        if now - max(since, self.session.heard) > max(wait, limits.SEARCH):
+            return ClusterError(f"no broker answered in {wait:g} s. {self.advice()}".strip())
+        return None
 
     def _overdue(self, state: _Job, now: float) -> Error | None:
         wait = state.spec.wait
-        if self.session.refusal:
-            return ClusterError(f"the broker refused this client: {self.session.refusal}")
-        if now - max(state.began, self.session.heard) > max(wait, limits.SEARCH):
-            return ClusterError(f"no broker answered in {wait:g} s. {self.advice}")
+        if error := self.brokerless(state.began, wait, now):
+            return error
         if state.update.unheld and now - state.began >= wait:
             name = one_line(state.update.unheld)
             return InputError(f"no car shares {name!r}; start a worker with --share {name}=DIR")

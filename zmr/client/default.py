@@ -3,25 +3,26 @@
 import os
 import threading
 
+from zmr.client import fleet
 from zmr.client.cluster import Cluster
 from zmr.client.local import LocalCluster
 
 _lock = threading.Lock()
-_local: Cluster | None = None
+_clusters: dict[tuple[str, ...] | None, Cluster] = {}  # kept until exit
 
 
 def cluster() -> Cluster:
-    global _local
     with _lock:
-        if _local is None or _local.closed:
-            _local = LocalCluster()
-        return _local
+        which = fleet.given()
+        if which not in _clusters or _clusters[which].closed:
+            _clusters[which] = fleet.connect() if which else LocalCluster()
+        return _clusters[which]
 
 
 def _after_fork() -> None:
-    """The parent's cluster lives in a thread that the child doesn't have."""
-    global _lock, _local
-    _lock, _local = threading.Lock(), None
+    """The parent's clusters live in threads that the child doesn't have."""
+    global _lock, _clusters
+    _lock, _clusters = threading.Lock(), {}
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -41,20 +41,23 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, CodeType):  # cloudpickle would drop its file's name from tracebacks
             return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, ModuleType):
+            _by_value_if_unimportable(value.__name__)
             self._packer.meet(value.__name__)
         elif isinstance(value, type | FunctionType):
-            self._packer.meet(value.__module__ or "")
+            _by_value_if_unimportable(value.__module__ or "")
         elif (owner := _generator_owner(value)) is not None:
             return shared_generator, (owner,)
         elif isinstance(value, _CACHED):  # pickled by name, which only an import could resolve
-            self._packer.meet(value.__module__)
             if value.__module__ == "__main__" or "<locals>" in value.__qualname__:
                 return Cached, (), (value.__wrapped__, value.cache_parameters())
+            self._packer.meet(value.__module__)
         classes = self._packer.codec.classes
         if self._numbered and isinstance(value, type) and value in classes:
             return job_class, (classes.index(value),)
         reduced = super().reducer_override(value)
         if reduced is NotImplemented:
+            if isinstance(value, type | FunctionType):
+                self._packer.meet(value.__module__ or "")
             return reduced
         if isinstance(value, FunctionType):
             self._packer.meet_imports(value)
@@ -63,6 +66,17 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if self._numbered:
                 return job_class, (len(classes) - 1,)
         return reduced
+
+
+def _by_value_if_unimportable(name: str) -> None:
+    module = sys.modules.get(name)
+    path = getattr(module, "__file__", None)
+    top = name.partition(".")[0]
+    if module and path and top not in ("__main__", "zmr") and not modules.is_library(path):
+        # Importing a module that is still running would run this very job again.
+        running = getattr(module.__spec__, "_initializing", False)
+        if running or not modules.locate(top):
+            cloudpickle.register_pickle_by_value(module)
 
 
 def _generator_owner(value: object) -> str | None:
@@ -77,7 +91,6 @@ class Packer:
     def __init__(self, *, remote: bool) -> None:
         self.codec = Codec()
         self._remote = remote
-        self._met: set[str] = set()
         self._unpacked: list[str] = []  # top-level names, yet to be looked at
         self._seen: set[str] = set()
         self._classes = 0  # how many have been packed
@@ -101,28 +114,13 @@ class Packer:
             return [self._parcel(self._pickles(None), {}, None)]
         return []
 
-    def meet(self, name: str) -> None:
-        if name in self._met or name == "__main__":
-            return
-        self._met.add(name)
-        module = sys.modules.get(name)
-        path = getattr(module, "__file__", None)
-        if name.partition(".")[0] == "zmr" or not module or (path and modules.is_library(path)):
-            return
-        # Importing a module that is still running would run this very job again.
-        running = getattr(module.__spec__, "_initializing", False)
-        if path and (running or not modules.locate(name.partition(".")[0])):
-            cloudpickle.register_pickle_by_value(module)
-        else:
-            self._need(name.partition(".")[0])
-
     def meet_imports(self, function: FunctionType) -> None:
         package = (function.__globals__.get("__package__") or "").partition(".")[0]
         for name in modules.imported_by_code(function.__code__) if self._remote else ():
-            self._need(name if name and (not package or modules.locate(name)) else package)
+            self.meet(name if name and (not package or modules.locate(name)) else package)
 
-    def _need(self, name: str) -> None:
-        if self._remote and name and name not in self._seen:
+    def meet(self, module: str) -> None:
+        if self._remote and (name := module.partition(".")[0]) and name not in self._seen:
             self._seen.add(name)
             self._unpacked.append(name)
 
@@ -142,7 +140,7 @@ class Packer:
                 yield f"{MODULES}/{name}", path
                 if path.suffix == ".py":
                     for imported in sorted(modules.imported_by_source(path.read_bytes())):
-                        self._need(imported)
+                        self.meet(imported)
 
     def _parcel(self, pickles: bytes, files: dict[str, Path], caller: Caller | None) -> Held:
         parcel, contents = Parcel(pickles, [], caller), list[Extent]()

@@ -7,7 +7,8 @@ import os
 import sys
 
 if sys.platform == "linux":
-    _trim = getattr(ctypes.CDLL(None), "malloc_trim", int)  # glibc's alone
+    # Gives freed memory back to the system.
+    trim = getattr(ctypes.CDLL(None), "malloctrim", int)  # glibc's alone
 
     def resident() -> int:
         descriptor = os.open("/proc/self/statm", os.O_RDONLY)
@@ -18,7 +19,7 @@ if sys.platform == "linux":
 else:
     import psutil
 
-    _trim = int
+    trim = int
 
     def resident() -> int:
         return psutil.Process().memory_info().rss
@@ -37,5 +38,5 @@ class Budget:
         """Call after a spill. What the job's own code holds on to must not cause the next one."""
         if self.size:
             gc.collect()
-            _trim(0)
+            trim(0)
             self._ceiling = max(self._floor + self.size, resident() + self.size // 2)

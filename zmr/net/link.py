@@ -26,6 +26,7 @@ class Link:
         """`broker` is its public key, and `leads` gives the addresses where it may be."""
         self.address: Address | None = None  # where the broker last answered
         self.heard = -limits.SEARCH
+        self.ping = Ping()
         self.standbys: list[Address] = []
         self._loop = loop
         self._identity = identity
@@ -68,6 +69,8 @@ class Link:
         if self._sockets and not self.silent:
             self._loop.unwatch(socket := self._sockets.pop(0))
             socket.close(linger=200)
+        self._close(self._sockets)
+        self._close_probes()
 
     def _send(self, socket: Socket, messages: Iterable[ToBroker]) -> None:
         sockets.send(socket, self._identity.suffix, self._inbox.port, messages)
@@ -90,11 +93,11 @@ class Link:
                     self._inbox.host,
                 )
                 self._loop.watch(probe, partial(self._receive, probe, address))
-                self._send(probe, [Ping()])
+                self._send(probe, [self.ping])
         if now - self._pinged >= limits.TICK / 2:
             self._pinged = now
             for probe in self._probes.values():
-                self._send(probe, [Ping()])
+                self._send(probe, [self.ping])
 
     def _receive(self, socket: Socket, address: Address) -> None:
         for letter in self._receiver.drain(socket):

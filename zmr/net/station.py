@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from zmr import log
 from zmr.net.keys import Token
@@ -12,8 +12,11 @@ from zmr.net.mail import Mail
 from zmr.net.sockets import ANY, PEER_PORTS, Identity
 from zmr.net.transfer import Transfers
 from zmr.protocol.commands import Log, Post, Redial, Tell
-from zmr.protocol.messages import FromBroker
+from zmr.protocol.messages import FromBroker, Role
 from zmr.protocol.work import Address, Peer
+
+if TYPE_CHECKING:
+    from zmr.net.discovery import Discovery
 
 
 class Core(Protocol):
@@ -29,30 +32,69 @@ class Directions:
     identity: Identity
     token: Token
     brokers: Callable[[], Iterable[Address]]
-    hints: Callable[[Peer], Iterable[Address]] = lambda _: ()
     host: str = ANY
     ports: Sequence[int] = PEER_PORTS
+    mdns: str | None = None  # the address on which to use it
+
+    def discovery(self, loop: Loop) -> "Discovery | None":
+        if self.mdns is None:
+            return None
+        from zmr.net.discovery import Discovery  # zeroconf is slow to import
+
+        return Discovery(self.token.broker, self.mdns, lambda: loop.call(int))
+
+    def link(
+        self,
+        loop: Loop,
+        discovery: "Discovery | None",
+        deliver: Callable[[FromBroker], None],
+        port: int,
+    ) -> Link:
+        def leads() -> list[Address]:
+            return [*self.brokers(), *(discovery.brokers() if discovery else ())]
+
+        inbox = Address(self.host, port)
+        return Link(loop, self.identity, self.token.broker, leads, deliver, inbox)
 
 
 class Station:
     def __init__(self, loop: Loop, directions: Directions, core: Core) -> None:
-        identity = directions.identity
         self.mail = Mail(
             loop,
-            identity,
+            directions.identity,
             directions.host,
             directions.ports,
             lambda peer, message: core.transfers.handle(peer, message, loop.now),
-            lambda peer: [self.link.seen_from_here(peer.address), *directions.hints(peer)],
+            self._ways,
         )
-        self.link: Link = Link(
-            loop,
-            identity,
-            directions.token.broker,
-            directions.brokers,
-            lambda message: core.hear(message, loop.now),
-            self.mail.address,
+        self.port = self.mail.address.port
+        self.discovery = directions.discovery(loop)
+        self.link = directions.link(
+            loop, self.discovery, lambda m: core.hear(m, loop.now), self.port
         )
+        if self.discovery:
+            worker = directions.token.role is Role.WORKER
+            self.discovery.start(directions.identity.id if worker else "", self.port)
+
+    def close(self) -> None:
+        self.link.close()
+        if self.discovery:
+            self.discovery.close()
+
+    def advice(self) -> str:
+        """What to try when no broker answers."""
+        if self.discovery is None:
+            return "Check that zmr-broker runs at that address, and that the token is from it."
+        if self.discovery.brokers():
+            return "mDNS says where it is, so it has stopped or a firewall blocks its port."
+        return (
+            "mDNS found none: zmr-broker isn't running, the token is another fleet's, or multicast "
+            "is blocked. If it is blocked, give the address: --broker HOST:PORT, or ZMR_BROKER."
+        )
+
+    def _ways(self, peer: Peer) -> list[Address]:
+        hints = self.discovery.hints(peer) if self.discovery else []
+        return [self.link.seen_from_here(peer.address), *hints]
 
     def carry_out(self, command: Tell | Post | Redial | Log) -> None:
         match command:

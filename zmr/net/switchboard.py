@@ -1,5 +1,6 @@
 """The broker's ROUTER socket: hear every node by its key, and answer it where it last spoke."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -22,7 +23,7 @@ class Switchboard:
         address: Address,
         deliver: Callable[[NodeId, Address, ToBroker], None],
     ) -> None:
-        self.serving = True  # a standby listens, but answers nobody
+        self.rank = ""
         self._loop = loop
         self._deliver = deliver
         self._socket, self.port = sockets.listen(
@@ -33,7 +34,12 @@ class Switchboard:
         self._owners: dict[bytes, tuple[NodeId, float]] = {}
         self._outbox: defaultdict[NodeId, list[FromBroker]] = defaultdict(list)
         self._pruned = 0.0
+        self._events = self._socket.get_monitor_socket(
+            zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL, f"inproc://{id(self)}"
+        )
+        self._warned = -limits.LOST
         loop.watch(self._socket, self._receive)
+        loop.watch(self._events, self._log_event)
 
     def answer(self, node: NodeId, message: FromBroker) -> None:
         self._outbox[node].append(message)
@@ -48,6 +54,23 @@ class Switchboard:
             self._routes = {n: route for n, route in self._routes.items() if route in self._owners}
             self._pruned = now
 
+    def close(self) -> None:
+        self._socket.disable_monitor()
+        for socket in (self._socket, self._events):
+            self._loop.unwatch(socket)
+            socket.close()
+
+    def _log_event(self) -> None:
+        """ZeroMQ refuses these itself, and doesn't say whose they were."""
+        event = int.from_bytes(self._events.recv_multipart()[0][:2], sys.byteorder)
+        if event == zmq.EVENT_DISCONNECTED:
+            if self._loop.now - self._warned > limits.TICK:
+                log.write("info", "connection closed", by="its peer, or an oversized message")
+        else:
+            if self._loop.now - self._warned > limits.LOST / 2:
+                log.write("warning", "refused", reason="no key, or another fleet's token")
+            self._warned = self._loop.now
+
     def _receive(self) -> None:
         for sender, address, messages, route in self._receiver.drain(self._socket):
             # Any key may claim any routing id, so an id stays with the first to use it.
@@ -55,9 +78,10 @@ class Switchboard:
                 log.write("warning", "refused", reason="another's routing id", address=address.host)
                 continue
             self._owners[route] = sender, self._loop.now
-            for message in messages if self.serving else ():
+            for message in messages:
                 if isinstance(message, Ping):
-                    sockets.send(self._socket, "", 0, [message], route)
+                    if self.rank < message.rank:
+                        sockets.send(self._socket, "", 0, [message], route)
                 else:
                     self._routes[sender] = route
                     self._deliver(sender, address, message)

@@ -47,7 +47,9 @@ class Role(StrEnum):
 
 
 class Ping(Message):
-    """Is a broker serving here? It answers with the same."""
+    """Is a broker serving here? It answers with the same, if its own rank sorts first."""
+
+    rank: Name = "~"  # a serving standby's is its key; the first broker's is empty
 
 
 class Machine(Record):
@@ -85,6 +87,7 @@ class Hello(Message):
 class Welcome(Message):
     session: Count
     name: Name
+    edition: Count = 0  # of these two lists; heartbeats repeat it
     standbys: list[Address] = []
     removed: list[NodeId] = []
 
@@ -125,6 +128,7 @@ class Report(Message):
     ended: list[Count] = []  # attempts whose outcomes went in another report, unacknowledged
     printed: list[Printed] = []
     sending: Count = 0  # peers that are reading from it
+    edition: Count = 0
 
 
 class Orders(Message):
@@ -206,6 +210,7 @@ class Demand(Message):
     session: Count
     wishes: list[Wish] = []
     endings: list[Ending] = []
+    edition: Count = 0
 
 
 class Summary(Record):
@@ -245,6 +250,45 @@ class Outlook(Message):
     updates: list[Update] = []
 
 
+class Verb(StrEnum):
+    STATUS = "status"
+    CANCEL = "cancel"
+    REMOVE = "remove"
+
+
+class Ask(Message):
+    session: Count
+    number: Count
+    verb: Verb
+    name: Name = ""
+
+
+class Reply(Message):
+    number: Count
+    body: bytes = b""
+    error: Text = ""
+
+
+# Between a standby and the broker
+
+
+class Follow(Message):
+    session: Count
+    edition: Count
+    copy: Count  # the edition of the replica that it has
+    members: dict[NodeId, Member] = {}  # its own roster, until it has a replica in this session
+
+
+class Replica(Message):
+    """All that a standby needs, or just the edition if it has that."""
+
+    session: Count
+    edition: Count
+    secret: Name = ""
+    tokens: dict[Role, bytes] = {}
+    members: dict[NodeId, Member] = {}
+
+
 # Between peers
 
 
@@ -271,8 +315,8 @@ class Gone(Message):
     digest: Digest
 
 
-ToBroker = Ping | Hello | Goodbye | Report | Demand
-FromBroker = Ping | Welcome | Unknown | Refused | Orders | Outlook
+ToBroker = Ping | Hello | Goodbye | Report | Demand | Ask | Follow
+FromBroker = Ping | Welcome | Unknown | Refused | Orders | Outlook | Reply | Replica
 BetweenPeers = Want | Chunk | Gone
 
 

@@ -19,6 +19,10 @@ class Session:
     def id(self) -> int:
         return self.hello.session
 
+    @property
+    def edition(self) -> int:
+        return self.welcome.edition if self.welcome else 0
+
     def handle(self, message: FromBroker, now: float) -> bool:
         """Take note of any message from the broker. True means that a new session has begun."""
         self.heard = now

@@ -269,6 +269,7 @@ class Worker:
             else:
                 report.ended.append(attempt)
         report.printed, report.sending = list(self._printed), len(self.transfers.readers)
+        report.edition = self.session.edition
         return report
 
     def _done(self, state: _Attempt) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import zmr
+from zmr import log
 from zmr.data.store import Store
 from zmr.errors import ClusterError
 from zmr.net import keys, sockets
@@ -28,21 +29,33 @@ class Daemon:
         self.station = Station(loop, directions, self.core)
         self._loop = loop
         self._settings = settings
+        self._joined = -1  # session
+        self._warned = 0.0
         self._slots = Slots(loop, self.core, store, settings)
 
     def turn(self) -> None:
         if refusal := self.core.session.refusal:
             raise ClusterError(f"the broker refused this worker: {refusal}")
-        if welcome := self.core.session.welcome:
-            self._settings.name = welcome.name
+        self._follow_session()
         self._slots.look()
         self._carry_out(self.core.step(self._loop.now))
         self._loop.turn(limits.TICK / 2 if self.core.jobs else limits.TICK)
 
     def close(self) -> None:
         self._carry_out(self.core.leave())
-        self.station.link.close()
+        self.station.close()
         self._slots.close()
+
+    def _follow_session(self) -> None:
+        session, now = self.core.session, self._loop.now
+        if session.welcome and session.id != self._joined:
+            self._joined, self._settings.name = session.id, session.welcome.name
+            log.write("info", "joined", name=session.welcome.name)
+        if now - max(session.heard, self._warned) > limits.LOST / 2:
+            self._warned = now + 60
+            log.write("warning", "no broker answers", advice=self.station.advice())
+        elif session.heard == now:
+            self._warned = 0
 
     def _carry_out(self, commands: Iterable[Command]) -> None:
         for command in commands:

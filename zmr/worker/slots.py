@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from zmr import home
+from zmr.data import memory
 from zmr.data.blobs import Held, Stretch
 from zmr.data.store import Store
 from zmr.net.loop import Loop
@@ -70,8 +71,9 @@ class Slots:
         for process in list(self._processes.values()):
             if process.attempt is not None:
                 self._worker.look(process.attempt, process.reading(), now)
-            elif not process.job and now - self._used > limits.LOST:
+            elif not process.job and now - self._used > limits.LOST and not process.doomed:
                 self._doom(process)
+                memory.trim(0)
 
     def close(self) -> None:
         self._nursery.close()

@@ -1,0 +1,1 @@
+"""Fleets on one machine, for the tests, the benchmarks and tools/fleet."""

@@ -1,0 +1,145 @@
+"""A broker, workers and clients as real processes, each with its own home.
+
+They run on loopback and are given the broker's address, or in namespaces and are given none.
+"""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tools.testbed.network import Network
+
+BIN = Path(sys.executable).parent
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+class Fleet:
+    def __init__(self, folder, *, namespaces=False, hidden=()):
+        self.folder = Path(folder)
+        self.network = Network(folder) if namespaces else None
+        self.address = None if namespaces else f"127.0.0.1:{free_port()}"
+        self.processes = {}  # the latest on each machine
+        self._hidden = hidden
+        self._started = []
+        self._tokens = {}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._started:
+            with process:
+                process.kill()
+        if self.network:
+            self.network.close()
+
+    def host(self, name):
+        hidden = () if name == "client" else self._hidden
+        return self.network.hosts.get(name) or self.network.add(name, hidden)
+
+    def start(self, name, *command, env=None, before=(), **streams):
+        """Start a command on the machine of that name. Its output goes to that machine's log."""
+        (folder := self.folder / name).mkdir(parents=True, exist_ok=True)
+        own = {key: value for key, value in os.environ.items() if not key.startswith("ZMR_")}
+        own |= {"ZMR_HOME": str(folder / "home"), "PATH": f"{BIN}:{os.environ['PATH']}"}
+        own |= {"ZMR_BROKER": self.address} if self.address else {}
+        enter = [*self.host(name).enter, "env", f"--chdir={folder}"] if self.network else []
+        with open(folder / "log", "a") as log:
+            process = subprocess.Popen(
+                [*enter, "setpriv", "--pdeathsig=KILL", *map(str, [*before, *command])],
+                cwd=folder,
+                env=own | (env or {}),
+                text=True,
+                **{"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log} | streams,
+            )
+        self._started.append(process)
+        return process
+
+    def call(self, name, *command, env=None):
+        process = self.start(name, *command, env=env, stdout=-1, stderr=-1)
+        out, err = process.communicate()
+        return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+    def token(self, role):
+        if role not in self._tokens:
+            self._tokens[role] = self.call("broker", "zmr", "token", role).stdout.strip()
+        return self._tokens[role]
+
+    def broker(self, *options, name="broker", **how):
+        here = ["--bind", "127.0.0.1", "--port", self.address[10:]] if self.address else []
+        self.processes[name] = self.start(name, "zmr-broker", *here, *options, **how)
+        return self.processes[name]
+
+    def worker(self, name, *options, **how):
+        here = ["--bind", "127.0.0.1", "--port", 0] if self.address else []
+        joining = ["--join", self.token("worker"), "--name", name, "--slots", 1, *here]
+        self.processes[name] = self.start(name, "zmr-worker", *joining, *options, **how)
+        return self.processes[name]
+
+    def up(self, count, *options):
+        """A broker, and that many workers, which have all joined."""
+        self.broker()
+        names = [f"car{number}" for number in range(1, count + 1)]
+        for name in names:
+            self.worker(name, *options)
+        self.joined(*names)
+        return self
+
+    def joined(self, *names, seconds=120):
+        """Wait for the latest process on each of these machines to join."""
+        deadline = time.monotonic() + seconds
+        for name in names:
+            while "joined" not in self.log(name).rpartition("worker started")[2]:
+                assert self.processes[name].poll() is None, self.log(name)
+                assert time.monotonic() < deadline, self.log(name)
+                time.sleep(0.01)
+
+    def family(self, name):
+        """A daemon, and all that it has started."""
+        process = psutil.Process(self.processes[name].pid)
+        return [process, *process.children(recursive=True)]
+
+    def signal(self, name, number):
+        """To a whole machine at once, as a crash or a freeze would be."""
+        for process in self.family(name):
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    def log(self, name):
+        return (self.folder / name / "log").read_text()
+
+    def connect(self):
+        """From this process, for a fleet on loopback."""
+        import zmr
+
+        return zmr.connect(self.token("client"), self.address)
+
+    def zmr(self, *arguments):
+        return self.call("client", "zmr", *arguments, env={"ZMR_TOKEN": self.token("client")})
+
+    def status(self):
+        return json.loads(self.zmr("status", "--json").stdout)
+
+    def script(self, code, *arguments, python=sys.executable):
+        """Start a user's program on the client."""
+        (path := self.folder / "client" / "job.py").parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(code))
+        env, pipes = {"ZMR_TOKEN": self.token("client")}, {"stdin": -1, "stdout": -1, "stderr": -1}
+        return self.start("client", python, "-u", path, *arguments, env=env, **pipes)
+
+    def run(self, code, *arguments, **options):
+        out, err = (process := self.script(code, *arguments, **options)).communicate()
+        assert process.returncode == 0, err
+        return out

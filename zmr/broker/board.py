@@ -1,0 +1,74 @@
+"""What every part of the broker sees: the nodes, the jobs, and the commands to carry out."""
+
+from collections import OrderedDict, deque
+
+from zmr.broker import view
+from zmr.broker.job import Job
+from zmr.broker.placement import Placement
+from zmr.broker.roster import Node, Roster
+from zmr.protocol import limits
+from zmr.protocol.commands import Answer, Log
+from zmr.protocol.messages import FromBroker, Role, State, Update
+from zmr.protocol.work import Fault, JobId, NodeId
+
+_ENDED = 1000  # jobs whose end is remembered, for clients and workers that missed it
+
+
+class Board:
+    def __init__(self, roster: Roster, epoch: int) -> None:
+        self.roster = roster
+        self.nodes = roster.nodes()
+        self.jobs: dict[JobId, Job] = {}
+        self.placement = Placement(epoch)
+        self.ended: OrderedDict[JobId, Update | None] = OrderedDict()  # None: it may be resumed
+        self.just_ended: list[tuple[Job, Update]] = []  # since the last step
+        self.recent: deque[view.Facts] = deque(maxlen=limits.RECENT_JOBS)
+        self.unsaved = 0  # of `recent`
+        self.commands: list[Answer | Log] = []
+
+    def answer(self, node: NodeId, message: FromBroker) -> None:
+        self.commands.append(Answer(node, message))
+
+    def log(self, event: str, level: str = "info", **facts: object) -> None:
+        self.commands.append(Log(level, event, facts))
+
+    def finish(self, job: Job, end: Update, now: float, *, for_good: bool = True) -> None:
+        for attempt in list(job.attempts.values()):
+            job.end(attempt)
+        del self.jobs[job.id]
+        self.remember(job.id, end if for_good else None)
+        self.just_ended.append((job, end))
+        self.recent.append(view.job(job, now, end))
+        self.unsaved += 1
+        self.log("job ended", job=job.id, state=end.state.value, seconds=round(now - job.began, 3))
+
+    def fail(self, job: Job, fault: Fault | None, now: float, worker: str = "") -> None:
+        if fault:
+            self.finish(job, Update(job.id, State.FAILED, fault=fault, worker=worker), now)
+
+    def remember(self, job: JobId, end: Update | None) -> None:
+        self.ended[job] = end
+        if len(self.ended) > _ENDED:
+            self.ended.popitem(last=False)
+
+    def lose(self, node: Node, how: str) -> None:
+        """Assume nothing more of a node. If it returns, it says again what it runs and holds."""
+        if node.role is Role.WORKER and node.present:
+            node.held = [f"{a.task.id} of {a.job.id}" for a in node.attempts.values()]
+            self.log(f"worker {how}", "warning", worker=node.name, tasks=len(node.attempts))
+        self.placement.depart(node)
+        node.open, node.orders = False, None
+        node.stopping.clear()
+        for attempt in list(node.attempts.values()):
+            attempt.job.end(attempt)
+        for job in self.jobs.values():
+            job.forget(node)
+
+    def facts(self, now: float) -> view.Facts:
+        workers = [node for node in self.nodes.values() if node.role is Role.WORKER]
+        standbys = [node for node in self.nodes.values() if node.role is Role.STANDBY]
+        return {
+            "workers": [view.worker(node, now) for node in sorted(workers, key=lambda n: n.name)],
+            "standbys": [{"name": node.name, "ready": node.open} for node in standbys],
+            "jobs": [*(view.job(job, now) for job in self.jobs.values()), *reversed(self.recent)],
+        }

@@ -1,0 +1,95 @@
+"""Let nodes into the fleet, or refuse or remove them."""
+
+from zlib import crc32
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from zmr.broker.board import Board
+from zmr.broker.roster import Node
+from zmr.protocol.messages import Follow, Hello, Refused, Replica, Role, Unknown, Welcome
+from zmr.protocol.work import Address, NodeId
+from zmr.text import one_line
+
+
+class Gate:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._roster = board.roster
+        self._notice = self._write_notice()
+
+    def greet(self, sender: NodeId, address: Address, hello: Hello, now: float) -> None:
+        board = self._board
+        if reason := self._roster.refusal(sender, hello):
+            self.refuse(sender, address, reason)
+            return
+        node = board.nodes.get(sender)
+        if node and node.role is not hello.role:
+            self.refuse(sender, address, f"this key belongs to a {node.role}")
+            return
+        if node and node.session == hello.session:
+            board.answer(sender, self._welcome(node) if node.open else Unknown(hello.session))
+            return
+        name = one_line(hello.machine.name, 100)[:200]
+        if hello.role is not Role.CLIENT:
+            name = self._roster.enrol(sender, hello, address).name
+        if hello.role is Role.STANDBY:
+            self._notice = self._write_notice()
+        if node is None:
+            node = board.nodes[sender] = Node(sender, hello.role, name, address, hello.machine)
+        elif node.role is Role.WORKER:
+            board.lose(node, "restarted")
+        node.name, node.address, node.machine, node.seal = name, address, hello.machine, hello.seal
+        node.session, node.since, node.heard, node.open = hello.session, now, now, True
+        node.number = node.printed = 0
+        board.answer(sender, self._welcome(node))
+
+    def remind(self, node: Node, edition: int) -> None:
+        """Keep a node's lists of standbys and removed keys up to date."""
+        if edition != self._notice.edition:
+            self._board.answer(node.id, self._welcome(node))
+
+    def refuse(self, sender: NodeId, address: Address, reason: str) -> None:
+        self._board.answer(sender, Refused(reason))
+        self._board.log("refused", "warning", reason=reason, address=address.host, key=sender[:8])
+
+    def remove(self, key: NodeId) -> None:
+        self._roster.put(key, replace(self._roster.members[key], removed=True))
+        self._notice = self._write_notice()
+        if node := self._board.nodes.pop(key, None):
+            self._board.lose(node, "removed")
+            self.refuse(key, node.address, "this machine was removed from the fleet")
+        for other in self._board.nodes.values():
+            if other.open:
+                self._board.answer(other.id, self._welcome(other))
+
+    def set_secrets(self, secrets: dict[Role, bytes]) -> None:
+        """A client's token is its only claim, so with a new one each must show it again."""
+        if secrets[Role.CLIENT] != self._roster.secrets[Role.CLIENT]:
+            for node in self._board.nodes.values():
+                node.open &= node.role is not Role.CLIENT
+        self._roster.secrets = secrets
+
+    def brief(self, standby: Node, follow: Follow, secret: str) -> None:
+        """Learn who came and went while the standby served, and give it a copy of the roster."""
+        for key, member in follow.members.items():
+            known = self._roster.members.get(key)
+            if known is None and self._roster.named(member.name) is None:
+                self._roster.put(key, known := member)
+                if node := self._roster.nodes().get(key):
+                    self._board.nodes.setdefault(key, node)
+            if member.removed and known and key in self._board.nodes:
+                self.remove(key)
+        copy = Replica(standby.session, 0, secret, self._roster.secrets, self._roster.members)
+        copy.edition = crc32(msgpack.encode(copy))
+        same = follow.copy == copy.edition
+        self._board.answer(standby.id, Replica(standby.session, copy.edition) if same else copy)
+
+    def _welcome(self, node: Node) -> Welcome:
+        return replace(self._notice, session=node.session, name=node.name)
+
+    def _write_notice(self) -> Welcome:
+        members = sorted(self._roster.members.items())
+        standbys = [m.address for _, m in members if m.role is Role.STANDBY and not m.removed]
+        removed = [key for key, member in members if member.removed]
+        return Welcome(0, "", crc32(msgpack.encode((standbys, removed))), standbys, removed)

@@ -1,0 +1,157 @@
+"""Hear the workers' reports, and answer with orders."""
+
+from zmr.broker import backups, faults
+from zmr.broker.board import Board
+from zmr.broker.roster import Node
+from zmr.broker.tasks import Attempt
+from zmr.protocol import limits
+from zmr.protocol.messages import (
+    Orders,
+    Printed,
+    Report,
+)
+from zmr.protocol.work import Cause, Fault, Kind, NodeId, Outcome, Phase, Progress
+
+
+class Reports:
+    def __init__(self, board: Board) -> None:
+        self.asking: dict[NodeId, Node] = {}  # workers that have reported since the last step
+        self._board = board
+        self._ordered: dict[NodeId, Node] = {}
+
+    def hear(self, worker: Node, report: Report, now: float) -> None:
+        if report.number <= worker.number:
+            return
+        if not worker.present:
+            self._board.placement.arrive(worker)
+            self._board.log("worker joined", worker=worker.name, address=worker.address.host)
+        worker.number, worker.sending = report.number, report.sending
+        self.asking[worker.id] = worker
+        orders = self._orders(worker)
+        for printed in report.printed:
+            self._relay(worker, printed)
+        orders.printed = worker.printed
+        # A job that this broker hasn't heard of may be on its way here from another.
+        patient = now - worker.since < limits.LEASE
+        over = [
+            j
+            for j in report.jobs
+            if j not in self._board.jobs and (j in self._board.ended or not patient)
+        ]
+        orders.drop += over
+        for outcome in report.outcomes:
+            if self._hear_outcome(worker, outcome, now) or outcome.job in over:
+                orders.heard.append(outcome.attempt)
+        for progress in report.active:
+            self._hear_progress(worker, progress, now)
+        active = {progress.attempt for progress in report.active}.union(report.ended)
+        worker.stopping &= active
+        for attempt in [a for a in worker.attempts.values() if a.id not in active]:
+            if attempt.order is None:
+                attempt.job.end(attempt)
+            elif now - attempt.ordered > limits.TICK + (attempt.ordered - attempt.assigned) / 2:
+                self._board.placement.started.append(attempt)
+        for job in () if report.ended else self._board.jobs.values():
+            job.awaited.discard(worker.id)
+
+    def _hear_progress(self, worker: Node, progress: Progress, now: float) -> None:
+        attempt, job = worker.attempts.get(progress.attempt), self._board.jobs.get(progress.job)
+        if attempt is None and job:
+            task = job.find(progress.task)
+            if task is None and job.awaited:
+                return
+            stale = progress.task.kind is Kind.REDUCE and progress.basis != job.basis
+            if (
+                task is None
+                or progress.attempt in worker.stopping
+                or progress.attempt in job.attempts
+                or progress.phase is not Phase.RUNNING
+                or job.finished(task)
+                or task.car not in ("", worker.id)
+                or not job.may_run(worker, task.id.kind)
+                or len(task.attempts) > 1
+                or (stale and job.versioned)
+            ):
+                self._stop(worker, progress.attempt)
+                return
+            attempt = Attempt(progress.attempt, job, task, worker, progress.basis, now, since=now)
+            job.begin(attempt)  # it began in an earlier session, and is still of use
+        if attempt:
+            if attempt.phase is not progress.phase:
+                if attempt.phase is Phase.FETCHING:
+                    attempt.job.fetching = max(attempt.job.fetching, now - attempt.since)
+                attempt.phase, attempt.since = progress.phase, now
+            attempt.order, attempt.done = None, progress.done
+
+    def _hear_outcome(self, worker: Node, outcome: Outcome, now: float) -> bool:
+        """False asks for it again later."""
+        if (job := self._board.jobs.get(outcome.job)) is None:
+            return False
+        if (task := job.find(outcome.task)) is None:
+            return len(job.tasks[Kind.MAP]) == job.total
+        attempt = worker.attempts.get(outcome.attempt)
+        if attempt and attempt.task is not task:
+            return True
+        if outcome.fault:
+            if attempt:
+                error = outcome.fault.error if outcome.fault.cause > Cause.INPUT else "it raised"
+                self._board.log(
+                    "attempt failed", "warning", task=str(task.id), worker=worker.name, why=error
+                )
+                fault = faults.attempt_failed(attempt, outcome.fault, self._board.nodes, now)
+                self._board.fail(job, fault, now, worker.name)
+            return True
+        if attempt:
+            job.lengths[task.id.kind].append((outcome.seconds, backups.weight(attempt)))
+            job.stats.bytes_moved = min(job.stats.bytes_moved + outcome.fetched, 1 << 62)
+            job.by_chance |= bool(task.strikes and task.strikes.survived(None))
+        bar = job.barred.get(worker.id)
+        if task.car in ("", worker.id) and (not bar or bar.lasting or bar.reduces_only):
+            if attempt:
+                job.end(attempt)
+            job.commit(task, outcome, worker)
+        if job.totals.skipped > job.spec.skips and outcome.tally.skipped:
+            where, record, error = outcome.tally.skipped[-1]
+            error = f"more than {job.spec.skips} bad records; the last: {error[:1000]}"
+            self._board.fail(job, Fault(Cause.RAISED, error, where, record), now, worker.name)
+        return True
+
+    def _relay(self, worker: Node, printed: Printed) -> None:
+        job = self._board.jobs.get(printed.job)
+        if printed.number > worker.printed and job and job.printed_size <= limits.MAX_PRINTED:
+            text = printed.text[: limits.MAX_PRINTED - job.printed_size]
+            job.printed_size += len(printed.text) + 20
+            if job.printed_size > limits.MAX_PRINTED:
+                text += f"\n(a job may print {limits.MAX_PRINTED >> 10} KiB; the rest is dropped)\n"
+            job.printed.append(Printed(len(job.printed), job.id, printed.stream, text, worker.name))
+            job.news = True
+        worker.printed = max(worker.printed, printed.number)
+
+    def _orders(self, worker: Node) -> Orders:
+        if worker.orders is None:
+            worker.orders = Orders(worker.session)
+            self._ordered[worker.id] = worker
+        return worker.orders
+
+    def _stop(self, worker: Node, attempt: int) -> None:
+        worker.stopping.add(attempt)
+        self._orders(worker).stop.append(attempt)
+
+    def send(self, now: float) -> None:
+        for job, _ in self._board.just_ended:
+            for worker in job.workers.values():
+                self._orders(worker).drop.append(job.id)
+        for job in self._board.jobs.values():
+            while job.stopped:
+                attempt = job.stopped.pop()
+                self._stop(attempt.worker, attempt.id)
+        for attempt in self._board.placement.started:
+            if attempt.order and attempt.id in attempt.worker.attempts:
+                attempt.ordered = now
+                self._orders(attempt.worker).start.append(attempt.order)
+        self._board.placement.started.clear()
+        for worker in self._ordered.values():
+            if worker.orders and worker.open:
+                self._board.answer(worker.id, worker.orders)
+            worker.orders = None
+        self._ordered.clear()

@@ -1,0 +1,101 @@
+"""What a broker keeps in SQLite: the fleet's key, its tokens, its roster and its recent jobs."""
+
+import os
+import sqlite3
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import json
+
+from zmr import home
+from zmr.errors import Error
+from zmr.net.keys import Keys, Token, new_secret
+from zmr.protocol import limits
+from zmr.protocol.messages import Member, Role
+from zmr.protocol.work import Address, NodeId
+
+FORMAT = 1
+_TABLES = [
+    "CREATE TABLE fleet (public TEXT, secret TEXT, host TEXT, port INTEGER)",
+    "CREATE TABLE tokens (role TEXT PRIMARY KEY, secret BLOB)",
+    "CREATE TABLE members (key TEXT PRIMARY KEY,"
+    " role TEXT, name TEXT, shares TEXT, host TEXT, port INTEGER, removed INTEGER)",
+    "CREATE TABLE jobs (number INTEGER PRIMARY KEY, facts TEXT)",
+]
+
+
+class State:
+    """Opening it for the first time founds a fleet."""
+
+    def __init__(self) -> None:
+        path = home.private(home.broker()) / "state.sqlite"
+        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # its journal gets the same mode
+        self._db = sqlite3.connect(path)
+        try:
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                if not (version := self._db.execute("PRAGMA user_version").fetchone()[0]):
+                    self._found()
+        except sqlite3.DatabaseError as error:
+            raise Error(f"can't open {path}: {error}") from None
+        if version > FORMAT:
+            raise Error(f"{path} is from a later zmr; upgrade this one")
+
+    def _found(self) -> None:
+        for table in _TABLES:
+            self._db.execute(table)
+        self._db.execute("INSERT INTO fleet VALUES (?, ?, '', 0)", Keys.new())
+        self._db.executemany("INSERT INTO tokens VALUES (?, ?)", [(r, new_secret()) for r in Role])
+        self._db.execute(f"PRAGMA user_version = {FORMAT}")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def keys(self) -> Keys:
+        return Keys(*self._db.execute("SELECT public, secret FROM fleet").fetchone())
+
+    def address(self) -> Address:
+        """Where this machine's broker last listened."""
+        return Address(*self._db.execute("SELECT host, port FROM fleet").fetchone())
+
+    def listens(self, address: Address) -> None:
+        with self._db:
+            self._db.execute("UPDATE fleet SET host = ?, port = ?", address)
+
+    def secrets(self) -> dict[Role, bytes]:
+        return {Role(role): secret for role, secret in self._db.execute("SELECT * FROM tokens")}
+
+    def token(self, role: Role) -> Token:
+        return Token(role, self.keys().public, self.secrets()[role])
+
+    def replace_token(self, role: Role) -> None:
+        with self._db:
+            self._db.execute("REPLACE INTO tokens VALUES (?, ?)", (role, new_secret()))
+
+    def members(self) -> dict[NodeId, Member]:
+        rows = self._db.execute("SELECT * FROM members")
+        return {
+            key: Member(Role(role), name, tuple(shares.split()), Address(host, port), bool(removed))
+            for key, role, name, shares, host, port, removed in rows
+        }
+
+    def save_members(self, members: Mapping[NodeId, Member]) -> None:
+        rows = [
+            (key, car.role, car.name, " ".join(car.shares), *car.address, car.removed)
+            for key, car in members.items()
+        ]
+        with self._db:
+            self._db.executemany("REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def jobs(self) -> list[dict[str, Any]]:
+        rows = self._db.execute("SELECT facts FROM jobs ORDER BY number")
+        return [json.decode(facts) for (facts,) in rows]
+
+    def save_jobs(self, jobs: list[dict[str, Any]]) -> None:
+        with self._db:
+            rows = [(json.encode(job).decode(),) for job in jobs]
+            self._db.executemany("INSERT INTO jobs (facts) VALUES (?)", rows)
+            self._db.execute(
+                "DELETE FROM jobs WHERE number <= (SELECT max(number) FROM jobs) - ?",
+                [limits.RECENT_JOBS],
+            )

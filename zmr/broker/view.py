@@ -1,0 +1,97 @@
+"""The fleet as plain facts, for `zmr status`, the page and the metrics."""
+
+from collections import Counter
+from typing import Any
+
+from zmr.broker import updates
+from zmr.broker.job import Job
+from zmr.broker.roster import Node
+from zmr.broker.tasks import Attempt
+from zmr.protocol.messages import State, Update
+from zmr.protocol.work import Kind, Phase
+from zmr.text import one_line, printable
+
+Facts = dict[str, Any]
+_SHOWN = 20  # skipped records
+
+
+def worker(node: Node, now: float) -> Facts:
+    machine = node.machine
+    return {
+        "name": node.name,
+        "state": node.state(now),
+        "heard": round(now - node.heard, 1) if node.session >= 0 else None,
+        "address": one_line(f"{node.address.host}:{node.address.port}"),
+        "slots": machine.slots,
+        "shares": list(machine.shares),
+        "python": one_line(machine.python),
+        "sandbox": one_line(machine.sandbox),
+        "version": one_line(machine.version),
+        "tasks": [_attempt(attempt) for attempt in node.attempts.values()],
+        "sending": node.sending if node.present else 0,
+        "held": [] if node.present else node.held,
+    }
+
+
+def _attempt(attempt: Attempt) -> Facts:
+    return {
+        "job": attempt.job.id,
+        "task": str(attempt.task.id),
+        "doing": attempt.phase.name.lower(),
+        "done": round(attempt.done, 2),
+        "backup": attempt.backup,
+    }
+
+
+def _tasks(job: Job, kind: Kind) -> dict[str, int]:
+    """How many are in each of the four states."""
+    tasks = job.tasks[kind]
+    active = {attempt.task for attempt in job.attempts.values() if attempt.task.id.kind is kind}
+    running = Counter(any(a.phase is Phase.RUNNING for a in task.attempts) for task in active)
+    finished = job.mapped if kind is Kind.MAP else sum(map(job.finished, tasks))
+    return {
+        "unassigned": len(tasks) - finished - len(active),
+        "assigned": running[False],
+        "running": running[True],
+        "finished": finished,
+    }
+
+
+def job(job: Job, now: float, end: Update | None = None) -> Facts:
+    stats, maps, reduces = updates.stats(job, now), _tasks(job, Kind.MAP), _tasks(job, Kind.REDUCE)
+    reducing = job.shuffled_at is not None and not job.unheld
+    current, seconds = (reduces, stats.reduce_seconds) if reducing else (maps, stats.seconds)
+    kind = Kind.REDUCE if reducing else Kind.MAP
+    running = (a for a in job.attempts.values() if a.phase is Phase.RUNNING and not a.backup)
+    done = current["finished"] + sum(a.done for a in running if a.task.id.kind is kind)
+    knowable = done and job.total is not None and not end
+    fault = end and end.fault
+    error = fault and "\n".join(filter(None, [fault.error, fault.where, fault.record]))
+    return {
+        "id": job.id,
+        "name": one_line(job.spec.name),
+        "sender": one_line(job.spec.sender),
+        "state": end.state if end else State.RUNNING,
+        "phase": None if end else "reduce" if reducing else "map",
+        "waiting": "" if end else job.waits.what,
+        "seconds": round(stats.seconds, 2),
+        "seconds_left": round(seconds * (sum(current.values()) / done - 1)) if knowable else None,
+        "records_per_second": round(stats.records / (stats.map_seconds or 1)),
+        "maps": maps,
+        "reduces": reduces,
+        "retries": stats.retries,
+        "backups": stats.backups,
+        "bytes_read": stats.bytes_read,
+        "bytes_shuffled": stats.bytes_shuffled,
+        "bytes_returned": stats.bytes_returned,
+        "counters": {one_line(name): n for name, n in job.totals.counters().items()},
+        "skipped": job.totals.skipped,
+        "skipped_records": [
+            {field: one_line(text) for field, text in record._asdict().items()}
+            for record in job.totals.examples(_SHOWN)
+        ],
+        "missing": sorted(job.cars.get(car, car) for car in job.missing),
+        "left_out": {name: one_line(why) for name, why in stats.left_out.items()},
+        "error": printable(error, 4000) if error else None,
+        "failed_on": end.worker if end and end.worker else None,
+    }

@@ -1,0 +1,1 @@
+"""The three commands: `zmr`, `zmr-broker` and `zmr-worker`."""

@@ -1,0 +1,68 @@
+"""What the three commands share."""
+
+import ipaddress
+import os
+import resource
+import signal
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import zmr
+from zmr import log
+from zmr.net.loop import Loop
+from zmr.net.sockets import ANY
+from zmr.text import printable
+
+SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+version = click.version_option(zmr.__version__, message="zmr %(version)s")
+
+
+class Command(click.Command):
+    """A user's mistake gets a line and an exit code, never a traceback."""
+
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except ValueError as error:
+            raise click.UsageError(printable(str(error)), context) from None
+        except BrokenPipeError:
+            raise
+        except (zmr.Error, OSError) as error:
+            raise click.ClickException(printable(str(error))) from None
+
+
+bind = click.option(
+    "--bind",
+    metavar="ADDR",
+    default=ANY,
+    type=lambda text: str(ipaddress.IPv4Address(text.replace("localhost", "127.0.0.1"))),
+    help="Listen on this IPv4 address alone.",
+)
+broker = click.option(
+    "--broker", metavar="HOST:PORT", help="Where the broker is, if mDNS can't say. Or ZMR_BROKER."
+)
+PORT = click.IntRange(0, 65535)
+
+
+class Daemon:
+    """Turns on logging, and runs a loop until SIGTERM or Ctrl-C."""
+
+    def __init__(self) -> None:
+        os.umask(0o077)
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # a few for each peer
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+        log.start()
+        self.loop = Loop()
+        self.stopped = False
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._stop)
+
+    def run(self, turn: Callable[[], object]) -> None:
+        while not self.stopped:
+            turn()
+
+    def _stop(self, *_: object) -> None:
+        self.stopped = True
+        self.loop.call(int)

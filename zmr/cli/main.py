@@ -1,0 +1,88 @@
+"""`zmr`."""
+
+import json
+from contextlib import closing
+
+import click
+
+from zmr import home, membership
+from zmr.cli import common
+from zmr.client.fleet import connect
+from zmr.net import credentials
+from zmr.protocol.messages import Role, Verb
+
+
+@click.group(context_settings=common.SETTINGS)
+@common.version
+def main() -> None:
+    """See and manage a fleet. `zmr-broker` and `zmr-worker` run one."""
+
+
+command = main.command(cls=common.Command)
+
+
+def _ask(verb: Verb, name: str = "") -> bytes:
+    with connect() as fleet:
+        return fleet.ask(verb, name)
+
+
+@command
+@click.argument("role", type=click.Choice([role.value for role in Role]))
+@click.option(
+    "--new", is_flag=True, help="Replace the token first, so that the old one is refused."
+)
+def token(role: str, new: bool) -> None:
+    """Print a token. Run this on the broker's machine."""
+    with closing(membership.broker_state()) as state:
+        if new:
+            state.replace_token(Role(role))
+        click.echo(state.token(Role(role)).text())
+
+
+@command
+@click.argument("token")
+@common.broker
+def login(token: str, broker: str | None) -> None:
+    """Make a fleet this machine's default. TOKEN is from `zmr token client`."""
+    if (checked := membership.find_token(Role.CLIENT, token.strip() or "-", None)) is not None:
+        stored = credentials.load(home.client())
+        stored.token = checked.text()
+        stored.broker = membership.parse_address(broker) if broker else None
+        credentials.save(home.client(), stored)
+        click.echo("Jobs from this machine now run on the fleet.")
+
+
+@command
+def logout() -> None:
+    """Forget the fleet, so that jobs run on this machine again."""
+    if stored := credentials.find(home.client()):
+        stored.token, stored.broker = "", None
+        credentials.save(home.client(), stored)
+
+
+@command
+@click.option("--json", "as_json", is_flag=True, help="Print every fact, as JSON.")
+def status(as_json: bool) -> None:
+    """Show the workers and the jobs."""
+    facts = json.loads(_ask(Verb.STATUS))
+    if as_json:
+        click.echo(json.dumps(facts, indent=2))
+    else:
+        from zmr.status import tables
+
+        tables.show(facts)
+
+
+@command
+@click.argument("worker")
+def remove(worker: str) -> None:
+    """Cut a worker off for good, and forget its shares."""
+    _ask(Verb.REMOVE, worker)
+    click.echo(f"Removed. If its token may be in other hands: zmr token {Role.WORKER} --new")
+
+
+@command
+@click.argument("job")
+def cancel(job: str) -> None:
+    """Cancel a running job."""
+    _ask(Verb.CANCEL, job)

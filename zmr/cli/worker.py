@@ -1,0 +1,122 @@
+"""`zmr-worker`."""
+
+import os
+import re
+import socket
+import time
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+
+import click
+
+from zmr import home, log, membership, spawn
+from zmr.cli import common
+from zmr.errors import Error
+from zmr.net import credentials
+from zmr.net.credentials import Credentials
+from zmr.net.keys import Token
+from zmr.net.sockets import Identity
+from zmr.protocol import limits
+from zmr.protocol.messages import Role
+from zmr.worker.daemon import Daemon
+from zmr.worker.settings import Settings
+
+
+def _claim_identity(name: str | None) -> Path:
+    """Several workers may share a home. Each takes the folder of its name, or the first free."""
+    root = home.private(home.state() / "workers")
+    named = [f for f in sorted(root.iterdir()) if (c := credentials.find(f)) and c.name == name]
+    for folder in named:
+        if home.lock(folder) is not None:
+            return folder
+    folders = (home.private(root / str(number)) for number in count(1))
+    return next(folder for folder in folders if home.lock(folder) is not None)
+
+
+def _shares(given: tuple[str, ...]) -> dict[str, str]:
+    shares: dict[str, str] = {}
+    for share in given:
+        name, _, folder = share.partition("=")
+        if not folder or not re.fullmatch(r"\w[\w.-]{0,63}", name) or name in shares:
+            raise ValueError(f"--share takes NAME=DIR, with each NAME a new word, not {share!r}")
+        shares[name] = real = os.path.realpath(os.path.expanduser(folder))
+        if not os.path.isdir(real):
+            raise ValueError(f"--share {name}: {folder} is not a folder")
+        os.listdir(real)
+        for private in (home.state().resolve(), home.cache().resolve()):
+            if private.is_relative_to(real):
+                raise ValueError(
+                    f"--share {name} would share zmr's own keys and files, in {private}; "
+                    "share a smaller folder, or set ZMR_HOME to one outside it"
+                )
+    return shares
+
+
+def _token(join: str | None, stored: Credentials) -> Token:
+    deadline = time.monotonic() + limits.LOST / 2  # for a broker that is starting in this home
+    while (token := membership.find_token(Role.WORKER, join, stored)) is None:
+        if time.monotonic() > deadline:
+            raise Error(
+                "this worker has no token; run `zmr token worker` on the broker's machine, "
+                "then `zmr-worker --join TOKEN` here"
+            )
+        time.sleep(0.05)
+    return token
+
+
+@click.command(cls=common.Command, context_settings=common.SETTINGS)
+@click.option("--join", metavar="TOKEN", help="Needed the first time only. Or ZMR_TOKEN.")
+@common.broker
+@click.option("--name", help="This car's name in the fleet.  [default: its host name]")
+@click.option(
+    "--slots",
+    metavar="N",
+    type=click.IntRange(1, 4096),
+    help="Tasks at once.  [default: its cores]",
+)
+@click.option(
+    "--share", metavar="NAME=DIR", multiple=True, help="Let jobs read DIR as fleet://NAME."
+)
+@common.bind
+@click.option("--port", metavar="N", type=common.PORT, help="[default: the first free from 7471]")
+@common.version
+def main(
+    join: str | None,
+    broker: str | None,
+    name: str | None,
+    slots: int | None,
+    share: tuple[str, ...],
+    bind: str,
+    port: int | None,
+) -> None:
+    """Lend this car's cores, and any folders that you share, to a fleet."""
+    shares = _shares(share)
+    stored = credentials.load(folder := _claim_identity(name))
+    token = _token(join, stored)
+    stored.name = os.fsencode(name or stored.name or socket.gethostname()).decode(errors="replace")
+    if not stored.token:  # one that is there is replaced only by one that works
+        stored.token = token.text()
+    credentials.save(folder, stored)
+    directions = membership.directions(Identity(stored.keys), token, broker, stored.broker, bind)
+    directions.ports = directions.ports if port is None else [port]
+    settings = Settings(stored.name[:100], slots or spawn.cores(), shares)
+    daemon = common.Daemon()
+    with (
+        closing(home.Scratch()) as scratch,
+        closing(Daemon(daemon.loop, directions, settings, scratch.path)) as worker,
+    ):
+        log.write("info", "worker started", slots=settings.slots, port=worker.station.port)
+
+        def turn() -> None:
+            worker.turn()
+            found = token.text(), worker.station.link.address
+            if worker.core.session.welcome and found != (stored.token, stored.broker):
+                stored.token, stored.broker = found
+                credentials.save(folder, stored)
+
+        try:
+            daemon.run(turn)
+        except Error as refusal:
+            log.write("error", "refused", reason=str(refusal))
+            raise Error(f"{refusal}. To join afresh, delete {folder} and pass --join") from None

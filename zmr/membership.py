@@ -1,0 +1,78 @@
+"""Which fleet this machine belongs to, and how it gets there."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING
+
+from zmr import home
+from zmr.net.credentials import Credentials
+from zmr.net.keys import Token
+from zmr.net.sockets import ANY, BROKER_PORT, Identity
+from zmr.net.station import Directions
+from zmr.protocol.messages import Role
+from zmr.protocol.work import Address
+
+if TYPE_CHECKING:
+    from zmr.broker.state import State
+
+
+def parse_address(text: str) -> Address:
+    host, colon, port = text.strip().partition(":")
+    if not host or "/" in host or (colon and not (port.isdecimal() and 0 < int(port) < 65536)):
+        raise ValueError(f"a broker's address looks like HOST:PORT, not {text!r}")
+    return Address(host, int(port or BROKER_PORT))
+
+
+def broker_state() -> "State":
+    from zmr.broker.state import State  # most callers have no broker, and never need SQLite
+
+    return State()
+
+
+def broker_runs_here() -> bool:
+    if not home.broker().is_dir():
+        return False
+    if (held := home.lock(home.broker())) is not None:
+        os.close(held)
+    return held is None
+
+
+def find_token(role: Role, given: str | None, stored: Credentials | None) -> Token | None:
+    """The one given, else the environment's, else the stored one, else this home's broker's."""
+    if text := given or os.environ.get("ZMR_TOKEN") or (stored and stored.token):
+        token = Token.parse(text)
+        if token.role is not role:
+            raise ValueError(
+                f"this is a {token.role} token, and a {role} needs its own: "
+                f"run `zmr token {role}` on the broker's machine"
+            )
+        return token
+    if role is Role.STANDBY or not home.broker().is_dir():
+        return None
+    with closing(broker_state()) as state:
+        return state.token(role)
+
+
+def _broker_here(token: Token) -> Iterator[Address]:
+    if home.broker().is_dir():
+        with closing(broker_state()) as state:
+            host, port = state.address()
+            if port and state.keys().public == token.broker:
+                yield Address("127.0.0.1" if host == ANY else host, port)
+
+
+def directions(
+    identity: Identity, token: Token, broker: str | None, last: Address | None, host: str = ANY
+) -> Directions:
+    """Use mDNS unless the broker's address is given, or it is here and only on loopback."""
+    if broker := broker or os.environ.get("ZMR_BROKER"):
+        given = parse_address(broker)
+        return Directions(identity, token, lambda: [given], host)
+    mdns = host
+    if token.role is not Role.STANDBY and any(_broker_here(token)):
+        with closing(broker_state()) as state:
+            mdns = own if (own := state.address().host).startswith("127.") else host
+    return Directions(
+        identity, token, lambda: [*_broker_here(token), *filter(None, [last])], host, mdns=mdns
+    )

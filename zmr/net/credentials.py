@@ -1,0 +1,57 @@
+"""A worker's or a client's key and token, in a file for its owner's eyes only."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+from zmr import home
+from zmr.errors import Error
+from zmr.net.keys import Keys
+from zmr.protocol.work import Address
+
+FORMAT = 1
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class Credentials(_Versioned):
+    keys: Keys
+    token: str = ""
+    name: str = ""
+    broker: Address | None = None  # where it last was
+
+
+def _path(folder: Path) -> Path:
+    return folder / "credentials.json"
+
+
+def find(folder: Path) -> Credentials | None:
+    try:
+        data = _path(folder).read_bytes()
+        if msgspec.json.decode(data, type=_Versioned).format > FORMAT:
+            raise Error(f"{_path(folder)} is from a later zmr; upgrade this one")
+        return msgspec.json.decode(data, type=Credentials)
+    except FileNotFoundError:
+        return None
+    except msgspec.DecodeError as error:
+        raise Error(f"{_path(folder)} is damaged ({error}); delete it and join again") from None
+
+
+def load(folder: Path) -> Credentials:
+    """A new key is made the first time."""
+    if (found := find(folder)) is None:
+        save(folder, found := Credentials(FORMAT, Keys.new()))
+    return found
+
+
+def save(folder: Path, credentials: Credentials) -> None:
+    """Whole or not at all, even if the power goes."""
+    with tempfile.NamedTemporaryFile(dir=home.private(folder), delete=False) as draft:
+        draft.write(msgspec.json.encode(credentials))
+        draft.flush()
+        os.fsync(draft.fileno())
+    os.replace(draft.name, _path(folder))

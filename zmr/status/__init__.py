@@ -1,0 +1,1 @@
+"""Show what a fleet is doing: tables, the page and the metrics."""
