@@ -1,6 +1,6 @@
 import sys
 
-from tools.benchmark import compare, daemons, memory
+from tools.benchmark import compare, daemons, faults, memory
 
 CASES = {
     "jobs": compare.four_jobs,
@@ -8,6 +8,9 @@ CASES = {
     "overhead": compare.overhead,
     "memory": memory.memory,
     "daemons": daemons.daemons,
+    "faults": faults.faults,
+    "skipping": faults.skipping,
+    "storm": faults.storm,
 }
 
 if unknown := set(sys.argv[1:]) - CASES.keys():

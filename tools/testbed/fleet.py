@@ -82,6 +82,10 @@ class Fleet:
         self.processes[name] = self.start(name, "zmr-broker", *here, *options, **how)
         return self.processes[name]
 
+    def standby(self, name="standby"):
+        token, port = {"ZMR_TOKEN": self.token("standby")}, ["--port", 0] * bool(self.address)
+        return self.broker("--standby", *port, name=name, env=token)
+
     def worker(self, name, *options, **how):
         here = ["--bind", "127.0.0.1", "--port", 0] if self.address else []
         joining = ["--join", self.token("worker"), "--name", name, "--slots", 1, *here]
@@ -101,7 +105,7 @@ class Fleet:
         """Wait for the latest process on each of these machines to join."""
         deadline = time.monotonic() + seconds
         for name in names:
-            while "joined" not in self.log(name).rpartition("worker started")[2]:
+            while "joined" not in self.log(name).rpartition(" started")[2]:
                 assert self.processes[name].poll() is None, self.log(name)
                 assert time.monotonic() < deadline, self.log(name)
                 time.sleep(0.01)

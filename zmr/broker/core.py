@@ -111,7 +111,8 @@ class Broker:
         for job in list(board.jobs.values()):
             if now - job.began > limits.LATE:
                 job.awaited.clear()
-            if now - job.client.heard > max(job.spec.wait, limits.LEASE):
+            disowned = job.client.heard - job.wished > limits.LOST  # it ended under another broker
+            if disowned or now - job.wished > max(job.spec.wait, limits.LEASE):
                 gone = Fault(Cause.UNFIT, "its client went away")
                 board.finish(job, Update(job.id, State.CANCELLED, fault=gone), now, for_good=False)
             elif not job.awaited:

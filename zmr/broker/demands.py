@@ -46,6 +46,7 @@ class Demands:
             if job.client is not client:
                 del answers[wish.job]
                 continue
+            job.wished = now
             job.extend(wish)
             for fault in wish.faults:
                 if job.id in self._board.jobs:

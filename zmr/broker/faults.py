@@ -25,6 +25,8 @@ def attempt_failed(attempt: Attempt, fault: Fault, nodes: Nodes, now: float) -> 
         return None
     if fault.cause in (Cause.DAMAGED, Cause.UNREACHABLE):
         return fetch_failed(job, worker, fault, nodes, now, task.id.kind)
+    if task.strikes and not attempt.careful:
+        return None  # it began before the first failure, so it can tell nothing new
     strikes = task.strikes = task.strikes or Strikes()
     task.avoid = worker.id
     if task.id.kind is Kind.MAP:

@@ -41,6 +41,7 @@ class Waits:
 class Job:
     def __init__(self, wish: Wish, client: Node, saved: Checkpoint, now: float) -> None:
         self.id, self.spec, self.client, self.began = wish.job, wish.spec, client, now
+        self.wished = now  # when its client last asked for it
         self.program: list[Blob] = []
         self.total: int | None = None
         self.stats = saved.stats

@@ -90,6 +90,7 @@ class Placement:
         attempt = Attempt(next(self._ids), job, task, worker, basis, now, bool(task.attempts))
         attempt.since, attempt.sources = now, frozenset(node.id for node in sources.holders)
         attempt.size = sum(source.blob.size for source in inputs)
+        attempt.careful = strikes is not None
         attempt.order = Assignment(
             attempt.id,
             job.id,
@@ -100,7 +101,7 @@ class Placement:
             program,
             inputs,
             basis,
-            careful=strikes is not None,
+            careful=attempt.careful,
             skip=dict(strikes.bad) if strikes else {},
         )
         job.stats.attempts += 1

@@ -28,9 +28,6 @@ class Reports:
         worker.number, worker.sending = report.number, report.sending
         self.asking[worker.id] = worker
         orders = self._orders(worker)
-        for printed in report.printed:
-            self._relay(worker, printed)
-        orders.printed = worker.printed
         # A job that this broker hasn't heard of may be on its way here from another.
         patient = now - worker.since < limits.LEASE
         over = [
@@ -39,6 +36,13 @@ class Reports:
             if j not in self._board.jobs and (j in self._board.ended or not patient)
         ]
         orders.drop += over
+        for printed in report.printed:
+            if printed.job in report.jobs and not (
+                printed.job in self._board.jobs or printed.job in over
+            ):
+                break
+            self._relay(worker, printed)
+        orders.printed = worker.printed
         for outcome in report.outcomes:
             if self._hear_outcome(worker, outcome, now) or outcome.job in over:
                 orders.heard.append(outcome.attempt)

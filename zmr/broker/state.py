@@ -87,6 +87,15 @@ class State:
         with self._db:
             self._db.executemany("REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
+    def replicate(
+        self, keys: Keys, secrets: Mapping[Role, bytes], members: Mapping[NodeId, Member]
+    ) -> None:
+        """Become a copy of another broker. The key goes last: with it, this one may serve."""
+        self.save_members(members)
+        with self._db:
+            self._db.executemany("REPLACE INTO tokens VALUES (?, ?)", secrets.items())
+            self._db.execute("UPDATE fleet SET public = ?, secret = ?", keys)
+
     def jobs(self) -> list[dict[str, Any]]:
         rows = self._db.execute("SELECT facts FROM jobs ORDER BY number")
         return [json.decode(facts) for (facts,) in rows]

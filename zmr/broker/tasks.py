@@ -37,6 +37,7 @@ class Attempt:
     basis: int
     assigned: float
     backup: bool = False
+    careful: bool = False
     order: Assignment | None = None  # until the worker confirms it
     ordered: float = 0
     size: int = 0  # of its inputs

@@ -1,17 +1,20 @@
 """`zmr-broker`."""
 
+import socket
 import sys
 import time
 from contextlib import closing
 
 import click
 
-from zmr import home, log
+from zmr import home, log, membership
 from zmr.broker.service import Service
+from zmr.broker.standby import Standby
 from zmr.broker.state import State
 from zmr.cli import common
 from zmr.errors import Error
-from zmr.net.sockets import BROKER_PORT
+from zmr.net import credentials
+from zmr.net.sockets import BROKER_PORT, Identity
 from zmr.protocol.messages import Role
 from zmr.protocol.work import Address
 
@@ -33,14 +36,45 @@ def _invite(state: State) -> None:
         log.write("info", "to add a car, run `zmr token worker` here and `zmr-worker --join` there")
 
 
+def _stand_by(daemon: common.Daemon, state: State, address: Address) -> None:
+    stored = credentials.load(folder := home.state() / "standby")
+    if (token := membership.find_token(Role.STANDBY, None, stored)) is None:
+        raise Error("a standby needs ZMR_TOKEN, from `zmr token standby` on the broker's machine")
+    if state.keys().public != token.broker and state.members():
+        raise Error(f"{home.broker()} holds another fleet; give the standby its own ZMR_HOME")
+    directions = membership.directions(
+        Identity(stored.keys), token, None, stored.broker, address.host
+    )
+    with socket.create_server(address) as trial:  # better to fail now than when it is needed
+        directions.ports = [trial.getsockname()[1]]
+    with closing(
+        Standby(daemon.loop, directions, state, f"{socket.gethostname()}-standby")
+    ) as standby:
+
+        def turn() -> None:
+            standby.turn()
+            credentials.note(folder, stored, token, standby.link.address)
+
+        daemon.run(turn)
+
+
 @click.command(cls=common.Command, context_settings=common.SETTINGS)
 @common.bind
 @click.option("--port", metavar="N", type=common.PORT, default=BROKER_PORT, show_default=True)
+@click.option(
+    "--standby",
+    is_flag=True,
+    help="Serve only while the fleet's broker is silent. The first time, set ZMR_TOKEN to what "
+    "`zmr token standby` prints.",
+)
 @common.version
-def main(bind: str, port: int) -> None:
+def main(bind: str, port: int, standby: bool) -> None:
     """Coordinate a fleet. Run this on one car."""
     _claim_home()
-    daemon, state = common.Daemon(), State()
-    with closing(Service(daemon.loop, state, Address(bind, port))) as service:
+    daemon, state, address = common.Daemon(), State(), Address(bind, port)
+    if standby:
+        _stand_by(daemon, state, address)
+        return
+    with closing(Service(daemon.loop, state, address)) as service:
         _invite(state)
         daemon.run(service.turn)

@@ -110,10 +110,7 @@ def main(
 
         def turn() -> None:
             worker.turn()
-            found = token.text(), worker.station.link.address
-            if worker.core.session.welcome and found != (stored.token, stored.broker):
-                stored.token, stored.broker = found
-                credentials.save(folder, stored)
+            credentials.note(folder, stored, token, worker.station.link.address)
 
         try:
             daemon.run(turn)

@@ -164,8 +164,8 @@ class Packer:
 
 
 def _caller() -> Caller:
-    path = list(map(os.fsencode, spawn.import_path()))
-    return Caller(path, os.getcwdb(), dict(os.environb), limits.TASK_BUDGET)
+    path, arguments = (list(map(os.fsencode, each)) for each in (spawn.import_path(), sys.argv))
+    return Caller(path, os.getcwdb(), dict(os.environb), limits.TASK_BUDGET, arguments)
 
 
 def _attachments(patterns: tuple[str, ...]) -> dict[str, Path]:

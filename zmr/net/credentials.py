@@ -8,7 +8,7 @@ import msgspec
 
 from zmr import home
 from zmr.errors import Error
-from zmr.net.keys import Keys
+from zmr.net.keys import Keys, Token
 from zmr.protocol.work import Address
 
 FORMAT = 1
@@ -55,3 +55,10 @@ def save(folder: Path, credentials: Credentials) -> None:
         draft.flush()
         os.fsync(draft.fileno())
     os.replace(draft.name, _path(folder))
+
+
+def note(folder: Path, stored: Credentials, token: Token, broker: Address | None) -> None:
+    """Once a broker has answered, keep its address and the token that led to it."""
+    if broker and (stored.token, stored.broker) != (text := token.text(), broker):
+        stored.token, stored.broker = text, broker
+        save(folder, stored)

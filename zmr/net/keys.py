@@ -2,6 +2,7 @@
 
 import base64
 import secrets
+from functools import cache
 from typing import NamedTuple
 from zlib import crc32
 
@@ -37,6 +38,7 @@ class Token(NamedTuple):
     broker: str
     secret: bytes
 
+    @cache  # noqa: B019 (a process has a handful)
     def text(self) -> str:
         body = bytes.fromhex(self.broker) + self.secret
         body += crc32(body).to_bytes(4)[:2]

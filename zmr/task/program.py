@@ -63,6 +63,7 @@ class Caller(Record):
     folder: bytes
     environment: dict[bytes, bytes]
     budget: int
+    arguments: list[bytes] = []
 
 
 class Parcel(Record):
@@ -98,6 +99,7 @@ class Loader:
         self.caller = caller = parcel.caller
         if caller:
             sys.path[:] = map(os.fsdecode, caller.path)
+            sys.argv[:] = map(os.fsdecode, caller.arguments)
             if (now := dict(os.environb)) != caller.environment:
                 for name in now.keys() - caller.environment.keys():
                     del os.environb[name]

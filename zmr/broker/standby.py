@@ -1,0 +1,87 @@
+"""A standby: copy the broker's roster, serve while the broker is silent, and yield when it is back.
+
+It needs nothing about running jobs, for their clients and workers bring those.
+"""
+
+from zmr import log
+from zmr.broker.service import Service
+from zmr.broker.state import State
+from zmr.errors import ClusterError
+from zmr.net import keys
+from zmr.net.keys import Keys
+from zmr.net.loop import Loop
+from zmr.net.station import Directions
+from zmr.protocol import limits
+from zmr.protocol.messages import Follow, FromBroker, Machine, Ping, Replica
+from zmr.protocol.session import Session
+from zmr.protocol.work import Address
+
+
+class Standby:
+    def __init__(self, loop: Loop, directions: Directions, state: State, name: str) -> None:
+        self._loop = loop
+        self._directions = directions
+        self._state = state
+        self._address = Address(directions.host, directions.ports[0])
+        self._session = Session(keys.hello(directions.token, Machine(name)))
+        self._service: Service | None = None
+        self._copy = 0
+        self._asked = 0.0
+        self._discovery = directions.discovery(loop)
+        if self._discovery:
+            self._discovery.start()
+        self.link = directions.link(loop, self._discovery, self._hear, self._address.port)
+        log.write("info", "standby started", port=self._address.port)
+
+    def turn(self) -> None:
+        now, session = self._loop.now, self._session
+        if session.refusal:
+            raise ClusterError(f"the broker refused this standby: {session.refusal}")
+        if not self._service:
+            for greeting in session.step(now):
+                self.link.tell(greeting.message)
+            if session.welcome and now - self._asked >= limits.TICK * 0.9:
+                self._asked, ours = now, {} if self._copy else self._state.members()
+                self.link.tell(Follow(session.id, session.edition, self._copy, ours))
+            if now - session.heard > limits.TAKEOVER and self._has_replica():
+                self._take_over()
+        self.link.flush()
+        if self._service:
+            self._service.turn()
+        else:
+            self._loop.turn(limits.TICK / 2)
+
+    def close(self) -> None:
+        for part in (self._service, self.link, self._discovery):
+            if part:
+                part.close()
+
+    def _has_replica(self) -> bool:
+        return self._state.keys().public == self._directions.token.broker
+
+    def _take_over(self) -> None:
+        log.write("warning", "the broker is silent; taking over")
+        rank, old = self._directions.identity.id, self.link
+        self._service = Service(self._loop, self._state, self._address)
+        self._service.switchboard.rank = rank
+        # From now on only a broker that outranks this one answers, so exactly one of two yields.
+        old.close()
+        self.link = self._directions.link(
+            self._loop, self._discovery, self._hear, self._address.port
+        )
+        self.link.ping, self.link.address = Ping(rank), old.address
+        self.link.standbys = old.standbys
+
+    def _hear(self, message: FromBroker) -> None:
+        if self._service:
+            log.write("info", "the broker is back; standing by")
+            self._service.close()
+            self._service, self._copy, self.link.ping = None, 0, Ping()
+        if self._session.handle(message, self._loop.now):
+            self._copy = 0
+        if isinstance(message, Replica) and message.session == self._session.id and message.secret:
+            fleet = Keys(self._directions.token.broker, message.secret)
+            self._state.replicate(fleet, message.tokens, message.members)
+            if not self._copy:
+                log.write("info", "joined", members=len(message.members))
+            self._copy = message.edition
