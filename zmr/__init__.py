@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from zmr.client.job import Job
     from zmr.client.local import LocalCluster
     from zmr.client.result import Result
+    from zmr.inputs.databases import sql
+    from zmr.inputs.jsonl import jsonl
+    from zmr.inputs.tables import csv
     from zmr.inputs.text import files, lines
     from zmr.task.counters import count
 
@@ -26,9 +29,12 @@ __all__ = [
     "TaskError",
     "connect",
     "count",
+    "csv",
     "files",
+    "jsonl",
     "lines",
     "run",
+    "sql",
     "submit",
 ]
 
@@ -39,9 +45,12 @@ _HOMES = {
     "Result": "client.result",
     "connect": "client.fleet",
     "count": "task.counters",
+    "csv": "inputs.tables",
     "files": "inputs.text",
+    "jsonl": "inputs.jsonl",
     "lines": "inputs.text",
     "run": "client.api",
+    "sql": "inputs.databases",
     "submit": "client.api",
 }
 

@@ -226,10 +226,8 @@ def test_a_transfer_resumes_after_resets(cars):
     job = cars.script(BULKY, 200_000, 0)
     for limit in (1_000_000, 1_500_000):
         until(lambda limit=limit: sum(cars.host("car1").traffic()) > limit)
-        reset = "tcp dport 7471 counter reject with tcp reset"
-        cars.host("car1").sh(
-            f"nft 'table ip resets {{ chain in {{ type filter hook input priority 0; {reset}; }}; }}'"
-        )
+        rule = "type filter hook input priority 0; tcp dport 7471 counter reject with tcp reset"
+        cars.host("car1").sh(f"nft 'table ip resets {{ chain in {{ {rule}; }}; }}'")
         listing = [*cars.host("car1").enter, "nft", "list", "ruleset"]
         until(lambda listing=listing: b"packets 0" not in subprocess.check_output(listing))
         cars.host("car1").drop()

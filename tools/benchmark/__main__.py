@@ -1,12 +1,13 @@
 import sys
 
-from tools.benchmark import compare, daemons, faults, memory
+from tools.benchmark import compare, daemons, faults, inputs, memory
 
 CASES = {
     "jobs": compare.four_jobs,
     "pool": compare.against_pool,
     "overhead": compare.overhead,
     "memory": memory.memory,
+    "inputs": inputs.inputs,
     "daemons": daemons.daemons,
     "faults": faults.faults,
     "skipping": faults.skipping,

@@ -57,3 +57,36 @@ def records(count):
                 file.write(block)
 
     return _kept(f"records-{count}", fill)
+
+
+def table(size):
+    """A CSV file of twelve numeric columns."""
+
+    def fill(folder, rng):
+        def row():
+            cells = [
+                rng.randrange(7),
+                rng.randrange(6000),
+                *(rng.random() * 100 for _ in range(10)),
+            ]
+            return ",".join(f"{cell:.6g}" for cell in cells) + "\n"
+
+        rows = [row() for _ in range(50_000)]
+        with open(folder / "log.csv", "w") as file:
+            left = size - file.write(",".join(f"c{number}" for number in range(12)) + "\n")
+            while left > 0:
+                left -= file.write("".join(rng.choices(rows, k=10_000)))
+
+    return _kept(f"table-{size}", fill) / "log.csv"
+
+
+def many_and_few():
+    """The same 100 MB as 20,000 files and as eight."""
+    many = prose(100 * MB, 20_000)
+
+    def fill(folder, rng):
+        paths = sorted(many.iterdir())
+        for number in range(8):
+            (folder / str(number)).write_bytes(b"".join(map(Path.read_bytes, paths[number::8])))
+
+    return many, _kept("few", fill)

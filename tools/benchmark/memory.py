@@ -60,6 +60,12 @@ def one_key(cluster):
     assert zmr.run(values, measure, range(10), cluster=cluster) == {"key": (10**6, 10**9)}
 
 
+def generator(cluster):
+    items, add = (n for n in range(20_000_000)), lambda _, values: sum(values)
+    result = zmr.run(lambda n: [(n % 10, 1)], add, items, combine=add, cluster=cluster)
+    assert result == dict.fromkeys(range(10), 2_000_000)
+
+
 def memory():
     data.records(20_000_000)
     yield "2 GB sort, streamed", show(*watched(streamed_sort, 20_000_000))

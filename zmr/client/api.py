@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, TypedDict, Unpack
 
 from zmr.client import default
@@ -15,13 +16,14 @@ from zmr.client.packing import Packer
 from zmr.client.result import Result
 from zmr.client.run import Run
 from zmr.errors import InputError
+from zmr.inputs.databases import Query
 from zmr.inputs.files import FileInput
 from zmr.inputs.items import Items, check_pair
 from zmr.protocol.work import JobSpec
 from zmr.task.program import Program
 from zmr.text import one_line
 
-Inputs = Iterable[Any] | FileInput
+Inputs = Iterable[Any] | FileInput | Query
 
 
 class Keywords(TypedDict, total=False):
@@ -117,10 +119,17 @@ def _prepare(
 def _source(inputs: Any, keyed: bool, options: Options, *, snapshot: bool) -> FileInput | Items:
     if isinstance(inputs, FileInput):
         return inputs
-    if isinstance(inputs, str | bytes | os.PathLike):
-        raise TypeError(f"inputs is one string; to read files, pass zmr.lines({inputs!r:.100})")
     if keyed and options.batch:
         raise TypeError("with batch=True, only a map over files can take a key as well")
+    if isinstance(inputs, Query):
+        rows = inputs.source(keyed=keyed, elsewhere=snapshot)
+        return (
+            rows
+            if isinstance(rows, FileInput)
+            else Items(chain.from_iterable(rows), keyed, fresh=True)
+        )
+    if isinstance(inputs, str | bytes | os.PathLike):
+        raise TypeError(f"inputs is one string; to read files, pass zmr.lines({inputs!r:.100})")
     if isinstance(inputs, Mapping):
         inputs = list(inputs.items() if keyed else inputs.values())
     elif snapshot and isinstance(inputs, list | set):

@@ -40,3 +40,7 @@ def sift(name: str, numbered: Iterable[tuple[int, Any]], locate: Callable[[int],
         yield Skipped(locate(number), brief(record.text), one_line(record.error))
     if good:
         yield chunk(good)
+
+
+def numbered(word: str, first: int) -> Callable[[int], str]:
+    return lambda index: f"{word} {first + index}"

@@ -34,7 +34,7 @@ def can_split(encoding: str) -> bool:
 
 
 def undecodable(encoding: str) -> str:
-    return f"these bytes aren't {encoding}; set encoding= to the file's own, such as 'cp1252'"
+    return f"these bytes aren't {encoding}; set encoding=, perhaps to 'cp1252' or 'utf-16'"
 
 
 def too_long(where: str, limit: int) -> InputError:
@@ -49,8 +49,11 @@ def texts(
     *,
     block: int,
     top: bool,
+    skip: int = 0,
 ) -> Iterator[str]:
-    """`whole` measures the complete records at the start of a text. `top` drops a BOM."""
+    """`whole` measures the complete records at the start of a text. `top` drops a BOM, and
+    `skip` that many characters after it.
+    """
     decoder = codecs.getincrementaldecoder(encoding)("zmr")
     rest, data = "", b"-"
     while data:
@@ -61,6 +64,8 @@ def texts(
             raise InputError(f"{where()}: {error}; set encoding= to the file's own") from None
         if top and text:
             text, top = text.removeprefix("\ufeff"), False
+        if skip:
+            text, skip = text[skip:], max(0, skip - len(text))
         end = whole(text) if data else len(text)
         if end:
             yield text[:end]

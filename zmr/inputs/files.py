@@ -44,6 +44,8 @@ class Opened:
 class FileInput(ABC):
     """Files to read, as `zmr.lines` and its kin describe them."""
 
+    opens_files = False  # by their paths, and not through `Opened.read`
+
     def __init__(self, where: paths.Paths) -> None:
         self.patterns = paths.patterns(where)
 

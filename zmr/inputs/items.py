@@ -10,7 +10,7 @@ from zmr.data.blobs import Extent, Held, Spool
 from zmr.data.codec import Codec
 from zmr.data.keys import PLAIN
 from zmr.errors import InputError
-from zmr.inputs.chunks import Chunk
+from zmr.inputs.chunks import Chunk, numbered
 from zmr.protocol import limits
 from zmr.text import brief
 
@@ -36,10 +36,11 @@ def check_pair(item: object) -> None:
 class Items:
     """Values in the caller's memory, or on their way through it."""
 
-    def __init__(self, items: Iterable[Any], keyed: bool) -> None:
+    def __init__(self, items: Iterable[Any], keyed: bool, *, fresh: bool = False) -> None:
+        """`fresh` promises that no item is changed once it has been given."""
         self._items = items
         self.total = len(items) if isinstance(items, Sized) else None
-        self._settled = isinstance(items, list | tuple | range | set | frozenset)
+        self._settled = fresh or isinstance(items, list | tuple | range | set | frozenset)
         self._keyed = keyed
 
     def splits(
@@ -107,8 +108,4 @@ def read(extents: list[Extent], codec: Codec) -> Iterator[tuple[Chunk, int, int]
         if Frozen in set(map(type, run)):
             run = [codec.loads(i)[0] if type(i) is Frozen else i for i in run]
         done += len(head) + size
-        yield Chunk(None, run, _numbered(first)), done, total
-
-
-def _numbered(first: int) -> Callable[[int], str]:
-    return lambda index: f"item {first + index}"
+        yield Chunk(None, run, numbered("item", first)), done, total

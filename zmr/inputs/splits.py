@@ -8,13 +8,14 @@ import struct
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from math import ceil
+from typing import Any
 
 from msgspec import msgpack
 
 from zmr.data import blobs
 from zmr.data.blobs import Damaged, Extent, Held, Stretch
 from zmr.errors import InputError
-from zmr.inputs import paths, pieces
+from zmr.inputs import archives, paths, pieces
 from zmr.inputs.chunks import Chunk
 from zmr.inputs.files import FileInput, Opened
 from zmr.inputs.pieces import Piece, Window
@@ -94,14 +95,16 @@ class Sender:
     """Makes splits that bring their bytes, straight from the files, to a worker without them."""
 
     def __init__(self) -> None:
-        self._lines = 0
+        self._counted = b"", 0, 0  # a file, an offset in it, and the lines before that
 
     def __call__(self, split: list[Piece]) -> Held:
         for piece in split:
             with pieces.opened(piece, locate(piece, {})) as file:
-                piece.line = self._lines if piece.start else 0
-                if piece.stop < piece.size:
-                    self._lines = piece.line + pieces.count_lines(file, piece.start, piece.stop)
+                path, start, lines = self._counted
+                if path != piece.path or start > piece.start:
+                    start = lines = 0
+                piece.line = lines + pieces.count_lines(file, start, piece.start)
+                self._counted = piece.path, piece.start, piece.line
         stretches = [Stretch(piece.path, piece.start, weight([piece])) for piece in split]
         try:
             return blobs.hold([_head(split, True), *stretches])
@@ -125,12 +128,13 @@ def read(
     total, done = weight(split), 0
     for piece in split:
         with ExitStack() as stack:
+            stream: Any = blob
             path = None if sent else locate(piece, shares)
-            if path is None:
-                window = Window(blob, piece)
-            else:
-                window = Window(file := stack.enter_context(pieces.opened(piece, path)), piece)
-                file.seek(piece.start)
+            if path and not reader.opens_files:
+                (stream := stack.enter_context(pieces.opened(piece, path))).seek(piece.start)
+            window = Window(stream, piece)
             done += window.left
-            for chunk in reader.read(Opened(piece, window.read, block, path)):
+            for chunk in reader.read(Opened(piece, archives.contents(piece, window), block, path)):
                 yield chunk, done - window.left, total
+            while sent and window.read(limits.BLOCK):  # what follows an archive's end
+                pass

@@ -8,7 +8,7 @@ from typing import IO
 from msgspec.structs import replace
 
 from zmr.errors import InputError
-from zmr.inputs import decoding
+from zmr.inputs import archives, decoding
 from zmr.inputs.chunks import Bad, Chunk, Reading, sift
 from zmr.inputs.decoding import UNDECODED
 from zmr.inputs.files import FileInput, Opened
@@ -74,7 +74,7 @@ class Lines(FileInput):
         self.encoding = decoding.codec_name(encoding)
 
     def can_cut(self, piece: Piece) -> bool:
-        return decoding.can_split(self.encoding)
+        return decoding.can_split(self.encoding) and not archives.compressed(piece)
 
     def cut(self, piece: Piece, file: IO[bytes], size: int) -> Iterator[Piece]:
         line = re.compile(rf"[^\r\n]*+{LINE_END}")
@@ -84,6 +84,7 @@ class Lines(FileInput):
         def where() -> str:
             return source.where(line)
 
+        archives.refuse_bundle(source.piece)
         line = 0
         for text in decoding.texts(
             source.read,
@@ -130,6 +131,7 @@ class Files(FileInput):
         if not self.encoding:
             yield Chunk(source.name, [data], lambda _: label)
             return
+        archives.refuse_bundle(source.piece)
         text = data.decode(self.encoding, "zmr").removeprefix("\ufeff")
         del data
         text = text.replace("\r\n", "\n").replace("\r", "\n")

@@ -14,7 +14,7 @@ import sys
 import traceback
 from contextlib import suppress
 
-import zmr.inputs.text  # noqa: F401 (loaded once, before the fork)
+import zmr.inputs.tables  # noqa: F401 (loaded once, before the fork)
 from zmr.task import process
 from zmr.task.rehearsal import rehearse
 from zmr.task.work import NOTE, Note

@@ -1,0 +1,53 @@
+"""Compressed files, known by their suffix."""
+
+import bz2
+import gzip
+import lzma
+import os
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from zmr.data.zstd import zstd
+from zmr.errors import InputError
+from zmr.inputs.decoding import Read
+from zmr.inputs.pieces import Piece, Window
+
+_OPENERS: dict[bytes, Callable[[Any], Any]] = {
+    b".gz": gzip.open,
+    b".bz2": bz2.open,
+    b".xz": lzma.open,
+    b".zst": zstd.open,
+    b".zstd": zstd.open,
+}
+
+
+def _opener(piece: Piece) -> Callable[[Any], Any] | None:
+    return _OPENERS.get(os.path.splitext(piece.name)[1].lower())
+
+
+def compressed(piece: Piece) -> bool:
+    return _opener(piece) is not None
+
+
+def refuse_bundle(piece: Piece) -> None:
+    name = piece.name.lower()
+    if name.endswith((b".zip", b".tar", b".tgz")) or name.rpartition(b".")[0].endswith(b".tar"):
+        raise InputError(f"{piece.label} is a bundle of files; unpack it, and read the folder")
+
+
+def contents(piece: Piece, window: Window) -> Read:
+    if (opener := _opener(piece)) is None:
+        return window.read
+    stream = opener(window)
+
+    def read(size: int) -> bytes:
+        try:
+            if not piece.size:
+                raise EOFError("it is empty")
+            data: bytes = stream.read(size)
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+            raise InputError(f"{piece.label} is cut short or damaged: {error}") from None
+        return data
+
+    return read

@@ -1,0 +1,55 @@
+"""Read JSON Lines."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from zmr.inputs.chunks import Bad, Reading, sift
+from zmr.inputs.decoding import UNDECODED
+from zmr.inputs.files import FileInput
+from zmr.inputs.paths import Paths
+from zmr.inputs.text import Lines
+from zmr.protocol import limits
+
+_TOO_DEEP = f"this is nested deeper than the limit of {limits.MAX_NESTING}"
+
+
+def jsonl(paths: Paths) -> FileInput:
+    """Each line of the files, parsed as JSON. Blank lines are passed over."""
+    return Jsonl(paths, "utf-8")
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(limits.MAX_NESTING + 1):
+        holders = [held for held in level if isinstance(held, list | dict)]
+        if not holders:
+            return False
+        level = [x for held in holders for x in (held.values() if type(held) is dict else held)]
+    return True
+
+
+def _parsed(line: str) -> Any:
+    if UNDECODED in line:
+        return Bad(line, "these bytes aren't UTF-8, as JSON must be; save the file as UTF-8")
+    try:
+        value = json.loads(line)
+    except RecursionError:
+        return Bad(line, _TOO_DEEP)
+    except json.JSONDecodeError as error:
+        why = f"{error.msg} at column {error.colno}"
+        return Bad(line, f"each line must be one whole JSON value, and this isn't ({why})")
+    except ValueError as error:  # a number with thousands of digits
+        return Bad(line, str(error))
+    bracketed = len(line) > 2 * limits.MAX_NESTING
+    if bracketed and line.count("[") + line.count("{") > limits.MAX_NESTING and _too_deep(value):
+        return Bad(line, _TOO_DEEP)
+    return value
+
+
+class Jsonl(Lines):
+    def parse(
+        self, name: str, found: list[str], locate: Callable[[int], str], spoiled: bool
+    ) -> Reading:
+        filled = ((n, line) for n, line in enumerate(found) if line.strip(" \t"))
+        return sift(name, ((number, _parsed(line)) for number, line in filled), locate)
