@@ -37,11 +37,12 @@ def private(folder: Path) -> Path:
     return folder
 
 
-def lock(folder: Path, *, wait: bool = False) -> int | None:
+def lock(folder: Path, *, wait: bool = False, shared: bool = False) -> int | None:
     """Hold a folder until the descriptor is closed. None means that another process has it."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        fcntl.flock(descriptor, kind | (0 if wait else fcntl.LOCK_NB))
     except BlockingIOError:
         os.close(descriptor)
         return None

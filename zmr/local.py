@@ -37,7 +37,7 @@ def _work(plan: Plan, token: Token, number: int, parent: int) -> None:
     broker = Address(plan.sockets, Plan.BROKER)
     directions = Directions(Identity(Keys.new()), token, lambda: [broker], host=plan.sockets)
     directions.ports = [Plan.CLIENT + number]
-    settings = Settings(f"local-{number}", plan.slots)
+    settings = Settings(f"local-{number}", plan.slots, home.cache() / "environments")
     scratch = Path(os.fsdecode(plan.scratch), settings.name)
     with closing(Daemon(loop := Loop(), directions, settings, scratch)) as daemon:
         _serve(loop, daemon.turn, parent)

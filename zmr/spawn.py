@@ -2,15 +2,30 @@
 
 import os
 import sys
+from collections.abc import Sequence
+
+import zmr
+
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 def import_path() -> list[str]:
     return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
 
 
-def command(module: str, *arguments: object) -> list[str]:
-    code = f"import sys; sys.path[:] = {import_path()!r}; import {module}; {module}.main()"
-    return [sys.executable, "-c", code, *map(str, arguments)]
+def command(
+    module: str, *arguments: object, python: str = "", first: Sequence[str] = ()
+) -> list[str]:
+    """With another `python`, the imports are its standard library, those in `first`, and zmr."""
+    path = f"sys.path + {[*first]!r}" if python else repr(import_path())
+    code = (
+        f"import sys, importlib.util as u; sys.path[:] = {path};"
+        # By its file, since the folder above it may hold anything, or be out of a sandbox's reach.
+        f"s = u.spec_from_file_location('zmr', {zmr.__file__!r});"
+        "s.loader.exec_module(sys.modules.setdefault('zmr', u.module_from_spec(s)));"
+        f"import {module}; {module}.main()"
+    )
+    return [python or sys.executable, "-ISBc" if python else "-Pc", code, *map(str, arguments)]
 
 
 def cores() -> int:

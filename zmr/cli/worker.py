@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 import time
 from contextlib import closing
@@ -9,8 +10,9 @@ from itertools import count
 from pathlib import Path
 
 import click
+import psutil
 
-from zmr import home, log, membership, spawn
+from zmr import home, log, membership, spawn, text
 from zmr.cli import common
 from zmr.errors import Error
 from zmr.net import credentials
@@ -53,6 +55,26 @@ def _shares(given: tuple[str, ...]) -> dict[str, str]:
     return shares
 
 
+def _size(given: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(I?))?B?", given.strip().upper())
+    base = 1024 if match and match[3] else 1000
+    size = float(match[1]) * base ** " KMGT".index(match[2] or " ") if match else 0
+    if not 10**6 <= size < 1 << 60:
+        raise ValueError(f"{given!r} is not a size of at least 1M, such as 500M, 2G or 2GiB")
+    return int(size)
+
+
+def _sandbox() -> str:
+    from zmr.task.sandbox import fence, reach
+
+    for private in (home.state().resolve(), home.cache().resolve()):
+        if any(private.is_relative_to(os.path.realpath(path)) for path in reach.libraries()):
+            raise ValueError(
+                f"tasks could read {private}, among the libraries; set ZMR_HOME elsewhere"
+            )
+    return fence.choose()
+
+
 def _token(join: str | None, stored: Credentials) -> Token:
     deadline = time.monotonic() + limits.LOST / 2  # for a broker that is starting in this home
     while (token := membership.find_token(Role.WORKER, join, stored)) is None:
@@ -80,6 +102,19 @@ def _token(join: str | None, stored: Credentials) -> Token:
 )
 @common.bind
 @click.option("--port", metavar="N", type=common.PORT, help="[default: the first free from 7471]")
+@click.option(
+    "--memory",
+    metavar="SIZE",
+    type=_size,
+    help="For each task, such as 500M.  [default: half the RAM, shared between the slots]",
+)
+@click.option(
+    "--disk",
+    metavar="SIZE",
+    type=_size,
+    help="For all jobs together.  [default: half of what is free]",
+)
+@click.option("--no-sandbox", is_flag=True, help="Let jobs do all that this user can.")
 @common.version
 def main(
     join: str | None,
@@ -89,9 +124,13 @@ def main(
     share: tuple[str, ...],
     bind: str,
     port: int | None,
+    memory: int | None,
+    disk: int | None,
+    no_sandbox: bool,
 ) -> None:
     """Lend this car's cores, and any folders that you share, to a fleet."""
     shares = _shares(share)
+    sandbox = "" if no_sandbox else _sandbox()
     stored = credentials.load(folder := _claim_identity(name))
     token = _token(join, stored)
     stored.name = os.fsencode(name or stored.name or socket.gethostname()).decode(errors="replace")
@@ -100,13 +139,24 @@ def main(
     credentials.save(folder, stored)
     directions = membership.directions(Identity(stored.keys), token, broker, stored.broker, bind)
     directions.ports = directions.ports if port is None else [port]
-    settings = Settings(stored.name[:100], slots or spawn.cores(), shares)
+    slots, cache = slots or spawn.cores(), home.private(home.cache())
+    settings = Settings(stored.name[:100], slots, cache / "environments", shares, sandbox)
+    settings.memory = memory or max(psutil.virtual_memory().total // 2 // slots, 256 * limits.MB)
+    settings.disk = disk or max(shutil.disk_usage(cache).free // 2, limits.MB)
+    settings.record = folder / "jobs.jsonl"
     daemon = common.Daemon()
     with (
         closing(home.Scratch()) as scratch,
         closing(Daemon(daemon.loop, directions, settings, scratch.path)) as worker,
     ):
-        log.write("info", "worker started", slots=settings.slots, port=worker.station.port)
+        lent = {
+            "slots": slots,
+            "memory": text.size(settings.memory),
+            "disk": text.size(settings.disk),
+        }
+        log.write(
+            "info", "worker started", port=worker.station.port, sandbox=sandbox or "none", **lent
+        )
 
         def turn() -> None:
             worker.turn()

@@ -1,12 +1,12 @@
 """`zmr.run` and `zmr.submit`."""
 
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, TypedDict, Unpack
 
+from zmr import spawn
 from zmr.client import default
 from zmr.client.cluster import Cluster
 from zmr.client.feeder import Feeder, list_files
@@ -37,6 +37,8 @@ class Keywords(TypedDict, total=False):
     wait: float
     partial: bool
     files: Iterable[str | os.PathLike[str]]
+    requirements: Iterable[str]
+    allow: Iterable[Any]
 
 
 def run(
@@ -59,6 +61,8 @@ def run(
         wait: seconds to wait for a broker, a worker or a car that the job needs (30).
         partial: finish without the cars that hold a share and stay away.
         files: files to put in each task's working folder.
+        requirements: packages that the job needs on the workers, such as "numpy>=2".
+        allow: more classes that data from other machines may hold, or their dotted names.
     """
     state, feeder = _prepare(fn_map, fn_reduce, inputs, dict(options), snapshot=False)
     feeder.run()  # in this thread, to which the inputs may be tied
@@ -95,16 +99,16 @@ def _prepare(
     if reader and reader.shares and not cluster.remote:
         raise InputError("fleet:// paths need a fleet; run `zmr login`, or use zmr.connect")
     packer = Packer(remote=cluster.remote)
-    program = packer.program(
-        Program(
-            fn_map, fn_reduce, options.combine, keyed, options.batch, reader, options.split_size
-        ),
-        options.files,
+    program = Program(
+        fn_map, fn_reduce, options.combine, keyed, options.batch, reader, options.split_size
     )
+    program.allow = options.allow if cluster.remote else None
+    packed = packer.program(program, options.files)
     spec = JobSpec(
         name=one_line(str(getattr(fn_map, "__name__", type(fn_map).__name__)), 20),
         sender=cluster.name,
-        python=f"{sys.version_info.major}.{sys.version_info.minor}",
+        python=spawn.PYTHON,
+        requirements=options.requirements,
         shares=reader.shares if reader else (),
         remote=cluster.remote,
         task_timeout=options.task_timeout,
@@ -113,7 +117,7 @@ def _prepare(
         partial=options.partial,
     )
     cluster.adopt(state := Run(cluster, spec, packer.codec))
-    return state, Feeder(cluster, state, source, files, packer, program, options)
+    return state, Feeder(cluster, state, source, files, packer, packed, options)
 
 
 def _source(inputs: Any, keyed: bool, options: Options, *, snapshot: bool) -> FileInput | Items:

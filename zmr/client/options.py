@@ -3,11 +3,14 @@
 import inspect
 import numbers
 import os
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from zmr.protocol import limits
+from zmr.protocol.work import REQUIREMENT
 
 Fold = Callable[[Any, Any], Any]
 
@@ -80,6 +83,8 @@ class Options:
     wait: float = 30
     partial: bool = False
     files: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_fold("combine", self.combine)
@@ -101,3 +106,12 @@ class Options:
             )
         self.batch, self.partial = bool(self.batch), bool(self.partial)
         self.files = tuple(map(os.fsdecode, _several("files", self.files, str | os.PathLike)))
+        self.requirements = _several("requirements", self.requirements, str)
+        for wanted in self.requirements:
+            if not re.fullmatch(REQUIREMENT, wanted) or wanted.endswith((".txt", ".whl", ".gz")):
+                raise ValueError(f"a requirement looks like 'numpy>=2', not {wanted!r}")
+        allowed = _several("allow", self.allow, str | type | FunctionType | BuiltinFunctionType)
+        self.allow = tuple(
+            each if isinstance(each, str) else f"{each.__module__}.{each.__qualname__}"
+            for each in allowed
+        )

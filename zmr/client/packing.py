@@ -96,6 +96,7 @@ class Packer:
         self._classes = 0  # how many have been packed
 
     def program(self, program: Program, files: tuple[str, ...]) -> Held:
+        self.codec.allow, self.codec.may_import = program.allow, False
         try:
             pickles = self._pickles(program)
         except Exception as error:
@@ -136,6 +137,7 @@ class Packer:
     def _modules(self) -> Iterator[tuple[str, Path]]:
         while self._unpacked:
             spec = modules.users_own(self._unpacked.pop())
+            self.codec.modules.update([spec.name] if spec else [])
             for name, path in modules.files(spec) if spec else ():
                 yield f"{MODULES}/{name}", path
                 if path.suffix == ".py":
@@ -143,7 +145,7 @@ class Packer:
                         self.meet(imported)
 
     def _parcel(self, pickles: bytes, files: dict[str, Path], caller: Caller | None) -> Held:
-        parcel, contents = Parcel(pickles, [], caller), list[Extent]()
+        parcel, contents = Parcel(pickles, [], [], caller), list[Extent]()
         total = len(pickles)
         for name, path in [*files.items(), *self._modules()]:
             size = path.stat().st_size
@@ -159,6 +161,7 @@ class Packer:
                 f"the functions, their modules and files= pass the limit of "
                 f"{text.size(limits.MAX_PROGRAM)}; give large data as the inputs"
             )
+        parcel.modules = sorted(self.codec.modules)
         head = msgpack.encode(parcel)
         return blobs.hold([HEAD.pack(len(head)) + head, *contents])
 

@@ -13,10 +13,12 @@ from msgspec.structs import asdict
 
 from zmr.data import keys
 from zmr.data.blobs import Extent, Held, Stretch
-from zmr.data.blocks import read_blocks
+from zmr.data.blocks import Block, read_blocks
 from zmr.data.codec import Codec
+from zmr.errors import TaskError
 from zmr.protocol.messages import Summary
 from zmr.protocol.work import Skipped
+from zmr.text import printable
 
 
 class Result(dict[Any, Any]):
@@ -57,9 +59,16 @@ class Outputs:
         self._descriptors.append(os.open(extent.path, os.O_RDONLY))
         return Stretch(b"/dev/fd/%d" % self._descriptors[-1], extent.start, extent.size)
 
+    def _blocks(self, run: list[Extent]) -> Iterator[Block]:
+        try:
+            yield from read_blocks(run, self._codec)
+        except Exception as error:
+            why = printable(f"{type(error).__name__}: {error}", 4000)
+            raise TaskError(why, "loading the result") from error
+
     def stream(self) -> Iterator[tuple[Any, Any]]:
         def pairs(run: list[Extent]) -> Iterator[tuple[Any, Any]]:
-            blocks = read_blocks(run, self._codec)
+            blocks = self._blocks(run)
             return chain.from_iterable(zip(b.keys, b.values, strict=True) for b in blocks)
 
         yield from heapq.merge(*map(pairs, self._runs), key=lambda pair: keys.form(pair[0]))
@@ -71,7 +80,7 @@ class Outputs:
             found: list[Any] = []
             values: list[Any] = []
             for run in self._runs:
-                for block in read_blocks(run, self._codec):
+                for block in self._blocks(run):
                     found += block.keys
                     values += block.values
             if not keys.PLAIN.issuperset(map(type, found)):

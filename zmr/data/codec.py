@@ -2,8 +2,13 @@
 
 import io
 import pickle
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Collection
+from itertools import islice
 from typing import Any
+
+from zmr.data import allowed
+from zmr.text import one_line
 
 
 def job_class(number: int) -> type:
@@ -11,40 +16,75 @@ def job_class(number: int) -> type:
     raise pickle.UnpicklingError("this pickle belongs to a zmr job")
 
 
+class NotAllowed(Exception):
+    pass
+
+
 class Codec:
     def __init__(self) -> None:
         # The classes that travel with the program, such as those of `__main__`. Data refers to
         # them by number, so they return as the caller's own.
         self.classes: list[type] = []
+        self.allow: Collection[str] | None = None  # None: all the data is this machine's own
+        self.modules: set[str] = set()  # the user's, by top-level name
+        self.may_import = True  # any part of those; the client imports only what its user would
 
     def dumps(self, value: object, *, tree: bool = False) -> bytes:
         """`tree` promises that the value has no cycles, which makes this much quicker."""
         file = io.BytesIO()
         pickler = _Pickler(file, 5)
-        pickler.classes, pickler.fast = self.classes, tree
+        pickler.codec, pickler.fast = self, tree
         pickler.dump(value)
         return file.getvalue()
 
-    def loads(self, data: bytes) -> Any:
-        unpickler = _Unpickler(io.BytesIO(data))
-        unpickler.codec = self
-        return unpickler.load()
+    def loads(self, data: bytes, *, trusted: bool = False) -> Any:
+        """Only what the client sent is trusted, for that comes with its code."""
+        unpickler = _Unpickler(io.BytesIO(data), fix_imports=False)
+        unpickler.codec, unpickler.trusted = self, trusted or self.allow is None
+        try:
+            return unpickler.load()
+        except NotAllowed as first:
+            others = (f"{m}.{n}" for m, n in allowed.names_in(data) if not self.expects(m, n))
+            names = [
+                one_line(name, 200) for name in islice(dict.fromkeys([str(first), *others]), 20)
+            ]
+            raise NotAllowed(
+                f"data from another machine may not hold {names[0]}; "
+                f"if the job means to send it, pass allow={names}"
+            ) from None
+
+    def listed(self, module: str, name: str) -> bool:
+        return (dotted := f"{module}.{name}") in allowed.USUAL or dotted in (self.allow or ())
+
+    def expects(self, module: str, name: str) -> bool:
+        top = module.partition(".")[0]
+        own = top in self.modules and (self.may_import or module == top or module in sys.modules)
+        return own or self.listed(module, name) or (module, name) == (__name__, "job_class")
 
 
 class _Pickler(pickle.Pickler):
-    classes: list[type]
+    codec: Codec
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type) and value in self.classes:
-            return job_class, (self.classes.index(value),)
+        if not isinstance(value, type):
+            return NotImplemented if self.codec.allow is None else allowed.reduction(value)
+        if value in self.codec.classes:
+            return job_class, (self.codec.classes.index(value),)
         return NotImplemented
 
 
 class _Unpickler(pickle.Unpickler):
     codec: Codec
+    trusted: bool
 
     def find_class(self, module: str, name: str) -> Callable[..., Any]:
         if (module, name) == (__name__, "job_class"):
             return self.codec.classes.__getitem__
-        found: Callable[..., Any] = super().find_class(module, name)
-        return found
+        if self.trusted or self.codec.expects(module, name):
+            found: Callable[..., Any] = super().find_class(module, name)
+            if self.trusted or self.codec.listed(module, name):
+                return found
+            # Of the user's modules, only classes, and only those that were defined there.
+            if isinstance(found, type) and (found.__module__, found.__qualname__) == (module, name):
+                return found
+        raise NotAllowed(f"{module}.{name}")

@@ -104,8 +104,8 @@ def read(extents: list[Extent], codec: Codec) -> Iterator[tuple[Chunk, int, int]
     blob, total, done = blobs.Reader(extents), sum(map(blobs.length, extents)), 0
     while head := blob.read(_HEAD.size):
         size, first = _HEAD.unpack(head)
-        run = codec.loads(blob.read(size))
+        run = codec.loads(blob.read(size), trusted=True)
         if Frozen in set(map(type, run)):
-            run = [codec.loads(i)[0] if type(i) is Frozen else i for i in run]
+            run = [codec.loads(i, trusted=True)[0] if type(i) is Frozen else i for i in run]
         done += len(head) + size
         yield Chunk(None, run, numbered("item", first)), done, total

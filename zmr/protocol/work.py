@@ -14,6 +14,8 @@ JobId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{1,32}\Z")]  # also the name of 
 Name = Annotated[str, Meta(max_length=200)]
 Text = Annotated[str, Meta(max_length=100_000)]
 Port = Annotated[int, Meta(ge=0, le=65535)]
+# A name, extras, versions and a marker: never a path, a URL or an option.
+REQUIREMENT = r"[A-Za-z0-9][\w.-]* *(\[[\w,. -]*\])?[\w <>=!~.*+,()-]*(;[\w <>=!~.'\"()-]+)?"
 
 # A node is a worker or a client. Its id is its public key, which for a client is followed by a
 # suffix, since many processes share one machine's key.

@@ -13,6 +13,7 @@ from zmr.data.blocks import BlockWriter
 from zmr.data.codec import Codec
 from zmr.data.memory import Budget
 from zmr.protocol.work import Cause, Fault, Skipped, Tally
+from zmr.task import denials
 from zmr.task.counters import Counters
 from zmr.task.cursor import Cursor
 from zmr.task.program import Program
@@ -29,7 +30,8 @@ class Failed(Exception):
 
 
 def describe(error: BaseException) -> str:
-    return printable("".join(traceback.format_exception_only(error)).strip(), 4000)
+    said = "".join(traceback.format_exception_only(error)).strip()
+    return printable(said + denials.explain(error), 4000)
 
 
 def blame(error: BaseException, where: str = "", record: str = "") -> BaseException:

@@ -5,9 +5,14 @@ from pathlib import Path
 MODULES, FILES = "modules", "files"  # within `scratch`
 
 
+def blobs(folder: Path) -> Path:
+    """As `Store.folder` has it."""
+    return folder / "blobs"
+
+
 def scratch(folder: Path) -> Path:
     return folder / "scratch"
 
 
 def output(folder: Path, attempt: int) -> Path:
-    return folder / f"scratch/outputs/{attempt}"
+    return folder / f"scratch/output-{attempt}"

@@ -5,7 +5,7 @@ two outputs. The nursery answers when the process has ended. If the worker goes,
 """
 
 import gc
-import io
+import importlib
 import os
 import select
 import signal
@@ -14,7 +14,6 @@ import sys
 import traceback
 from contextlib import suppress
 
-import zmr.inputs.tables  # noqa: F401 (loaded once, before the fork)
 from zmr.task import process
 from zmr.task.rehearsal import rehearse
 from zmr.task.work import NOTE, Note
@@ -32,7 +31,7 @@ def _become_task(descriptors: list[int]) -> None:
         low, high = sorted((channel, page))
         for first, last in ((3, low), (low + 1, high), (high + 1, 1024)):
             os.closerange(first, last)
-        process.serve(channel, page)
+        process.begin(channel, page)
     except BaseException:
         traceback.print_exc()
     os._exit(1)
@@ -51,9 +50,8 @@ def main() -> None:
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
-    for stream in (sys.stdout, sys.stderr):
-        assert isinstance(stream, io.TextIOWrapper)
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    while sys.argv[1:]:  # loaded once, before any fork
+        importlib.import_module(sys.argv.pop())
     rehearse()
     gc.freeze()
     children: dict[int, int] = {}  # pid to number

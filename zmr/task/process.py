@@ -5,10 +5,11 @@ import os
 import select
 import socket
 import sys
-from typing import IO, TypeVar
+from typing import TypeVar
 
 from msgspec import msgpack
 
+from zmr.task import confinement, denials
 from zmr.task.cursor import Cursor
 from zmr.task.rehearsal import rehearse
 from zmr.task.runner import Runner
@@ -17,27 +18,50 @@ from zmr.task.work import LENGTH, Setup, Work, framed
 T = TypeVar("T")
 
 
-def _receive(stream: IO[bytes], kind: type[T]) -> T:
-    if not (head := stream.read(LENGTH.size)):
-        os._exit(0)
-    return msgpack.decode(stream.read(*LENGTH.unpack(head)), type=kind)
+def _exactly(line: socket.socket, size: int) -> bytes:
+    """Unbuffered, so that nothing is lost if another interpreter takes over."""
+    data = b""
+    while len(data) < size:
+        data += line.recv(size - len(data), socket.MSG_WAITALL) or os._exit(0)
+    return data
 
 
-def serve(channel: int, page: int) -> None:
-    line = socket.socket(fileno=channel)
-    stream = line.makefile("rb")
-    cursor = Cursor(page)
+def _receive(line: socket.socket, kind: type[T]) -> T:
+    return msgpack.decode(_exactly(line, *LENGTH.unpack(_exactly(line, LENGTH.size))), type=kind)
+
+
+def begin(channel: int, page: int) -> None:
+    """In a process that the nursery has just forked."""
+    line, cursor = socket.socket(fileno=channel), Cursor(page)
     if not select.select([line], [], [], 0.002)[0]:
         rehearse()
-    runner = Runner(_receive(stream, Setup), cursor)
+    setup = _receive(line, Setup)
+    confinement.enter(setup, channel, page)
+    _serve(line, cursor, setup)
+
+
+def main() -> None:
+    """In the interpreter that `confinement.enter` started."""
+    channel, page, setup = sys.argv[1:]
+    del sys.argv[1:]
+    line, cursor = socket.socket(fileno=int(channel)), Cursor(int(page))
+    _serve(line, cursor, msgpack.decode(bytes.fromhex(setup), type=Setup))
+
+
+def _serve(line: socket.socket, cursor: Cursor, setup: Setup) -> None:
+    line.set_inheritable(False)
+    sys.stdout, sys.stderr = streams = [
+        open(number, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+        for number in (1, 2)
+    ]
+    denials.current, runner, me = setup, Runner(setup, cursor), os.getpid()
     # Grouping makes millions of lists and no cycles, so the collector should seldom look.
     gc.set_threshold(100_000, 50, 100)
-    me = os.getpid()
     while True:
-        done = runner.run(_receive(stream, Work))
+        done = runner.run(_receive(line, Work))
         if os.getpid() != me:  # the job's code forked, and let its child return
             os._exit(0)
-        for printed in (sys.stdout, sys.stderr):
-            if not printed.closed:
-                printed.flush()
+        for stream in streams:
+            if not stream.closed:
+                stream.flush()
         line.sendall(framed(done))

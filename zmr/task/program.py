@@ -8,6 +8,7 @@ import importlib
 import io
 import os
 import pickle
+import site
 import struct
 import sys
 from collections.abc import Callable
@@ -39,6 +40,7 @@ class Program:
     batch: bool
     reader: FileInput | None  # None: the inputs are items
     split_size: int | None
+    allow: tuple[str, ...] | None = None  # see `Codec.allow`
 
 
 def shared_generator(module: str) -> Any:
@@ -69,13 +71,15 @@ class Caller(Record):
 class Parcel(Record):
     pickles: bytes  # the `Program` or None, then lists of the classes that it brings
     files: list[tuple[bytes, int, bool]]  # path, size, and whether it is executable
+    modules: list[str] = []  # the top-level names of those among the files
     caller: Caller | None = None
 
 
 class Loader:
     """Loads one job's program into this process."""
 
-    def __init__(self, space: Path) -> None:
+    def __init__(self, space: Path, packages: str) -> None:
+        self._packages = packages
         self.program: Program
         self.codec = Codec()
         self.caller: Caller | None = None
@@ -91,6 +95,8 @@ class Loader:
                 self._settle(parcel)
             unpickler = pickle.Unpickler(io.BytesIO(parcel.pickles))
             self.program = unpickler.load() or self.program
+            self.codec.allow = self.program.allow
+            self.codec.modules.update(parcel.modules)
             while classes := unpickler.load():
                 self.codec.classes += classes
             self._loaded += 1
@@ -108,6 +114,9 @@ class Loader:
             os.chdir(caller.folder)
         else:
             os.chdir(home.private(self._space / FILES))
+        if self._packages:
+            sys.path.insert(0, self._packages)
+            site.addsitedir(self._packages)
         if not caller:
             sys.path.insert(0, str(home.private(self._space / MODULES)))
         if parcel.files:

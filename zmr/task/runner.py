@@ -30,7 +30,7 @@ class Runner:
         self._cursor = cursor
         self._folder = Path(os.fsdecode(setup.folder))
         self._shares = {name: os.fsdecode(path) for name, path in setup.shares.items()}
-        self._loader = Loader(layout.scratch(self._folder))
+        self._loader = Loader(layout.scratch(self._folder), os.fsdecode(setup.packages))
         self._budget: Budget | None = None
 
     def run(self, work: Work) -> Done:

@@ -34,6 +34,12 @@ class Setup(Record):
     slots: int
     shares: dict[str, bytes]
     budget: int
+    memory: int = 0  # with `disk`, the owner's limits; 0 for none at all
+    disk: int = 0
+    sandbox: str = ""  # the mechanism
+    packages: bytes = b""  # the folder of the job's environment
+    python: bytes = b""  # its interpreter, if that is another
+    readable: list[bytes] = []  # what those two need
 
 
 class Work(Record):

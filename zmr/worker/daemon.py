@@ -12,9 +12,10 @@ from zmr.net.loop import Loop
 from zmr.net.station import Directions, Station
 from zmr.protocol import limits
 from zmr.protocol.messages import Machine
+from zmr.spawn import PYTHON
 from zmr.worker.core import Command, Kill, Release, Start, Worker
 from zmr.worker.settings import Settings
-from zmr.worker.slots import PYTHON, Slots
+from zmr.worker.slots import Slots
 
 
 class Daemon:
@@ -22,6 +23,7 @@ class Daemon:
         self, loop: Loop, directions: Directions, settings: Settings, scratch: Path
     ) -> None:
         machine = Machine(settings.name, settings.slots, tuple(settings.shares), PYTHON)
+        machine.sandbox = f"{settings.sandbox}+seccomp" if settings.sandbox else "none"
         machine.version = zmr.__version__
         hello, store = keys.hello(directions.token, machine), Store(scratch)
         remote = not sockets.is_local(directions.host)
@@ -64,8 +66,8 @@ class Daemon:
                     self._slots.start(command)
                 case Kill(attempt):
                     self._slots.kill(attempt)
-                case Release(job):
-                    self._slots.release(job)
+                case Release(job, sent):
+                    self._slots.release(job, sent)
                 case _:
                     self.station.carry_out(command)
         self.station.flush()

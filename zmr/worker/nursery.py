@@ -1,20 +1,32 @@
 """The worker's end of the nursery, which forks and reaps the task processes."""
 
+import os
 import socket
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 
 from zmr import spawn
 from zmr.net.loop import Loop
 from zmr.task.work import NOTE, Note
+from zmr.worker.settings import Settings
+
+
+def _bare_environment() -> dict[str, str]:
+    """Of the worker's own, only what says where programs are, and how they should run."""
+    kept = ("PATH", "LD_LIBRARY_PATH", "TZ", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    return {
+        **{name: os.environ[name] for name in kept if name in os.environ},
+        **dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"], "1"),  # a slot is one core
+        "LANG": "C.UTF-8",
+    }
 
 
 class Nursery:
     def __init__(
         self,
         loop: Loop,
-        environment: Mapping[str, str] | None,
+        settings: Settings,
         on_note: Callable[[Note, int, int], None],
         on_death: Callable[[], None],
     ) -> None:
@@ -22,11 +34,15 @@ class Nursery:
         self._on_note = on_note
         self._on_death = on_death
         self._line, theirs = socket.socketpair()
+        preloaded = ["zmr.inputs.tables", *["psutil"] * bool(settings.memory)]
+        preloaded += ["zmr.task.sandbox.fence", "zmr.task.sandbox.syscalls"] * bool(
+            settings.sandbox
+        )
         with theirs:
             self._process = subprocess.Popen(
-                spawn.command("zmr.task.nursery", theirs.fileno()),
+                spawn.command("zmr.task.nursery", *preloaded, theirs.fileno()),
                 pass_fds=[theirs.fileno()],
-                env=environment,
+                env=_bare_environment() if settings.sandbox else None,
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

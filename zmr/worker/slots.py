@@ -3,7 +3,6 @@
 import os
 import signal
 import stat
-import sys
 import threading
 from contextlib import suppress
 from itertools import count
@@ -13,17 +12,20 @@ from zmr import home
 from zmr.data import memory
 from zmr.data.blobs import Held, Stretch
 from zmr.data.store import Store
+from zmr.errors import Error
 from zmr.net.loop import Loop
 from zmr.protocol import limits
 from zmr.protocol.work import Assignment, Cause, Fault, Tally
 from zmr.task import layout
+from zmr.task.sandbox import reach
 from zmr.task.work import Done, Note, Setup, Work
 from zmr.worker.core import Start, Worker
+from zmr.worker.environments import Environment, Environments
+from zmr.worker.guard import Guard
 from zmr.worker.nursery import Nursery
 from zmr.worker.process import Process
+from zmr.worker.record import Record
 from zmr.worker.settings import Settings
-
-PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 class Slots:
@@ -36,27 +38,41 @@ class Slots:
         self._numbers = count()
         self._released: set[str] = set()  # jobs whose folders go when their processes have
         self._looked = self._used = 0.0
+        self._environments = Environments(settings.environments, settings.disk, loop.call)
+        self._guard = Guard(settings, store, self._environments)
+        self._record = Record(settings)
         self._nursery = self._new_nursery()
         self._add_spares(settings.slots)
 
     def start(self, command: Start) -> None:
-        order, self._used = command.order, self._loop.now
-        if order.spec.python != PYTHON:
-            error = f"it runs Python {PYTHON}, and the job is for Python {order.spec.python}"
-            self._fail(order.attempt, Fault(Cause.UNFIT, error))
-            return
-        process = self._process_for(order)
-        process.attempt = order.attempt
-        work = Work(order.attempt, order.task, command.program, command.inputs, order.reducers)
-        work.careful, work.skips, work.skip = order.careful, order.spec.skips, order.skip
-        process.send(work)
+        order = command.order
+
+        def begin(environment: Environment | Error) -> None:
+            if order.attempt not in self._worker.attempts:  # it was stopped during the build
+                if order.job not in self._worker.jobs:
+                    self._environments.release(order.job)
+            elif isinstance(environment, Error):
+                self._fail(order.attempt, Fault(Cause.UNFIT, str(environment)))
+            else:
+                process = self._process_for(order, environment)
+                process.attempt, self._used = order.attempt, self._loop.now
+                work = Work(
+                    order.attempt, order.task, command.program, command.inputs, order.reducers
+                )
+                work.careful, work.skips, work.skip = order.careful, order.spec.skips, order.skip
+                process.send(work)
+
+        self._record.began(order)
+        self._environments.provide(order.job, order.spec, begin)
 
     def kill(self, attempt: int) -> None:
         for process in self._processes.values():
             if process.attempt == attempt:
                 self._doom(process)
 
-    def release(self, job: str) -> None:
+    def release(self, job: str, sent: int) -> None:
+        self._record.ended(job, sent)
+        self._environments.release(job)
         self._released.add(job)
         for process in (theirs := [p for p in self._processes.values() if p.job == job]):
             self._doom(process)
@@ -75,12 +91,30 @@ class Slots:
                 self._doom(process)
                 memory.trim(0)
 
+        if self._settings.memory and self._store.shelves:
+            self._enforce(now)
+
+    def _enforce(self, now: float) -> None:
+        serving = [p for p in self._processes.values() if p.job and not p.doomed]
+        for process, why in self._guard.greedy(serving):
+            if process.attempt is not None:
+                self._fail(process.attempt, process.reading().fault(Cause.LIMIT, why))
+            self._doom(process)
+        if hoard := self._guard.hoarder(serving, now):
+            job, why = hoard
+            for process in (process for process in serving if process.job == job):
+                if process.attempt is not None:
+                    self._fail(process.attempt, Fault(Cause.UNFIT, why))
+                self._doom(process)
+            self._discard(layout.scratch(self._folder(job)))
+
     def close(self) -> None:
+        self._environments.close()
         self._nursery.close()
         while self._processes:
             self._processes.popitem()[1].close()
 
-    def _process_for(self, order: Assignment) -> Process:
+    def _process_for(self, order: Assignment, environment: Environment) -> Process:
         idle = [p for p in self._processes.values() if p.attempt is None and not p.doomed]
         for process in idle:
             if process.job == order.job:
@@ -92,7 +126,15 @@ class Slots:
         self._released.discard(order.job)
         shares = {n: os.fsencode(p) for n, p in settings.shares.items() if n in order.spec.shares}
         folder = os.fsencode(self._folder(order.job))
-        process.send(Setup(folder, settings.name, settings.slots, shares, settings.budget))
+        setup = Setup(folder, settings.name, settings.slots, shares, settings.budget)
+        setup.memory, setup.disk, setup.sandbox = settings.memory, settings.disk, settings.sandbox
+        setup.packages, setup.python = map(os.fsencode, (environment.packages, environment.python))
+        needed = [
+            environment.packages,
+            *(reach.installation(environment.prefix) if setup.python else ()),
+        ]
+        setup.readable = list(map(os.fsencode, filter(None, needed)))
+        process.send(setup)
         return process
 
     def _folder(self, job: str) -> Path:
@@ -159,12 +201,14 @@ class Slots:
         process.doomed = True
         process.last_words()
         if process.attempt is not None:
+            if self._settings.sandbox == "bubblewrap" and value > 128:
+                value = 128 - value  # it reports a signal as a shell would
             self._fail(process.attempt, process.reading().fault(Cause.DIED, _obituary(value)))
         self._processes.pop(number).close()
         self._sweep()
 
     def _new_nursery(self) -> Nursery:
-        return Nursery(self._loop, None, self._on_note, self._on_nursery_death)
+        return Nursery(self._loop, self._settings, self._on_note, self._on_nursery_death)
 
     def _on_nursery_death(self) -> None:
         self._nursery.close()
@@ -178,10 +222,15 @@ class Slots:
     def _sweep(self) -> None:
         for job in self._released - {process.job for process in self._processes.values()}:
             self._released.remove(job)
-            with suppress(FileNotFoundError):
-                # Deleting gigabytes takes long enough to miss a heartbeat.
-                litter = self._folder(job).rename(self._folder(f"{job}.{next(self._numbers)}"))
-                threading.Thread(target=home.remove, args=[litter]).start()
+            self._discard(self._folder(job))
+
+    def _discard(self, folder: Path) -> None:
+        """On a thread, since deleting gigabytes takes long enough to miss a heartbeat."""
+        with suppress(FileNotFoundError):
+            litter = folder.rename(self._folder(f"litter-{next(self._numbers)}"))
+            threading.Thread(target=home.remove, args=[litter]).start()
+        if self._settings.memory:
+            self._guard.forget()
 
 
 def _obituary(status: int) -> str:

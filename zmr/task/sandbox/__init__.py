@@ -1,0 +1,1 @@
+"""Confine a task process before any of its job is loaded. Linux only."""

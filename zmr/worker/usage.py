@@ -1,0 +1,72 @@
+"""Measure what tasks use: memory, processes and disk. Linux only."""
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from zmr import text
+from zmr.protocol import limits
+
+_MOST_FILES = 200_000
+
+
+def families(leaders: Collection[int]) -> dict[int, list[int]]:
+    """Each task process leads a session, which the sandbox lets none of its children leave."""
+    found: dict[int, list[int]] = defaultdict(list)
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        try:
+            if (session := os.getsid(pid)) in leaders:
+                found[session].append(pid)
+        except OSError:
+            continue
+    return found
+
+
+def excess(family: list[int], memory: int) -> str:
+    """Which limit a task has passed, if any."""
+    if len(family) > limits.MAX_PROCESSES:
+        return f"the task passed this worker's limit of {limits.MAX_PROCESSES} processes"
+    used = threads = 0
+    for pid in family:
+        with suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
+            for line in status:
+                if line.startswith((b"RssAnon:", b"RssShmem:", b"VmSwap:")):
+                    used += int(line.split()[1]) * limits.KB
+                elif line.startswith(b"Threads:"):
+                    threads += int(line.split()[1])
+    if threads > limits.MAX_THREADS:
+        return f"the task passed this worker's limit of {limits.MAX_THREADS} threads"
+    if used > memory:
+        return (
+            f"the task passed this worker's memory limit of {text.size(memory)}; see its --memory"
+        )
+    return ""
+
+
+def disk(folder: Path, pids: Iterable[int] = ()) -> int:
+    """Bytes in a folder, and in files that were deleted from it while those processes had them."""
+    used, files, unread = 0, 0, [str(folder)]
+    while unread:
+        try:
+            with os.scandir(unread.pop()) as entries:
+                for entry in entries:
+                    if (files := files + 1) > _MOST_FILES:
+                        return 1 << 62
+                    with suppress(FileNotFoundError):
+                        used += max(entry.stat(follow_symlinks=False).st_size, 4 * limits.KB)
+                    if entry.is_dir(follow_symlinks=False):
+                        unread.append(entry.path)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError:  # made so that it can't be measured
+            return 1 << 62
+    nameless = {}
+    for pid in pids:
+        with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    if not (status := os.stat(entry.path)).st_nlink:
+                        nameless[status.st_ino] = status.st_size
+    return used + sum(nameless.values())
