@@ -5,6 +5,7 @@ They run on loopback and are given the broker's address, or in namespaces and ar
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -78,7 +79,9 @@ class Fleet:
         return self._tokens[role]
 
     def broker(self, *options, name="broker", **how):
-        here = ["--bind", "127.0.0.1", "--port", self.address[10:]] if self.address else []
+        here = (
+            ["--bind", "127.0.0.1", "--port", self.address[10:], "--web", 0] if self.address else []
+        )
         self.processes[name] = self.start(name, "zmr-broker", *here, *options, **how)
         return self.processes[name]
 
@@ -123,6 +126,10 @@ class Fleet:
 
     def log(self, name):
         return (self.folder / name / "log").read_text()
+
+    def page(self):
+        """The address of the broker's status page."""
+        return re.findall(r'"url": "(.*?)"', self.log("broker"))[-1]
 
     def connect(self):
         """From this process, for a fleet on loopback."""

@@ -2,6 +2,8 @@
 
 from collections import OrderedDict, deque
 
+from msgspec import json
+
 from zmr.broker import view
 from zmr.broker.job import Job
 from zmr.broker.placement import Placement
@@ -34,11 +36,13 @@ class Board:
 
     def finish(self, job: Job, end: Update, now: float, *, for_good: bool = True) -> None:
         for attempt in list(job.attempts.values()):
-            job.end(attempt)
+            job.end(attempt, stop=True)
         del self.jobs[job.id]
         self.remember(job.id, end if for_good else None)
         self.just_ended.append((job, end))
-        self.recent.append(view.job(job, now, end))
+        job.timeline.advance(now)
+        timeline = json.encode(job.timeline.spans((), now)).decode()  # far smaller than lists
+        self.recent.append(view.job(job, now, end) | {"timeline": timeline})
         self.unsaved += 1
         self.log("job ended", job=job.id, state=end.state.value, seconds=round(now - job.began, 3))
 
@@ -64,11 +68,22 @@ class Board:
         for job in self.jobs.values():
             job.forget(node)
 
-    def facts(self, now: float) -> view.Facts:
+    def facts(self, now: float, chosen: str = "") -> view.Facts:
+        """With the timeline of one job: the chosen one, or with "latest" the first in the list."""
         workers = [node for node in self.nodes.values() if node.role is Role.WORKER]
         standbys = [node for node in self.nodes.values() if node.role is Role.STANDBY]
+        jobs = [view.job(job, now, slots=self.placement.slots) for job in self.jobs.values()]
+        jobs += map(dict, reversed(self.recent))
+        chosen = jobs[0]["id"] if jobs and chosen == "latest" else chosen
+        for facts in jobs:
+            kept = facts.pop("timeline", None)
+            if facts["id"] == chosen:
+                job = None if kept else self.jobs[chosen]
+                facts["timeline"] = (
+                    job.timeline.spans(job.attempts.values(), now) if job else json.decode(kept)
+                )
         return {
             "workers": [view.worker(node, now) for node in sorted(workers, key=lambda n: n.name)],
             "standbys": [{"name": node.name, "ready": node.open} for node in standbys],
-            "jobs": [*(view.job(job, now) for job in self.jobs.values()), *reversed(self.recent)],
+            "jobs": jobs,
         }

@@ -2,13 +2,13 @@
 
 from msgspec import json
 
-from zmr.broker import backups, faults
+from zmr.broker import backups, faults, probes
 from zmr.broker.board import Board
 from zmr.broker.demands import Demands
 from zmr.broker.gate import Gate
 from zmr.broker.placement import has_slot
 from zmr.broker.reports import Reports
-from zmr.broker.roster import Roster
+from zmr.broker.roster import Node, Roster
 from zmr.protocol import limits
 from zmr.protocol.commands import Answer, Log
 from zmr.protocol.messages import (
@@ -61,7 +61,7 @@ class Broker:
                 self.gate.remind(node, demand.edition)
                 self._demands.hear(node, demand, now)
             case Ask() as ask, Role.CLIENT:
-                self.board.answer(sender, self._reply(ask, now))
+                self.board.answer(sender, self._reply(node, ask, now))
             case Follow() as follow, Role.STANDBY:
                 self.gate.remind(node, follow.edition)
                 self.gate.brief(node, follow, self._secret)
@@ -81,6 +81,7 @@ class Broker:
         everyone = sweep
         for job in board.jobs.values():
             job.review()
+            job.timeline.advance(now)
             everyone |= job.fresh or (job.shuffled_at is None and job.can_reduce)
             job.fresh = False
         asking = placement.workers if everyone else self._reports.asking
@@ -118,10 +119,12 @@ class Broker:
             elif not job.awaited:
                 board.fail(job, faults.overdue(job, board.nodes, board.placement.workers, now), now)
 
-    def _reply(self, ask: Ask, now: float) -> Reply:
+    def _reply(self, asker: Node, ask: Ask, now: float) -> Reply:
         board, reply = self.board, Reply(ask.number)
         if ask.verb is Verb.STATUS:
-            reply.body = json.encode(board.facts(now))
+            reply.body = json.encode(board.facts(now, ask.name))
+        elif ask.verb is Verb.PROBE:
+            reply.body = json.encode(probes.run(board, asker, ask.name))
         elif ask.verb is Verb.REMOVE:
             if key := board.roster.named(ask.name):
                 self.gate.remove(key)

@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 from zmr.broker.roster import Node
 from zmr.broker.strikes import Strikes
 from zmr.broker.tasks import Attempt, Task
+from zmr.broker.timeline import Timeline
 from zmr.broker.totals import Totals
 from zmr.data.blobs import EMPTY
 from zmr.protocol import limits
@@ -71,6 +72,7 @@ class Job:
         self.struck: dict[Task, None] = {}  # the maps that have failed
         self.lengths: dict[Kind, deque[tuple[float, int]]] = {k: deque(maxlen=63) for k in Kind}
         self.fetching = 0.0  # the longest that an attempt has needed to fetch its inputs
+        self.timeline = Timeline(now)
         self.waits = Waits()
         self.away: dict[NodeId, float] = {}
         self.awaited = set(saved.workers)  # after a change of broker: they may hold outputs
@@ -171,7 +173,9 @@ class Job:
         del self.attempts[attempt.id], attempt.worker.attempts[attempt.id]
         attempt.task.attempts.remove(attempt)
         if stop:
+            attempt.fate = "stopped"
             self.stopped.append(attempt)
+        self.timeline.ended.append(attempt)
         self.requeue(attempt.task, first=first)
 
     def commit(self, task: Task, outcome: Outcome, worker: Node) -> None:

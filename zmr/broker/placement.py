@@ -106,7 +106,8 @@ class Placement:
         )
         job.stats.attempts += 1
         job.stats.backups += attempt.backup
-        job.stats.retries += task.tries > 0 and not attempt.backup
+        attempt.retry = task.tries > 0 and not attempt.backup
+        job.stats.retries += attempt.retry
         task.tries += 1
         job.begin(attempt)
         self.started.append(attempt)

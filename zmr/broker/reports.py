@@ -25,7 +25,7 @@ class Reports:
         if not worker.present:
             self._board.placement.arrive(worker)
             self._board.log("worker joined", worker=worker.name, address=worker.address.host)
-        worker.number, worker.sending = report.number, report.sending
+        worker.number, worker.sending, worker.probed = report.number, report.sending, report.probed
         self.asking[worker.id] = worker
         orders = self._orders(worker)
         # A job that this broker hasn't heard of may be on its way here from another.
@@ -96,6 +96,11 @@ class Reports:
         attempt = worker.attempts.get(outcome.attempt)
         if attempt and attempt.task is not task:
             return True
+        if attempt:
+            attempt.fate, attempt.seconds = (
+                "failed" if outcome.fault else "finished",
+                outcome.seconds,
+            )
         if outcome.fault:
             if attempt:
                 error = outcome.fault.error if outcome.fault.cause > Cause.INPUT else "it raised"

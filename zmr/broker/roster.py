@@ -5,7 +5,7 @@ from hmac import compare_digest
 from typing import TYPE_CHECKING
 
 from zmr.protocol import limits
-from zmr.protocol.messages import VERSION, Hello, Machine, Member, Orders, Role
+from zmr.protocol.messages import VERSION, Hello, Machine, Member, Orders, Probed, Role
 from zmr.protocol.work import Address, NodeId, Peer
 from zmr.text import one_line
 
@@ -34,6 +34,7 @@ class Node:
     stopping: set[int] = field(default_factory=set)
     orders: Orders | None = None  # to be sent
     sending: int = 0
+    probed: Probed | None = None
     held: list[str] = field(default_factory=list)  # the tasks that it had when it fell silent
 
     @property

@@ -24,7 +24,7 @@ class Standby:
         self._state = state
         self._address = Address(directions.host, directions.ports[0])
         self._session = Session(keys.hello(directions.token, Machine(name)))
-        self._service: Service | None = None
+        self.service: Service | None = None
         self._copy = 0
         self._asked = 0.0
         self._discovery = directions.discovery(loop)
@@ -37,7 +37,7 @@ class Standby:
         now, session = self._loop.now, self._session
         if session.refusal:
             raise ClusterError(f"the broker refused this standby: {session.refusal}")
-        if not self._service:
+        if not self.service:
             for greeting in session.step(now):
                 self.link.tell(greeting.message)
             if session.welcome and now - self._asked >= limits.TICK * 0.9:
@@ -46,13 +46,13 @@ class Standby:
             if now - session.heard > limits.TAKEOVER and self._has_replica():
                 self._take_over()
         self.link.flush()
-        if self._service:
-            self._service.turn()
+        if self.service:
+            self.service.turn()
         else:
             self._loop.turn(limits.TICK / 2)
 
     def close(self) -> None:
-        for part in (self._service, self.link, self._discovery):
+        for part in (self.service, self.link, self._discovery):
             if part:
                 part.close()
 
@@ -62,8 +62,8 @@ class Standby:
     def _take_over(self) -> None:
         log.write("warning", "the broker is silent; taking over")
         rank, old = self._directions.identity.id, self.link
-        self._service = Service(self._loop, self._state, self._address)
-        self._service.switchboard.rank = rank
+        self.service = Service(self._loop, self._state, self._address)
+        self.service.switchboard.rank = rank
         # From now on only a broker that outranks this one answers, so exactly one of two yields.
         old.close()
         self.link = self._directions.link(
@@ -73,10 +73,10 @@ class Standby:
         self.link.standbys = old.standbys
 
     def _hear(self, message: FromBroker) -> None:
-        if self._service:
+        if self.service:
             log.write("info", "the broker is back; standing by")
-            self._service.close()
-            self._service, self._copy, self.link.ping = None, 0, Ping()
+            self.service.close()
+            self.service, self._copy, self.link.ping = None, 0, Ping()
         if self._session.handle(message, self._loop.now):
             self._copy = 0
         if isinstance(message, Replica) and message.session == self._session.id and message.secret:

@@ -37,7 +37,10 @@ class Attempt:
     basis: int
     assigned: float
     backup: bool = False
+    retry: bool = False
     careful: bool = False
+    fate: str = "lost"  # or finished, failed or stopped
+    seconds: float | None = None  # that it ran, if its worker said
     order: Assignment | None = None  # until the worker confirms it
     ordered: float = 0
     size: int = 0  # of its inputs

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from zmr.broker import updates
-from zmr.broker.job import Job
+from zmr.broker.job import ANYWHERE, Job
 from zmr.broker.roster import Node
 from zmr.broker.tasks import Attempt
 from zmr.protocol.messages import State, Update
@@ -29,7 +29,7 @@ def worker(node: Node, now: float) -> Facts:
         "version": one_line(machine.version),
         "tasks": [_attempt(attempt) for attempt in node.attempts.values()],
         "sending": node.sending if node.present else 0,
-        "held": [] if node.present else node.held,
+        "held": [] if node.present else node.held[:100],
     }
 
 
@@ -57,7 +57,24 @@ def _tasks(job: Job, kind: Kind) -> dict[str, int]:
     }
 
 
-def job(job: Job, now: float, end: Update | None = None) -> Facts:
+def _advice(job: Job, slots: int) -> str:
+    """Would more cars help?"""
+    phases = Counter(attempt.phase for attempt in job.attempts.values())
+    queued = len(job.reduce_queue) if job.can_reduce else len(job.queues.get(ANYWHERE, ()))
+    if job.waits.what:
+        return f"Waiting for {job.waits.what}."
+    if phases[Phase.FETCHING] > phases[Phase.RUNNING]:
+        return "Most slots are waiting on the network. More cars won't help."
+    if queued := queued + phases[Phase.WAITING] * (not job.cars):
+        return f"Every slot is taken, with {queued:,} more to run. More cars would help."
+    if any(job.queues.values()):
+        return "These files can be read only on their own cars. More cars won't help."
+    if job.total is None:
+        return "The client is still reading the inputs. More cars won't help."
+    return f"The last tasks are on {len(job.attempts)} of {slots} slots. More cars won't help."
+
+
+def job(job: Job, now: float, end: Update | None = None, slots: int = 0) -> Facts:
     stats, maps, reduces = updates.stats(job, now), _tasks(job, Kind.MAP), _tasks(job, Kind.REDUCE)
     reducing = job.shuffled_at is not None and not job.unheld
     current, seconds = (reduces, stats.reduce_seconds) if reducing else (maps, stats.seconds)
@@ -74,6 +91,7 @@ def job(job: Job, now: float, end: Update | None = None) -> Facts:
         "state": end.state if end else State.RUNNING,
         "phase": None if end else "reduce" if reducing else "map",
         "waiting": "" if end else job.waits.what,
+        "advice": "" if end else _advice(job, slots),
         "seconds": round(stats.seconds, 2),
         "seconds_left": round(seconds * (sum(current.values()) / done - 1)) if knowable else None,
         "records_per_second": round(stats.records / (stats.map_seconds or 1)),

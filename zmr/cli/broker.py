@@ -2,10 +2,14 @@
 
 import socket
 import sys
+import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import closing
 
 import click
+from msgspec import json
 
 from zmr import home, log, membership
 from zmr.broker.service import Service
@@ -14,9 +18,11 @@ from zmr.broker.state import State
 from zmr.cli import common
 from zmr.errors import Error
 from zmr.net import credentials
+from zmr.net.loop import Loop
 from zmr.net.sockets import BROKER_PORT, Identity
 from zmr.protocol.messages import Role
 from zmr.protocol.work import Address
+from zmr.status.web import Page
 
 
 def _claim_home() -> None:
@@ -27,16 +33,38 @@ def _claim_home() -> None:
     raise Error(f"a broker already runs from {home.state()}; another needs its own ZMR_HOME")
 
 
-def _invite(state: State) -> None:
+def _show_page(loop: Loop, service: Callable[[], Service | None], port: int | None) -> str:
+    def fetch(job: str) -> bytes:
+        facts = Future[bytes | None]()
+
+        def gather() -> None:
+            serving = service()
+            found = json.encode(serving.core.board.facts(loop.now, job)) if serving else None
+            facts.set_result(found)
+
+        loop.call(gather)
+        if (found := facts.result()) is None:
+            raise Error("this is a standby; the broker has the status")
+        return found
+
+    page = Page(fetch, port)
+    threading.Thread(target=page.serve_forever, args=[60], daemon=True).start()
+    log.write("info", "status page", url=page.url)
+    return page.url
+
+
+def _invite(state: State, url: str) -> None:
     """Only a terminal sees the token: anything else may be a log."""
     if sys.stdout.isatty():
         line = f"zmr-worker --join {state.token(Role.WORKER).text()}"
-        click.echo(f"\nOn each of the other cars, run:\n\n  {line}\n")
+        click.echo(
+            f"\nOn each of the other cars, run:\n\n  {line}\n\nThe status page is at {url}\n"
+        )
     else:
         log.write("info", "to add a car, run `zmr token worker` here and `zmr-worker --join` there")
 
 
-def _stand_by(daemon: common.Daemon, state: State, address: Address) -> None:
+def _stand_by(daemon: common.Daemon, state: State, address: Address, web: int | None) -> None:
     stored = credentials.load(folder := home.state() / "standby")
     if (token := membership.find_token(Role.STANDBY, None, stored)) is None:
         raise Error("a standby needs ZMR_TOKEN, from `zmr token standby` on the broker's machine")
@@ -50,6 +78,7 @@ def _stand_by(daemon: common.Daemon, state: State, address: Address) -> None:
     with closing(
         Standby(daemon.loop, directions, state, f"{socket.gethostname()}-standby")
     ) as standby:
+        _show_page(daemon.loop, lambda: standby.service, web)
 
         def turn() -> None:
             standby.turn()
@@ -62,19 +91,25 @@ def _stand_by(daemon: common.Daemon, state: State, address: Address) -> None:
 @common.bind
 @click.option("--port", metavar="N", type=common.PORT, default=BROKER_PORT, show_default=True)
 @click.option(
+    "--web",
+    metavar="PORT",
+    type=common.PORT,
+    help="The status page's, on loopback.  [default: 7469]",
+)
+@click.option(
     "--standby",
     is_flag=True,
     help="Serve only while the fleet's broker is silent. The first time, set ZMR_TOKEN to what "
     "`zmr token standby` prints.",
 )
 @common.version
-def main(bind: str, port: int, standby: bool) -> None:
+def main(bind: str, port: int, web: int | None, standby: bool) -> None:
     """Coordinate a fleet. Run this on one car."""
     _claim_home()
     daemon, state, address = common.Daemon(), State(), Address(bind, port)
     if standby:
-        _stand_by(daemon, state, address)
+        _stand_by(daemon, state, address, web)
         return
     with closing(Service(daemon.loop, state, address)) as service:
-        _invite(state)
+        _invite(state, _show_page(daemon.loop, lambda: service, web))
         daemon.run(service.turn)

@@ -1,7 +1,9 @@
 """`zmr`."""
 
 import json
-from contextlib import closing
+import sys
+from contextlib import closing, suppress
+from functools import partial
 
 import click
 
@@ -10,6 +12,7 @@ from zmr.cli import common
 from zmr.client.fleet import connect
 from zmr.net import credentials
 from zmr.protocol.messages import Role, Verb
+from zmr.text import one_line
 
 
 @click.group(context_settings=common.SETTINGS)
@@ -86,3 +89,29 @@ def remove(worker: str) -> None:
 def cancel(job: str) -> None:
     """Cancel a running job."""
     _ask(Verb.CANCEL, job)
+
+
+@command
+@click.option("--port", metavar="N", type=common.PORT, help="On loopback.  [default: 7469]")
+def dashboard(port: int | None) -> None:
+    """Serve the status page on this machine, until Ctrl-C."""
+    from zmr.status.web import Page
+
+    with connect() as fleet:
+        fleet.ask(Verb.STATUS)
+        with Page(partial(fleet.ask, Verb.STATUS), port) as page, suppress(KeyboardInterrupt):
+            click.echo(page.url)
+            page.serve_forever()
+
+
+@command
+def doctor() -> None:
+    """Check this machine and its fleet, and say how to fix what is wrong."""
+    from zmr.cli.doctor import FAIL, examine
+
+    failed = False
+    for mark, topic, finding in examine():
+        colour = {"ok": "green", FAIL: "red"}.get(mark, "yellow")
+        click.echo(f"{click.style(f'{mark:<4}', colour)}  {topic:<9}  {one_line(finding, 4000)}")
+        failed |= mark == FAIL
+    sys.exit(failed)

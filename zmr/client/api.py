@@ -13,6 +13,7 @@ from zmr.client.feeder import Feeder, list_files
 from zmr.client.job import Job
 from zmr.client.options import Fold, Options, check_fold, takes_key
 from zmr.client.packing import Packer
+from zmr.client.progress import Bars
 from zmr.client.result import Result
 from zmr.client.run import Run
 from zmr.errors import InputError
@@ -39,6 +40,7 @@ class Keywords(TypedDict, total=False):
     files: Iterable[str | os.PathLike[str]]
     requirements: Iterable[str]
     allow: Iterable[Any]
+    progress: bool | None
 
 
 def run(
@@ -63,6 +65,7 @@ def run(
         files: files to put in each task's working folder.
         requirements: packages that the job needs on the workers, such as "numpy>=2".
         allow: more classes that data from other machines may hold, or their dotted names.
+        progress: show progress bars. By default, on a terminal or in a notebook.
     """
     state, feeder = _prepare(fn_map, fn_reduce, inputs, dict(options), snapshot=False)
     feeder.run()  # in this thread, to which the inputs may be tied
@@ -116,7 +119,7 @@ def _prepare(
         wait=options.wait,
         partial=options.partial,
     )
-    cluster.adopt(state := Run(cluster, spec, packer.codec))
+    cluster.adopt(state := Run(cluster, spec, packer.codec, Bars(options.progress)))
     return state, Feeder(cluster, state, source, files, packer, packed, options)
 
 

@@ -61,6 +61,10 @@ class Cluster:
         self._thread.start()
         atexit.register(self.close)
 
+    @property
+    def answering(self) -> bool:
+        return not self._station.link.silent
+
     def __enter__(self) -> Self:
         return self
 

@@ -78,6 +78,7 @@ class Feeder:
                 raise
         finally:
             if self._job.ended:
+                self._job.bars.clear()
                 home.remove(self._cluster.folder(self._job.id))
 
     def _feed(self) -> None:

@@ -59,6 +59,8 @@ class Job:
         except KeyboardInterrupt:
             self.cancel()
             raise
+        finally:
+            self._run.bars.clear()
         if isinstance(end := self._run.end, BaseException):
             raise end.with_traceback(None)
         assert end

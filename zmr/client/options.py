@@ -85,6 +85,7 @@ class Options:
     files: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
+    progress: bool | None = None
 
     def __post_init__(self) -> None:
         check_fold("combine", self.combine)

@@ -6,7 +6,7 @@ import math
 import os
 import weakref
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from msgspec.structs import asdict
@@ -18,7 +18,9 @@ from zmr.data.codec import Codec
 from zmr.errors import TaskError
 from zmr.protocol.messages import Summary
 from zmr.protocol.work import Skipped
-from zmr.text import printable
+from zmr.text import brief, printable
+
+_SHOWN = 20
 
 
 class Result(dict[Any, Any]):
@@ -32,6 +34,14 @@ class Result(dict[Any, Any]):
     skipped: list[Skipped]
     missing: list[str]
     stats: "Stats"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """In a notebook, a large result shows only its start."""
+        if len(self) <= _SHOWN:
+            printer.pretty(dict(self))
+            return
+        pairs = "".join(f"{brief(k)}: {brief(v)},\n " for k, v in islice(self.items(), _SHOWN // 2))
+        printer.text(f"{{{pairs}... {len(self):,} keys in all}}")
 
 
 class Stats(dict[str, Any]):

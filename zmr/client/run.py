@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from zmr.client.core import News
+from zmr.client.progress import Bars, Standing
 from zmr.client.result import Outputs
 from zmr.data import blobs
 from zmr.data.blobs import Held
@@ -25,9 +26,10 @@ if TYPE_CHECKING:
 class Run:
     """What the cluster's thread, the feeder and the caller share. `cluster.changed` guards it."""
 
-    def __init__(self, cluster: "Cluster", spec: JobSpec, codec: Codec) -> None:
+    def __init__(self, cluster: "Cluster", spec: JobSpec, codec: Codec, bars: Bars) -> None:
         self.id = secrets.token_hex(5)
         self.spec = spec
+        self.bars = bars
         self.offered = self.planned = False
         self.splits = self.reducers = 0
         self.update = Update(self.id)
@@ -64,6 +66,14 @@ class Run:
             self._cluster.changed.notify_all()
         self._cluster.offer(self.id, self.spec, lambda core: core.end(self.id, told))
 
+    def _standing(self) -> Standing:
+        update = self.update
+        waiting = update.waiting or (update.unheld and f"a car that shares {update.unheld}")
+        waiting = waiting if self._cluster.answering else "the broker"
+        return Standing(
+            update.mapped, self.splits, self.planned, update.reduced, self.reducers, waiting
+        )
+
     def wait_until(self, ready: Callable[[], bool], timeout: float | None = None) -> None:
         """Also until the job ends. Meanwhile, show what its tasks print."""
         deadline = None if timeout is None else time.monotonic() + timeout
@@ -76,7 +86,10 @@ class Run:
                 printed, self._printed = self._printed, deque()
                 over = self.ended or ready()
             for each in printed:
+                self.bars.clear()
                 _show(each)
+            if not self.ended:
+                self.bars.draw(self._standing)
             if over:
                 return
             if left <= 0:

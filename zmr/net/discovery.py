@@ -45,6 +45,7 @@ class Discovery:
         self._wake = wake
         self._offer: tuple[str, int] | None = None
         self._found: dict[str, list[Address]] = {}  # by the record's name; replaced, never changed
+        self.strangers = False  # whether another fleet has been heard
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="zmr mDNS", daemon=True)
 
@@ -58,6 +59,15 @@ class Discovery:
 
     def hints(self, peer: Peer) -> list[Address]:
         return [found for found in self._addresses(alias(peer.id)) if found != peer.address]
+
+    def advice(self) -> str:
+        """For when no broker has been found."""
+        if self.strangers:
+            return "mDNS finds only another fleet: the token is wrong, or its broker isn't running."
+        return (
+            "mDNS finds no broker: zmr-broker isn't running, or multicast is blocked. "
+            "Open UDP 5353, or give its address with --broker HOST:PORT or ZMR_BROKER."
+        )
 
     def close(self) -> None:
         self._closed.set()
@@ -97,6 +107,7 @@ class Discovery:
         self, zeroconf: Zeroconf, name: str, state_change: ServiceStateChange, **_: Any
     ) -> None:
         if not name.startswith(f"{self._fleet}-"):
+            self.strangers = True
             return
         found = {other: where for other, where in self._found.items() if other != name}
         record = ServiceInfo(SERVICE, name)

@@ -87,10 +87,7 @@ class Station:
             return "Check that zmr-broker runs at that address, and that the token is from it."
         if self.discovery.brokers():
             return "mDNS says where it is, so it has stopped or a firewall blocks its port."
-        return (
-            "mDNS found none: zmr-broker isn't running, the token is another fleet's, or multicast "
-            "is blocked. If it is blocked, give the address: --broker HOST:PORT, or ZMR_BROKER."
-        )
+        return self.discovery.advice()
 
     def _ways(self, peer: Peer) -> list[Address]:
         hints = self.discovery.hints(peer) if self.discovery else []

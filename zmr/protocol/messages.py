@@ -30,6 +30,7 @@ from zmr.protocol.work import (
 )
 
 VERSION = 1
+PROBE_JOB = "0"
 ShareName = Annotated[str, Meta(pattern=r"\A\w[\w.-]{0,63}\Z")]
 
 
@@ -117,6 +118,19 @@ class Printed(Record):
     worker: Name = ""
 
 
+class Probe(Message):
+    """Ask each of these peers for a blob that doesn't exist, to see whether an answer comes."""
+
+    name: Name
+    peers: list[Peer]
+    blobs: list[Source]
+
+
+class Probed(Record):
+    name: Name
+    answered: dict[NodeId, bool]
+
+
 class Report(Message):
     """A worker's state. It is also its heartbeat and its request for work."""
 
@@ -129,6 +143,7 @@ class Report(Message):
     printed: list[Printed] = []
     sending: Count = 0  # peers that are reading from it
     edition: Count = 0
+    probed: Probed | None = None
 
 
 class Orders(Message):
@@ -254,6 +269,7 @@ class Verb(StrEnum):
     STATUS = "status"
     CANCEL = "cancel"
     REMOVE = "remove"
+    PROBE = "probe"
 
 
 class Ask(Message):
@@ -316,7 +332,7 @@ class Gone(Message):
 
 
 ToBroker = Ping | Hello | Goodbye | Report | Demand | Ask | Follow
-FromBroker = Ping | Welcome | Unknown | Refused | Orders | Outlook | Reply | Replica
+FromBroker = Ping | Welcome | Unknown | Refused | Orders | Outlook | Probe | Reply | Replica
 BetweenPeers = Want | Chunk | Gone
 
 

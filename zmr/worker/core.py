@@ -9,7 +9,16 @@ from zmr.data.store import Store
 from zmr.net.transfer import Key, Transfers
 from zmr.protocol import limits
 from zmr.protocol.commands import Log, Post, Redial, Tell
-from zmr.protocol.messages import FromBroker, Goodbye, Hello, Orders, Printed, Report
+from zmr.protocol.messages import (
+    PROBE_JOB,
+    FromBroker,
+    Goodbye,
+    Hello,
+    Orders,
+    Printed,
+    Probe,
+    Report,
+)
 from zmr.protocol.session import Session
 from zmr.protocol.work import (
     Assignment,
@@ -25,6 +34,7 @@ from zmr.protocol.work import (
 )
 from zmr.task.cursor import Reading
 from zmr.task.work import Done
+from zmr.worker.prober import Prober
 
 _PER_REPORT = 2000  # outcomes
 
@@ -78,6 +88,7 @@ class Worker:
         self.transfers = Transfers(store, hello.seal, squeeze=squeeze)
         self.jobs: dict[JobId, _Job] = {}
         self.attempts: dict[int, _Attempt] = {}
+        self._prober = Prober(self.transfers, store)
         self._me = me
         self._store = store
         self._users: dict[Key, dict[int, _Attempt]] = {}
@@ -94,6 +105,8 @@ class Worker:
             self._due = now
         if self.session.welcome:
             self.transfers.removed = self.session.welcome.removed
+        if isinstance(message, Probe):
+            self._prober.start(message, now)
         if isinstance(message, Orders) and message.session == self.session.id:
             for attempt in message.heard:
                 self._untold.pop(attempt, None)
@@ -158,11 +171,13 @@ class Worker:
 
     def step(self, now: float) -> list[Command]:
         for job, blob, fault in self.transfers.arrivals():
-            if fault is None:
+            if job == PROBE_JOB:
+                self._prober.end(blob, fault)
+            elif fault is None:
                 self._arrive((job, blob.digest), blob.size)
-                continue
-            for attempt in list(self._users.get((job, blob.digest), ())):
-                self.end(attempt, Done([], Tally(), fault), now)
+            else:
+                for attempt in list(self._users.get((job, blob.digest), ())):
+                    self.end(attempt, Done([], Tally(), fault), now)
         if now - self.session.heard > limits.ORPHANED:
             for job in list(self.jobs):
                 self._drop(job)
@@ -269,7 +284,7 @@ class Worker:
             else:
                 report.ended.append(attempt)
         report.printed, report.sending = list(self._printed), len(self.transfers.readers)
-        report.edition = self.session.edition
+        report.edition, report.probed = self.session.edition, self._prober.found(now)
         return report
 
     def _done(self, state: _Attempt) -> float:

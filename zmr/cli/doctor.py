@@ -1,0 +1,182 @@
+"""`zmr doctor`."""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import sys
+import time
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from typing import Any
+
+import zmr
+from zmr import home, membership, spawn, text
+from zmr.client.cluster import Cluster
+from zmr.client.fleet import connect
+from zmr.errors import Error
+from zmr.net import credentials
+from zmr.net.credentials import Credentials
+from zmr.net.keys import Keys, Token
+from zmr.net.loop import Loop
+from zmr.net.sockets import ANY, Identity
+from zmr.protocol import limits
+from zmr.protocol.messages import Role, Verb
+from zmr.protocol.work import Address
+
+OK, NOTE, FAIL = "ok", "note", "FAIL"
+Finding = tuple[str, str, str]  # one of those, the topic, and what was found or what to do
+_PATIENCE = 4.0
+_PORTS = "TCP 7471 to 7499"
+
+
+def examine() -> Iterator[Finding]:
+    yield _disk()
+    if sys.platform == "linux":
+        yield _sandbox()
+    token, last = yield from _keys()
+    if token is None or not (yield from _broker(token, last)):
+        return
+    if token.role is not Role.CLIENT:
+        yield NOTE, "peers", "not checked: that needs a client's token; see `zmr login`"
+        return
+    try:
+        with connect(token.text()) as fleet:
+            workers = json.loads(fleet.ask(Verb.STATUS))["workers"]
+            yield OK, "token", "the broker accepts it"
+            yield from _workers(workers)
+            yield from _peers(fleet)
+    except Error as error:
+        yield FAIL, "token", str(error)
+
+
+def _disk() -> Finding:
+    try:
+        home.Scratch().close()
+    except OSError as error:
+        return FAIL, "disk", f"can't write in {home.cache()} ({error.strerror}); set ZMR_HOME"
+    free = shutil.disk_usage(home.cache()).free
+    found = f"{text.size(free)} is free in {home.cache()}"
+    if free < 200 * limits.MB:
+        return FAIL, "disk", f"only {found}; make room, or set ZMR_HOME to a larger disk"
+    return OK, "disk", found
+
+
+def _sandbox() -> Finding:
+    from zmr.task.sandbox import fence
+
+    try:
+        return OK, "sandbox", f"a worker here would use {fence.choose()} with seccomp"
+    except Error as error:
+        return FAIL if (home.state() / "workers").is_dir() else NOTE, "sandbox", str(error)
+
+
+def _keys() -> Generator[Finding, None, tuple[Token | None, Address | None]]:
+    for path in [
+        *home.state().glob("*/credentials.json"),
+        *home.state().glob("workers/*/*.json"),
+        *home.broker().glob("*.sqlite"),
+    ]:
+        if path.stat().st_mode & 0o077:
+            yield FAIL, "keys", f"others may read {path}; run `chmod 600` on it"
+    try:
+        folders = [home.client(), *sorted(home.state().glob("workers/*")), home.state() / "standby"]
+        stored: list[Credentials] = [c for f in folders if (c := credentials.find(f)) and c.token]
+        given = os.environ.get("ZMR_TOKEN")
+        token = Token.parse(given) if given else None
+        token = token or membership.find_token(Role.CLIENT, None, credentials.find(home.client()))
+        token = token or (Token.parse(stored[0].token) if stored else None)
+    except (Error, ValueError) as error:
+        yield FAIL, "keys", str(error)
+        return None, None
+    if token is None:
+        yield NOTE, "keys", "no fleet, so jobs run on this machine; to join one, see `zmr login`"
+    else:
+        yield OK, "keys", f"this machine has a {token.role} token"
+    return token, next((each.broker for each in stored if each.broker), None)
+
+
+def _broker(token: Token, last: Address | None) -> Generator[Finding, None, bool]:
+    directions = membership.directions(Identity(Keys.new()), token, None, last)
+    known = list(directions.brokers())
+    if directions.mdns is None and not known[0].host.startswith(("127.", "localhost")):
+        directions.mdns = ANY
+    with ExitStack() as stack:
+        loop = stack.enter_context(closing(Loop()))
+        if discovery := directions.discovery(loop):
+            stack.enter_context(closing(discovery)).start()
+        link = stack.enter_context(closing(directions.link(loop, discovery, lambda _: None, 0)))
+        while loop.now < _PATIENCE and not (
+            link.address and (not discovery or discovery.brokers())
+        ):
+            link.flush()
+            loop.turn()
+        announced = discovery.brokers() if discovery else []
+        if announced:
+            yield OK, "multicast", "mDNS finds the broker"
+        elif discovery and link.address:
+            fix = "open UDP 5353, or keep giving the broker's address"
+            yield NOTE, "multicast", f"the broker runs, but multicast is blocked; {fix}"
+        elif discovery:
+            yield FAIL, "token" if discovery.strangers else "multicast", discovery.advice()
+    if link.address:
+        yield OK, "broker", f"it answers at {link.address.host}:{link.address.port}"
+    for address in () if link.address else dict.fromkeys(known + announced):
+        yield FAIL, "broker", _silence(address)
+    return link.address is not None
+
+
+def _silence(address: Address) -> str:
+    where = f"{address.host}:{address.port}"
+    try:
+        socket.create_connection(address, 2).close()
+    except ConnectionRefusedError:
+        return f"nothing listens at {where}; start zmr-broker there"
+    except OSError as error:
+        return f"can't connect to {where} ({error}); check the link, and open that TCP port"
+    return f"{where} doesn't know this token's key: the token is wrong; get one with `zmr token`"
+
+
+def _workers(workers: list[dict[str, Any]]) -> Iterator[Finding]:
+    def names(which: list[dict[str, Any]]) -> str:
+        return ", ".join(worker["name"] for worker in which)
+
+    here = [worker for worker in workers if worker["state"] in ("idle", "busy")]
+    if not here:
+        yield FAIL, "workers", "none is here; run `zmr-worker --join TOKEN` on a car"
+        return
+    yield OK, "workers", f"{len(here)} of {len(workers)} are here"
+    if away := [worker for worker in workers if worker not in here]:
+        yield NOTE, "workers", f"{names(away)}: away; `zmr remove` any that has left for good"
+    if other := [worker for worker in here if worker["version"] != zmr.__version__]:
+        yield FAIL, "versions", f"{names(other)}: not zmr {zmr.__version__}; install that there"
+    elif other := [worker for worker in here if worker["python"] != spawn.PYTHON]:
+        fix = f"each needs it installed, as by `uv python install {spawn.PYTHON}`"
+        yield NOTE, "versions", f"{names(other)}: not on Python {spawn.PYTHON}; {fix}"
+    else:
+        yield OK, "versions", f"zmr {zmr.__version__} and Python {spawn.PYTHON} everywhere"
+    if bare := [worker for worker in here if worker["sandbox"] == "none"]:
+        yield NOTE, "sandbox", f"{names(bare)}: jobs run unconfined; drop --no-sandbox there"
+
+
+def _peers(fleet: Cluster) -> Iterator[Finding]:
+    name, deadline = secrets.token_hex(4), time.monotonic() + limits.UNREACHABLE + _PATIENCE
+    while True:
+        tried = json.loads(fleet.ask(Verb.PROBE, name))
+        if all(worked is not None for *_, worked in tried) or time.monotonic() > deadline:
+            break
+        time.sleep(limits.TICK)
+    failed = [(worker, other) for worker, other, worked in tried if not worked]
+    if blocked := [worker for worker, other in failed if not other]:
+        everyone = len(blocked) == len({worker for worker, *_ in tried})
+        cause = "a firewall here blocks them" if everyone else "a firewall there or here blocks it"
+        yield (
+            FAIL,
+            "peers",
+            f"{', '.join(blocked)} can't reach this machine: {cause}; open {_PORTS}",
+        )
+    for pair in sorted({tuple(sorted(pair)) for pair in failed if pair[1]}):
+        yield FAIL, "peers", f"{' and '.join(pair)} can't reach each other; open {_PORTS} on both"
+    if tried and not failed:
+        yield OK, "peers", "the workers reach each other and this machine"

@@ -1,0 +1,86 @@
+"""Progress bars for map and reduce, on a terminal or in a notebook."""
+
+import html
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from zmr.text import one_line
+
+_SHORT = 1.0  # seconds: a job that ends sooner shows nothing
+_WIDTH = 16
+
+
+class Standing(NamedTuple):
+    mapped: int
+    maps: int
+    planned: bool  # if not, more maps are coming
+    reduced: int
+    reduces: int
+    waiting: str
+
+    def bars(self) -> list[tuple[str, float, str]]:
+        more = "" if self.planned else "+"
+        return [
+            ("map", self.mapped / (self.maps or 1), f"{self.mapped}/{self.maps}{more}"),
+            ("reduce", self.reduced / (self.reduces or 1), f"{self.reduced}/{self.reduces}"),
+        ]
+
+    def line(self) -> str:
+        if self.waiting:
+            counts = "  ".join(f"{name} {count}" for name, _, count in self.bars())
+            return f"{counts}  waiting for {one_line(self.waiting)}"
+        return "  ".join(
+            f"{name} [{'#' * round(part * _WIDTH):.<{_WIDTH}}] {count}"
+            for name, part, count in self.bars()
+        )
+
+    def markup(self) -> str:
+        bars = [
+            f'{name} <progress value="{part:.3f}"></progress> {n}' for name, part, n in self.bars()
+        ]
+        return " &emsp; ".join(
+            [*bars, *[f"waiting for {html.escape(self.waiting)}"] * bool(self.waiting)]
+        )
+
+
+def _notebook() -> Any:
+    ipython = sys.modules.get("IPython")
+    return ipython.display if ipython and hasattr(ipython.get_ipython(), "kernel") else None
+
+
+class Bars:
+    """Drawn by the thread that began the job, while it waits."""
+
+    def __init__(self, wanted: bool | None) -> None:
+        self._display = _notebook()
+        terminal = all(stream and stream.isatty() for stream in (sys.stdout, sys.stderr))
+        self._wanted = bool(self._display or terminal) if wanted is None else wanted
+        self._due = time.monotonic() + _SHORT
+        self._thread = threading.current_thread()
+        self._shown = False
+        self._handle: Any = None
+
+    def draw(self, standing: Callable[[], Standing]) -> None:
+        mine = threading.current_thread() is self._thread
+        if self._wanted and mine and (now := time.monotonic()) >= self._due:
+            self._due, self._shown = now + 0.2, True
+            self._put(standing().line(), standing().markup())
+
+    def clear(self) -> None:
+        if self._shown:
+            self._shown = False
+            self._put("", "")
+
+    def _put(self, line: str, markup: str) -> None:
+        if self._display:
+            self._handle = self._handle or self._display.display(
+                self._display.HTML(""), display_id=True
+            )
+            self._handle.update({"text/plain": line, "text/html": markup}, raw=True)
+        else:
+            width = shutil.get_terminal_size().columns - 1
+            print(f"\r{line[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
