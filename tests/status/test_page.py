@@ -37,7 +37,9 @@ def test_watch_a_job_lose_a_worker_and_finish(fleet, tmp_path):
         page.wait_for_selector("text=More cars would help")
         task = page.wait_for_selector(".car:has-text('car2') >> text=/running map/").inner_text()
         fleet.signal("car2", signal.SIGKILL)
-        page.wait_for_selector(f"#failed tr:has-text('car2'):has-text('{task[8:]} of {job.id}')")
+        page.wait_for_selector(
+            f"#failed tr:has-text('car2'):has-text('{task[8:]}'):has-text('of job {job.id}')"
+        )
         (tmp_path / "gate").touch()
         page.wait_for_selector("#job .state.finished")
         assert job.result() == {0: 6, 1: 6}

@@ -1,6 +1,6 @@
 """What every part of the broker sees: the nodes, the jobs, and the commands to carry out."""
 
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 
 from msgspec import json
 
@@ -58,7 +58,10 @@ class Board:
     def lose(self, node: Node, how: str) -> None:
         """Assume nothing more of a node. If it returns, it says again what it runs and holds."""
         if node.role is Role.WORKER and node.present:
-            node.held = [f"{a.task.id} of {a.job.id}" for a in node.attempts.values()]
+            held = defaultdict(list)
+            for attempt in node.attempts.values():
+                held[attempt.job.id].append(str(attempt.task.id))
+            node.held = [f"{', '.join(tasks[:20])} of job {job}" for job, tasks in held.items()]
             self.log(f"worker {how}", "warning", worker=node.name, tasks=len(node.attempts))
         self.placement.depart(node)
         node.open, node.orders = False, None

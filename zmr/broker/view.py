@@ -29,7 +29,7 @@ def worker(node: Node, now: float) -> Facts:
         "version": one_line(machine.version),
         "tasks": [_attempt(attempt) for attempt in node.attempts.values()],
         "sending": node.sending if node.present else 0,
-        "held": [] if node.present else node.held[:100],
+        "held": [] if node.present else node.held,
     }
 
 

@@ -2,6 +2,7 @@
 
 const STATES = ["finished", "running", "assigned", "unassigned"];
 const STRAGGLER = 3.5; // times the usual length, as the broker has it
+const CROWD = 16; // workers
 const names = new Intl.Collator(undefined, { numeric: true });
 
 function el(spec, ...children) {
@@ -81,15 +82,18 @@ function timeline(spans) {
     lane.node.append(bar);
     lane.end = span.end;
   }
+  const crowded = workers.size > CROWD;
+  const odd = spans.filter((span) => !["map", "reduce"].includes(look(span, usual)));
+  const troubled = new Set(crowded ? odd.map((span) => span.worker) : []); // first, so no scrolling
   const rows = [...workers.keys()]
-    .sort(names.compare)
+    .sort((a, b) => troubled.has(b) - troubled.has(a) || names.compare(a, b))
     .map((name) => [el("span", name), el("div", workers.get(name).map((lane) => lane.node))]);
   const axis = el("div.axis", [0, 0.5, 1].map((part) => el("small", time(first + part * length))));
   const kinds = ["map", "reduce", "straggler", "backup", "retry"].map((kind) => key(kind, kind));
   return [
     el("h3", "Attempts"),
     el("p", kinds, key("failed", "failed or lost"), key("stopped", "fetching or stopped")),
-    el(workers.size > 16 ? "div.timeline.crowded" : "div.timeline", el("span"), axis, rows),
+    el(crowded ? "div.timeline.crowded" : "div.timeline", el("span"), axis, rows),
   ];
 }
 
@@ -107,20 +111,20 @@ function jobCard(job) {
     figures([
       ["Time", time(job.seconds)],
       ...(job.phase ? [[`Left in ${job.phase}`, time(job.seconds_left)]] : []),
-      ["Records a second", number(job.records_per_second)],
+      ["Records/s", number(job.records_per_second)],
       ["Read", bytes(job.bytes_read)],
       ["Shuffled", bytes(job.bytes_shuffled)],
       ["Returned", bytes(job.bytes_returned)],
       ["Retries", number(job.retries)],
       ["Backups", number(job.backups)],
     ]),
+    timeline(job.timeline),
     counters.length > 0 && [el("h3", "Counters"), figures(counters)],
     job.skipped > 0 && [
       el("h3", count(job.skipped, "skipped record")),
       table(["Where", "Record", "Error"], job.skipped_records.map(Object.values)),
     ],
     leftOut.length > 0 && [el("h3", "Left out"), table(["Worker", "Why"], leftOut)],
-    timeline(job.timeline),
   );
 }
 
@@ -143,10 +147,16 @@ const heard = (worker) => (worker.heard === null ? "not yet" : `${time(worker.he
 function failedWorkers(workers) {
   const rows = workers
     .filter(away)
-    .map((car) => [car.name, state(car.state), heard(car), car.held.join(", ") || "nothing"]);
+    .map((car) => [car.name, state(car.state), heard(car), car.held.join("; ") || "nothing"]);
   if (!rows.length) return null;
   const list = table(["Worker", "State", "Heard", "It held"], rows);
   return el("section.alarm", el("h2", "Failed workers"), list);
+}
+
+function equipment(car) {
+  const sandbox = car.sandbox === "none" ? "no sandbox" : car.sandbox;
+  const shares = car.shares.length ? ` · shares ${car.shares.join(", ")}` : "";
+  return `${count(car.slots, "slot")} · Python ${car.python} · ${sandbox}${shares}`;
 }
 
 function workerCard(car) {
@@ -157,20 +167,21 @@ function workerCard(car) {
   });
   if (car.sending) lines.push(`sending to ${count(car.sending, "peer")}`);
   while (lines.length < Math.min(car.slots, 4)) lines.push("free slot");
-  const sandbox = car.sandbox === "none" ? "no sandbox" : car.sandbox;
-  const about = [count(car.slots, "slot"), `Python ${car.python}`, sandbox, `heard ${heard(car)}`];
   return el(
     "div.car",
     el("p", el("b", car.name), state(car.state)),
     lines.map((line) => el(line === "free slot" ? "p.soft" : "p", line)),
-    el("p.soft", about.join(" · ")),
-    car.shares.length > 0 && el("p.soft", `shares ${car.shares.join(", ")}`),
+    el("p.soft", `heard ${heard(car)}`),
   );
 }
 
 function workerList(here) {
-  const cards = here.length ? el("div.cars", here.map(workerCard)) : null;
-  return el("section", el("h2", "Workers"), cards ?? el("p.soft", "None. Start one with zmr-worker."));
+  const groups = [...new Set(here.map(equipment))].map((kind) => {
+    const cars = here.filter((car) => equipment(car) === kind);
+    return [el("h3.soft", kind), el("div.cars", cars.map(workerCard))];
+  });
+  const none = el("p.soft", "None. Start one with zmr-worker.");
+  return el("section", el("h2", "Workers"), here.length ? groups : none);
 }
 
 function show(id, node) {

@@ -27,7 +27,7 @@ def _add(table: Table, *cells: object) -> None:
 
 def _doing(worker: Facts) -> str:
     if worker["held"]:
-        return "held " + ", ".join(worker["held"])
+        return "held " + "; ".join(worker["held"])
     return ", ".join(task["task"] for task in worker["tasks"] if task["doing"] != "waiting")
 
 
