@@ -174,6 +174,7 @@ def check_broker(broker):
             assert (task.id in queued) == (not task.attempts and not job.finished(task))
             assert task.holder is None or task.holder.present
             assert len(task.attempts) <= 2
+            assert all(m.merge is task and m.holder.id == task.car for m in task.covers)
             for attempt in task.attempts:
                 assert attempt.worker.attempts[attempt.id] is job.attempts[attempt.id] is attempt
                 assert task.car in ("", attempt.worker.id)

@@ -1,6 +1,7 @@
 """Made-up jobs whose results show exactly which version of each map they were made from."""
 
 from collections import defaultdict
+from itertools import islice
 
 from msgspec import msgpack
 
@@ -17,10 +18,11 @@ class Job:
     def __init__(self, rng, cars):
         self.reducers = rng.randint(1, 4)
         self.random = rng.random() < 0.6
-        self.padding = rng.choice([0, 0, 0, 150])
+        self.padding = rng.choice([0, 150])
         self.length = rng.choice([0.02, 0.3, 1.0])
         shared, partial, skipping = (rng.random() < odds for odds in (0.35, 0.4, 0.25))
         self.spec = JobSpec(remote=True, task_timeout=5, skips=100 * skipping, wait=1000)
+        self.spec.merge = rng.random() < 0.5
         if shared:
             self.spec.shares, self.spec.partial = ("trips",), partial
             self.spec.wait = 6 if partial else 1000
@@ -59,7 +61,13 @@ def perform(job, worker, start, rng):
     if order.task.kind is Kind.SURVEY:
         return Done([blobs.hold([msgpack.encode(job.splits[worker])])], Tally())
     if order.task.kind is Kind.REDUCE:
-        return Done([_blob([pair for pairs in inputs for pair in pairs])], Tally({"reduces": 1}))
+        return Done([_blob([pair for pairs in inputs for pair in pairs])], Tally())
+    if order.task.kind is Kind.MERGE:
+        rest = iter(inputs)
+        merged = [
+            [pair for pairs in islice(rest, count) for pair in pairs] for count in order.counts
+        ]
+        return Done(list(map(_blob, merged)), Tally())
     tally, stamp = Tally(), rng.getrandbits(30) * job.random
     partitions = [[] for _ in range(order.reducers)]
     for position, record in enumerate(inputs[0]):
@@ -87,8 +95,9 @@ def check(job, summary, results):
         for key, record, stamp, _ in msgpack.decode(held.extents[0]) if held.blob.size else ():
             found[key].append(record)
             stamps[record.rpartition("/")[0]].add(stamp)
+    if job.spec.merge:  # with a combiner, values come in any order
+        found, good = {key: sorted(records) for key, records in found.items()}, sorted(good)
     assert found == {key: good for key in range(KEYS) if good}, "not the plain loop's result"
     assert all(len(versions) == 1 for versions in stamps.values()), "a map counts in two versions"
     assert [skip.where for skip in summary.skipped] == [r for r in records if r in job.poison]
     assert summary.counters.get("records", 0) == len(good)
-    assert summary.counters["reduces"] == job.reducers

@@ -1,6 +1,6 @@
 import sys
 
-from tools.benchmark import compare, daemons, faults, inputs, memory
+from tools.benchmark import broker, compare, daemons, faults, fleets, inputs, memory
 
 CASES = {
     "jobs": compare.four_jobs,
@@ -8,6 +8,12 @@ CASES = {
     "overhead": compare.overhead,
     "memory": memory.memory,
     "inputs": inputs.inputs,
+    "scale": memory.scale,
+    "links": fleets.links,
+    "hundred": fleets.hundred,
+    "broker": broker.broker,
+    "sandbox": fleets.sandbox,
+    "page": fleets.page,
     "daemons": daemons.daemons,
     "faults": faults.faults,
     "skipping": faults.skipping,

@@ -66,6 +66,21 @@ def generator(cluster):
     assert result == dict.fromkeys(range(10), 2_000_000)
 
 
+def word_count(cluster, copies):
+    lines = zmr.lines([data.prose(100 * data.MB)] * int(copies))
+    assert zmr.run(jobs.words, jobs.total, lines, combine=jobs.total, cluster=cluster)
+
+
+def scale():
+    times = []
+    data.prose(100 * data.MB)
+    for copies in (1, 10):
+        seconds, peaks = watched(word_count, copies)
+        times.append(seconds)
+        yield f"word count of {100 * copies} MB", show(seconds, peaks)
+    yield "ten times the data", f"{times[1] / times[0]:.1f} times as long"
+
+
 def memory():
     data.records(20_000_000)
     yield "2 GB sort, streamed", show(*watched(streamed_sort, 20_000_000))

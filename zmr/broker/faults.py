@@ -75,6 +75,8 @@ def bar(job: Job, worker: Node, why: Bar) -> None:
     for attempt in [attempt for attempt in worker.attempts.values() if attempt.job is job]:
         if not job.may_run(worker, attempt.task.id.kind):
             job.end(attempt, stop=True)
+    for merge in [merge for merge in job.merging.values() if merge.car == worker.id]:
+        job.void(merge)
     if not why.lasting and not why.reduces_only:
         job.forget(worker)
 

@@ -15,7 +15,7 @@ from zmr.broker.totals import Totals
 from zmr.data.blobs import EMPTY
 from zmr.protocol import limits
 from zmr.protocol.messages import Checkpoint, Printed, Summary, Wish
-from zmr.protocol.work import Blob, Kind, NodeId, Outcome, Phase, TaskId
+from zmr.protocol.work import Blob, Kind, NodeId, Outcome, Phase, Tally, TaskId
 
 Queue = OrderedDict[TaskId, Task]
 ANYWHERE = ""
@@ -60,6 +60,8 @@ class Job:
         self.basis = 0
         self.unmapped = 0  # maps that have no version
         self.unheld = 0  # maps whose output nobody has
+        self.merging: dict[TaskId, Task] = {}  # merges that aren't finished
+        self.merges_due = False
         self.totals = Totals()
         self.shuffled_at: float | None = None
         self.summary: Summary | None = None
@@ -82,7 +84,7 @@ class Job:
         self.fresh = self.news = True  # there is new work to place; the client should hear
         self._bad = saved.bad
         for number, car in enumerate(self.cars):
-            self._add(Task(TaskId(Kind.SURVEY, number), car))
+            self.add(Task(TaskId(Kind.SURVEY, number), car))
 
     # Where the job stands
 
@@ -97,7 +99,12 @@ class Job:
 
     @property
     def can_reduce(self) -> bool:
-        return self.versioned and not self.unheld and not any(self.queues.values())
+        return (
+            self.versioned
+            and not self.unheld
+            and not self.merging
+            and not any(self.queues.values())
+        )
 
     @property
     def needs_maps(self) -> bool:
@@ -116,6 +123,16 @@ class Job:
             output and task.id.kind is Kind.REDUCE and output.blobs[0].digest in self.delivered
         )
 
+    def stale(self, task: Task, basis: int) -> bool:
+        """Whether an attempt read outputs that no longer count."""
+        if task.id.kind is Kind.REDUCE:
+            return self.versioned and basis != self.basis
+        return basis != task.basis
+
+    def in_order(self) -> list[Task]:
+        maps = self.tasks[Kind.MAP]
+        return sorted(maps, key=Task.place) if self.cars else maps
+
     def may_run(self, worker: Node, kind: Kind) -> bool:
         bar = self.barred.get(worker.id)
         return worker.present and (not bar or (bar.reduces_only and kind is not Kind.REDUCE))
@@ -125,7 +142,7 @@ class Job:
     def extend(self, wish: Wish) -> None:
         maps, reduces = self.tasks[Kind.MAP], self.tasks[Kind.REDUCE]
         for number in range(0 if reduces else wish.reducers):
-            self._add(Task(TaskId(Kind.REDUCE, number)))
+            self.add(Task(TaskId(Kind.REDUCE, number)))
         if len(wish.program) > len(self.program):
             self.program = wish.program
         if reduces and wish.first <= len(maps) < limits.MAX_SPLITS:
@@ -136,7 +153,7 @@ class Job:
                 task.closed = split.car in self.missing
                 self.unmapped += not task.closed
                 self.unheld += not task.closed
-                self._add(task)
+                self.add(task)
         if wish.total is not None and reduces:
             self.total = wish.total
         for car in wish.missing:
@@ -181,18 +198,33 @@ class Job:
     def commit(self, task: Task, outcome: Outcome, worker: Node) -> None:
         """The first attempt to finish counts, and the others are stopped."""
         kind = task.id.kind
-        wanted = len(self.tasks[Kind.REDUCE]) if kind is Kind.MAP else 1
-        stale = kind is Kind.REDUCE and self.versioned and outcome.basis != self.basis
-        if stale or self.finished(task) or len(outcome.blobs) != wanted:
+        wanted = len(self.tasks[Kind.REDUCE]) if kind in (Kind.MAP, Kind.MERGE) else 1
+        if self.stale(task, outcome.basis) or self.finished(task) or len(outcome.blobs) != wanted:
             return
         self._set(task, outcome, worker)
         self.workers[worker.id] = worker
         for attempt in list(task.attempts):
             self.end(attempt, stop=True)
         self.requeue(task)
-        self.news |= kind is not Kind.MAP
+        self.news |= kind in (Kind.SURVEY, Kind.REDUCE)
+        self.merges_due |= kind is Kind.MAP and self.spec.merge
+        self.fresh |= self.merging.pop(task.id, None) is not None
         if kind is Kind.REDUCE and not self.versioned:
             self._reviewed = None
+
+    def commit_nothing(self, task: Task) -> None:
+        """A reduce with no pairs needs no worker."""
+        self._set(task, Outcome(0, self.id, task.id, self.basis, [EMPTY.blob], Tally()), None)
+        self.requeue(task)
+        self.news = True
+
+    def void(self, merge: Task) -> None:
+        """Its maps speak for themselves again."""
+        for task in merge.covers:
+            task.merge = None
+        merge.covers = ()
+        self.merging.pop(merge.id, None)
+        self._close(merge)
 
     def forget(self, worker: Node, digest: bytes | None = None) -> bool:
         """A worker's outputs are out of reach: all of them, or those with one damaged blob."""
@@ -202,6 +234,8 @@ class Job:
             if digest is None or (task.output and any(b[0] == digest for b in task.output.blobs))
         ]
         for task in lost:
+            if task.id.kind is Kind.MERGE:
+                self.void(task)
             self._set(task, task.output, None)
             self.requeue(task)
         for attempt in list(self.attempts.values()) if lost else ():
@@ -233,8 +267,10 @@ class Job:
             queue[task.id] = task
             queue.move_to_end(task.id, last=not first)
 
-    def _add(self, task: Task) -> None:
+    def add(self, task: Task) -> None:
         self.tasks[task.id.kind].append(task)
+        if task.covers:
+            self.merging[task.id] = task
         self.requeue(task)
 
     def _close(self, task: Task) -> None:
@@ -250,11 +286,14 @@ class Job:
     def _set(self, task: Task, output: Outcome | None, holder: Node | None) -> None:
         if task.closed:
             return
+        if task.merge:
+            self.void(task.merge)
         if task.id.kind is Kind.MAP:
             self.unheld += (holder is None) - (task.holder is None)
             self.unmapped += (output is None) - (task.output is None)
             if output is not task.output:
                 self.basis = (self.basis + _version(output) - _version(task.output)) % (1 << 62)
+        if task.id.kind is not Kind.REDUCE:
             self.nearby.clear()
         if output is not task.output:
             self.totals.add(task.output, -1)

@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Collection, Iterable
 from itertools import count, islice
 
+from zmr.broker import merges
 from zmr.broker.job import ANYWHERE, Job
 from zmr.broker.roster import Node
 from zmr.broker.tasks import Attempt, Task
@@ -32,16 +33,17 @@ class Sources:
         return [holder.peer for holder in self.holders]
 
 
-def partition(job: Job, number: int) -> list[tuple[Node, Blob]]:
-    """What a reduce reads, in the order of the input."""
-    maps = job.tasks[Kind.MAP]
-    if job.cars:
-        maps = sorted(maps, key=lambda task: task.split.order if task.split else ())
+def _blobs(tasks: Iterable[Task], number: int) -> list[tuple[Node, Blob]]:
     return [
         (task.holder, task.output.blobs[number])
-        for task in maps
+        for task in tasks
         if task.holder and task.output and task.output.blobs[number].size
     ]
+
+
+def partition(job: Job, number: int) -> list[tuple[Node, Blob]]:
+    """What a reduce reads, in the order of the input."""
+    return _blobs(dict.fromkeys(task.merge or task for task in job.in_order()), number)
 
 
 def has_slot(worker: Node) -> bool:
@@ -69,6 +71,9 @@ class Placement:
         """A round at a time, so that few tasks spread over many workers."""
         jobs = [job for job in jobs if not job.awaited]
         for job in jobs:
+            if job.merges_due and job.reduce_queue and job.can_reduce:
+                job.merges_due = False
+                merges.plan(job)
             if job.reduce_queue and job.can_reduce:
                 self._place_reduces(job, workers, len(jobs), now)
         for ahead in (False, True):
@@ -81,7 +86,10 @@ class Placement:
         sources, strikes = Sources(job, worker), task.strikes
         program = [sources.at(job.client, blob) for blob in job.program]
         inputs = [sources.at(job.client, task.split.blob)] if task.split else []
-        basis = 0
+        basis, counts = task.basis, []
+        for number in range(len(job.tasks[Kind.REDUCE])) if task.covers else ():
+            inputs += (some := [sources.at(*held) for held in _blobs(task.covers, number)])
+            counts.append(len(some))
         if task.id.kind is Kind.REDUCE:
             inputs = [sources.at(*held) for held in partition(job, task.id.number)]
             basis = job.basis
@@ -101,6 +109,7 @@ class Placement:
             program,
             inputs,
             basis,
+            counts=counts,
             careful=attempt.careful,
             skip=dict(strikes.bad) if strikes else {},
         )
@@ -167,6 +176,9 @@ class Placement:
                 near = job.nearby[task.id] = Counter()
                 for holder, blob in partition(job, task.id.number):
                     near[holder.id] += blob.size
+            if not near:
+                job.commit_nothing(task)
+                continue
             best = max(free, key=lambda w: (w.id == task.last, near[w.id], -len(w.attempts)))
             most = max(near.values(), default=0)
             saving = (most - near[best.id]) / limits.SLOW_LINK

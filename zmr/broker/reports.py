@@ -64,7 +64,6 @@ class Reports:
             task = job.find(progress.task)
             if task is None and job.awaited:
                 return
-            stale = progress.task.kind is Kind.REDUCE and progress.basis != job.basis
             if (
                 task is None
                 or progress.attempt in worker.stopping
@@ -74,7 +73,7 @@ class Reports:
                 or task.car not in ("", worker.id)
                 or not job.may_run(worker, task.id.kind)
                 or len(task.attempts) > 1
-                or (stale and job.versioned)
+                or job.stale(task, progress.basis)
             ):
                 self._stop(worker, progress.attempt)
                 return

@@ -1,5 +1,6 @@
 """A task, and one attempt at it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,13 @@ class Task:
     strikes: Strikes | None = None
     avoid: NodeId = ""  # where it last failed
     last: NodeId = ""  # where it last ran, and some of its input may still be
+    merge: "Task | None" = None  # of a map: the merge that stands in for it
+    covers: Sequence["Task"] = ()  # of a merge: those maps
+    basis: int = 0  # of a merge: stands for their attempts
+
+    def place(self) -> tuple[object, ...]:
+        """Of a map, in the input."""
+        return *(self.split.order if self.split else ()), self.id.number
 
 
 @dataclass(eq=False, slots=True)

@@ -44,9 +44,7 @@ def _checkpoint(job: Job) -> Checkpoint:
 
 
 def outputs(job: Job, kind: Kind) -> list[Outcome]:
-    tasks = job.tasks[kind]
-    if job.cars and kind is Kind.MAP:
-        tasks = sorted(tasks, key=lambda task: task.split.order if task.split else ())
+    tasks = job.in_order() if kind is Kind.MAP else job.tasks[kind]
     return [task.output for task in tasks if task.output]
 
 

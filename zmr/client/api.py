@@ -1,10 +1,11 @@
 """`zmr.run` and `zmr.submit`."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from zmr import spawn
 from zmr.client import default
@@ -23,6 +24,9 @@ from zmr.inputs.items import Items, check_pair
 from zmr.protocol.work import JobSpec
 from zmr.task.program import Program
 from zmr.text import one_line
+
+if TYPE_CHECKING:
+    from zmr.client.dask import DaskVenue
 
 Inputs = Iterable[Any] | FileInput | Query
 
@@ -95,18 +99,14 @@ def _prepare(
     source = _source(inputs, keyed, options, snapshot=snapshot)
     reader = source if isinstance(source, FileInput) else None
     files = list_files(reader) if reader else []
-    if cluster is None:
-        cluster = default.cluster()
-    if not isinstance(cluster, Cluster):
-        raise TypeError(f"cluster must come from zmr.LocalCluster or zmr.connect, not {cluster!r}")
-    if reader and reader.shares and not cluster.remote:
-        raise InputError("fleet:// paths need a fleet; run `zmr login`, or use zmr.connect")
-    packer = Packer(remote=cluster.remote)
+    cluster = _venue(cluster, options, on_cars=bool(reader and reader.shares))
+    fleet = cluster.remote and isinstance(cluster, Cluster)
+    packer = Packer(ship=fleet)
     program = Program(
         fn_map, fn_reduce, options.combine, keyed, options.batch, reader, options.split_size
     )
-    program.allow = options.allow if cluster.remote else None
-    packed = packer.program(program, options.files)
+    program.allow = options.allow if fleet else None
+    packed = packer.program(program, options.files, local=not cluster.remote)
     spec = JobSpec(
         name=one_line(str(getattr(fn_map, "__name__", type(fn_map).__name__)), 20),
         sender=cluster.name,
@@ -114,6 +114,7 @@ def _prepare(
         requirements=options.requirements,
         shares=reader.shares if reader else (),
         remote=cluster.remote,
+        merge=fleet and options.combine is not None,
         task_timeout=options.task_timeout,
         skips=options.skip_bad_records,
         wait=options.wait,
@@ -121,6 +122,25 @@ def _prepare(
     )
     cluster.adopt(state := Run(cluster, spec, packer.codec, Bars(options.progress)))
     return state, Feeder(cluster, state, source, files, packer, packed, options)
+
+
+def _venue(cluster: Any, options: Options, *, on_cars: bool) -> "Cluster | DaskVenue":
+    if cluster is None:
+        cluster = default.cluster()
+    if isinstance(cluster, Cluster):
+        if on_cars and not cluster.remote:
+            raise InputError("fleet:// paths need a fleet; run `zmr login`, or use zmr.connect")
+        return cluster
+    if not isinstance(cluster, getattr(sys.modules.get("distributed"), "Client", ())):
+        raise TypeError(
+            f"cluster must be a zmr.LocalCluster, zmr.connect() or a Dask client, not {cluster!r}"
+        )
+    from zmr.client.dask import REFUSED, DaskVenue
+
+    refused = [f"{o}=" for o in REFUSED if getattr(options, o) != getattr(Options(), o)]
+    if refused := refused + ["fleet:// paths"] * on_cars:
+        raise ValueError(f"a Dask cluster can't honour {', '.join(refused)}")
+    return DaskVenue(cluster)
 
 
 def _source(inputs: Any, keyed: bool, options: Options, *, snapshot: bool) -> FileInput | Items:

@@ -221,11 +221,11 @@ class Client:
             state.missing |= dict.fromkeys(update.checkpoint.missing)
         printed = [line for line in update.printed if line.number >= state.printed]
         state.printed = printed[-1].number + 1 if printed else state.printed
-        offered = update.results + update.surveys
-        for digest in state.wanted - {source.blob.digest for source in offered}:
+        offered = {source.blob.digest: source for source in update.results + update.surveys}
+        for digest in state.wanted - offered.keys():
             self.transfers.cancel(job, digest)
         state.wanted = set()
-        for source in offered:
+        for source in offered.values():
             if not self._store.get(job, source.blob.digest):
                 state.wanted.add(source.blob.digest)
                 self.transfers.want(job, source, update.peers[source.holder], now)
@@ -251,13 +251,17 @@ class Client:
     def _error(self, update: Update) -> Error:
         if update.state is not State.FAILED or (fault := update.fault) is None:
             return Cancelled(f"job {update.job} was cancelled")
-        error, where, record = printable(fault.error), one_line(fault.where), one_line(fault.record)
-        if fault.cause is Cause.INPUT:
-            return InputError(": ".join(filter(None, [where, error, record])))
         if fault.cause is Cause.DAMAGED:
             held = self._store.get(update.job, fault.digest) or EMPTY
             paths = [os.fsdecode(e.path) for e in held.extents if isinstance(e, Stretch)]
             return changed(one_line(" or ".join(paths)) or "an input")
-        if fault.cause is Cause.UNFIT:
-            return ClusterError(error)
-        return TaskError(error, where, record, one_line(update.worker), printable(fault.traceback))
+        return error_for(fault, update.worker)
+
+
+def error_for(fault: Fault, worker: str) -> Error:
+    error, where, record = printable(fault.error), one_line(fault.where), one_line(fault.record)
+    if fault.cause is Cause.INPUT:
+        return InputError(": ".join(filter(None, [where, error, record])))
+    if fault.cause is Cause.UNFIT:
+        return ClusterError(error)
+    return TaskError(error, where, record, one_line(worker), printable(fault.traceback))

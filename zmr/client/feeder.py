@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import count
 from time import perf_counter
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -22,6 +23,9 @@ from zmr.inputs.pieces import Piece
 from zmr.inputs.survey import Survey
 from zmr.protocol import limits
 from zmr.protocol.work import Split
+
+if TYPE_CHECKING:
+    from zmr.client.dask import DaskVenue
 
 Made = Iterator[tuple[Held, Split]]
 
@@ -46,7 +50,7 @@ def list_files(reader: FileInput) -> list[tuple[int, list[Piece]]]:
 class Feeder:
     def __init__(
         self,
-        cluster: Cluster,
+        cluster: "Cluster | DaskVenue",
         job: Run,
         inputs: FileInput | Items,
         files: list[tuple[int, list[Piece]]],

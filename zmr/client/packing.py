@@ -88,20 +88,21 @@ def _generator_owner(value: object) -> str | None:
 
 
 class Packer:
-    def __init__(self, *, remote: bool) -> None:
+    def __init__(self, *, ship: bool) -> None:
+        """`ship`: send the user's modules too."""
         self.codec = Codec()
-        self._remote = remote
+        self._ship = ship
         self._unpacked: list[str] = []  # top-level names, yet to be looked at
         self._seen: set[str] = set()
         self._classes = 0  # how many have been packed
 
-    def program(self, program: Program, files: tuple[str, ...]) -> Held:
+    def program(self, program: Program, files: tuple[str, ...], *, local: bool) -> Held:
         self.codec.allow, self.codec.may_import = program.allow, False
         try:
             pickles = self._pickles(program)
         except Exception as error:
             raise TypeError(_culprit(program, error)) from None
-        return self._parcel(pickles, _attachments(files), None if self._remote else _caller())
+        return self._parcel(pickles, _attachments(files), _caller() if local else None)
 
     def dumps(self, value: object) -> bytes:
         """Pickle some of the inputs. Call `supplement` before they are sent."""
@@ -117,11 +118,11 @@ class Packer:
 
     def meet_imports(self, function: FunctionType) -> None:
         package = (function.__globals__.get("__package__") or "").partition(".")[0]
-        for name in modules.imported_by_code(function.__code__) if self._remote else ():
+        for name in modules.imported_by_code(function.__code__) if self._ship else ():
             self.meet(name if name and (not package or modules.locate(name)) else package)
 
     def meet(self, module: str) -> None:
-        if self._remote and (name := module.partition(".")[0]) and name not in self._seen:
+        if self._ship and (name := module.partition(".")[0]) and name not in self._seen:
             self._seen.add(name)
             self._unpacked.append(name)
 

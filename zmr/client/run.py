@@ -21,12 +21,15 @@ from zmr.text import one_line, printable
 
 if TYPE_CHECKING:
     from zmr.client.cluster import Cluster
+    from zmr.client.dask import DaskVenue
 
 
 class Run:
     """What the cluster's thread, the feeder and the caller share. `cluster.changed` guards it."""
 
-    def __init__(self, cluster: "Cluster", spec: JobSpec, codec: Codec, bars: Bars) -> None:
+    def __init__(
+        self, cluster: "Cluster | DaskVenue", spec: JobSpec, codec: Codec, bars: Bars
+    ) -> None:
         self.id = secrets.token_hex(5)
         self.spec = spec
         self.bars = bars

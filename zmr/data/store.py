@@ -66,7 +66,7 @@ class Store:
 
     def read(self, job: str, digest: bytes, start: int, size: int) -> bytes:
         held = self.get(job, digest)
-        if held is None or start + size > held.blob.size:
+        if held is None:
             raise Damaged("no such blob")
         parts = []
         for extent in held.extents:
@@ -74,9 +74,9 @@ class Store:
             if start < length:
                 parts.append(blobs.read(extent, start, step := min(size, length - start)))
                 if not (size := size - step):
-                    break
+                    return b"".join(parts)
             start = max(0, start - length)
-        return b"".join(parts)
+        raise Damaged("it is cut short")
 
     def received(self, job: str, blob: Blob) -> int:
         """How much of a blob has arrived, from whichever holder."""

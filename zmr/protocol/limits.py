@@ -31,6 +31,7 @@ FEW = 16  # up to this many items or files for each slot get a task each
 SPLIT = 64 * MB  # the largest automatic split that is read where it lies
 SENT_SPLIT = 8 * MB  # and the largest that crosses the network
 FEED_AHEAD = (512, 64 * MB)  # splits, and their bytes, that the client prepares ahead of the maps
+WORTH_MERGING = 2 * KB  # of one car's outputs
 MAX_PROGRAM = 2 * GB
 MAX_PRINTED = 256 * KB  # for each job
 MAX_COUNTERS = 1000

@@ -85,6 +85,7 @@ class JobSpec(Record):
     requirements: tuple[Text, ...] = ()
     shares: tuple[Name, ...] = ()
     remote: bool = False  # whether its bytes cross a network
+    merge: bool = False  # combine each car's outputs before they are sent
     task_timeout: Seconds = 600
     skips: Count = 0
     wait: Seconds = 30
@@ -113,6 +114,7 @@ class Assignment(Record):
     basis: Count = 0  # stands for the versions of the maps that `inputs` come from
     careful: bool = False  # the task has failed before: go record by record
     skip: dict[Count, Skipped] = {}  # by position in the task
+    counts: list[Count] = []  # for a merge: how many of `inputs` are of each partition
 
 
 class Phase(IntEnum):

@@ -1,19 +1,20 @@
-"""A map: apply `fn_map` to each record, group what it gives, and partition the groups."""
+"""A map: apply `fn_map` to each record, and group what it gives."""
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import chain, compress, islice, starmap
+from itertools import chain, islice, starmap
 from operator import length_hint
 from time import perf_counter
 from typing import Any
 
-from zmr.data import groups, keys
+from zmr.data import groups
 from zmr.data.blobs import Held
 from zmr.inputs.chunks import Chunk
 from zmr.protocol.work import Cause, Fault, Skipped
 from zmr.task.attempt import Attempt, Failed, Pace, blame
 from zmr.task.cursor import NOWHERE
+from zmr.task.output import Output
 from zmr.text import brief
 
 _QUICK = 20e-6  # seconds for a record, under which noting each one's position would show
@@ -39,82 +40,11 @@ def _as_pairs(given: Any) -> Iterable[Any]:
     return given
 
 
-class Output:
-    """Groups on their way to the partitions."""
-
-    def __init__(self, attempt: Attempt) -> None:
-        self.groups = groups.Groups()
-        self.stuck = False  # within one record: spilling then is no sign of progress
-        self._attempt = attempt
-        self._writers = [attempt.writer(self._tick) for _ in range(attempt.work.reducers)]
-
-    def make_room(self) -> None:
-        if self._attempt.budget.spent():
-            self._spill()
-            self._attempt.budget.settle()
-
-    def finish(self) -> list[Held]:
-        self.stuck = False
-        self._attempt.cursor.move(NOWHERE, 1)
-        self._spill()
-        return [writer.held() for writer in self._writers]
-
-    def _tick(self) -> None:
-        if not self.stuck:
-            self._attempt.cursor.tick()
-
-    def _spill(self) -> None:
-        found, lists = list(self.groups.lists), list(self.groups.lists.values())
-        self.groups.clear()
-        combine = self._attempt.program.combine
-        values = self._combined(combine, found, lists) if combine else lists
-        del lists
-        for writer, (some, theirs) in zip(self._writers, self._deal(found, values), strict=True):
-            (writer.write if combine else writer.write_groups)(some, theirs)
-
-    def _deal(self, found: list[Any], values: list[Any]) -> Iterator[tuple[list[Any], list[Any]]]:
-        count = len(self._writers)
-        if count == 1:
-            yield found, values
-            return
-        homes = keys.partitions(found, count)
-        if count <= 4:  # a pass in C for each partition beats one in Python for all
-            for home in range(count):
-                mine = bytes(homes).translate(bytes(each == home for each in range(256)))
-                yield list(compress(found, mine)), list(compress(values, mine))
-            return
-        hands: list[tuple[list[Any], list[Any]]] = [([], []) for _ in range(count)]
-        for home, key, value in zip(homes, found, values, strict=True):
-            hand = hands[home]
-            hand[0].append(key)
-            hand[1].append(value)
-        yield from hands
-
-    def _combined(
-        self, combine: Callable[[Any, Any], Any], found: list[Any], lists: list[list[Any]]
-    ) -> list[Any]:
-        combined: list[Any] = []
-        pending, pace = zip(found, lists, strict=True), Pace()
-        try:
-            while len(combined) < len(found):
-                if self._attempt.work.careful:
-                    pace.stride = 1
-                    self._attempt.cursor.move(NOWHERE, 1)
-                    self._attempt.cursor.note(f"combining key {brief(found[len(combined)])}", "")
-                for key, values in islice(pending, pace.stride):
-                    combined.append(combine(key, values) if len(values) > 1 else values[0])
-                if pace.due():
-                    self._tick()
-        except BaseException as error:
-            raise blame(error, f"combining key {brief(key)}", brief(values)) from None
-        return combined
-
-
 class Mapper:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._program = attempt.program
-        self._output = Output(attempt)
+        self._output = Output(attempt, attempt.work.reducers)
         self._pace = Pace()
         self._yields = inspect.isgeneratorfunction(attempt.program.fn_map)
         self._position = 0  # of the next chunk's first record

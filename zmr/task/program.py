@@ -78,7 +78,8 @@ class Parcel(Record):
 class Loader:
     """Loads one job's program into this process."""
 
-    def __init__(self, space: Path, packages: str) -> None:
+    def __init__(self, space: Path, packages: str, *, guest: bool) -> None:
+        self._guest = guest
         self._packages = packages
         self.program: Program
         self.codec = Codec()
@@ -91,7 +92,7 @@ class Loader:
             parcel, rest = _open(part.extents)
             if parcel.files:
                 self._unpack(parcel, rest, part.blob.digest.hex())
-            if not self._loaded:
+            if not self._loaded and not self._guest:
                 self._settle(parcel)
             unpickler = pickle.Unpickler(io.BytesIO(parcel.pickles))
             self.program = unpickler.load() or self.program

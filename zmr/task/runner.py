@@ -18,6 +18,7 @@ from zmr.task import counters, layout
 from zmr.task.attempt import Attempt, Failed, blame
 from zmr.task.cursor import NOWHERE, Cursor
 from zmr.task.mapper import Mapper
+from zmr.task.output import merge
 from zmr.task.program import Loader
 from zmr.task.reducer import Reducer
 from zmr.task.work import Done, Setup, Work
@@ -30,7 +31,9 @@ class Runner:
         self._cursor = cursor
         self._folder = Path(os.fsdecode(setup.folder))
         self._shares = {name: os.fsdecode(path) for name, path in setup.shares.items()}
-        self._loader = Loader(layout.scratch(self._folder), os.fsdecode(setup.packages))
+        self._loader = Loader(
+            layout.scratch(self._folder), os.fsdecode(setup.packages), guest=setup.guest
+        )
         self._budget: Budget | None = None
 
     def run(self, work: Work) -> Done:
@@ -74,6 +77,8 @@ class Runner:
         program, work = attempt.program, attempt.work
         if work.task.kind is Kind.REDUCE:
             return Reducer(attempt, os.fsdecode(attempt.spool.path)).run()
+        if work.task.kind is Kind.MERGE:
+            return merge(attempt)
         if program.reader is None:
             return Mapper(attempt).run(items.read(work.inputs[0].extents, attempt.codec))
         if work.task.kind is Kind.MAP:

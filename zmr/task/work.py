@@ -34,6 +34,7 @@ class Setup(Record):
     slots: int
     shares: dict[str, bytes]
     budget: int
+    guest: bool = False  # in another system's process, whose folder and path are not ours to set
     memory: int = 0  # with `disk`, the owner's limits; 0 for none at all
     disk: int = 0
     sandbox: str = ""  # the mechanism
@@ -48,6 +49,7 @@ class Work(Record):
     program: list[Held]
     inputs: list[Held]
     reducers: int
+    counts: list[int] = []  # see `Assignment`
     careful: bool = False
     skips: int = 0  # how many records may be skipped
     skip: dict[int, Skipped] = {}

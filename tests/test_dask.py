@@ -1,0 +1,45 @@
+"""A real Dask cluster, in a network namespace of its own."""
+
+import pytest
+
+from tests.conftest import ROOT
+from tests.test_examples import expected
+from tools.testbed import network
+
+DASK = """
+    import contextlib, os, runpy, sys, time, distributed, pytest, zmr, zmr.client.default
+
+    def main(client, examples, books):
+        zmr.client.default.cluster = lambda: client
+        for example in ("word_count", "grep", "sort", "inverted_index"):
+            sys.argv[1:] = ["mo[nr]"] * (example == "grep") + [books]
+            with open(example, "w") as out, contextlib.redirect_stdout(out):
+                runpy.run_path(f"{examples}/{example}.py")
+
+        result = zmr.run(lambda n: zmr.count("n") or [(n % 2, n)], None, iter(range(99)))
+        assert (result[1], result.counters) == (list(range(1, 99, 2)), {"n": 99})
+        assert zmr.run(lambda n: None, None, []) == {}
+        with pytest.raises(zmr.TaskError, match="(?s)ZeroDivisionError.*item 3"):
+            zmr.run(lambda n: [(n, 1 / (n - 3))], None, range(9))
+        with pytest.raises(ValueError, match="can't honour skip_bad_records=, files="):
+            zmr.run(lambda n: None, None, [1], skip_bad_records=True, files=["x"])
+        job = zmr.submit(lambda n: time.sleep(0.2), None, range(1000), split_size=1)
+        job.cancel()
+        with pytest.raises(zmr.Cancelled):
+            job.result()
+        assert os.listdir("home/scratch") == []
+
+    if __name__ == "__main__":
+        options = {"n_workers": 2, "host": "127.0.0.1", "dashboard_address": None}
+        with distributed.Client(threads_per_worker=2, **options) as client:
+            main(client, *sys.argv[1:])
+"""
+
+
+def test_the_examples_give_the_same_results_on_dask(script, books):
+    if reason := network.unavailable():
+        pytest.skip(reason)
+    alone = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    script(DASK, ROOT / "examples", books, before=alone)
+    for example in ("word_count", "grep", "sort", "inverted_index"):
+        assert (script.folder / example).read_text().split("\n")[:-1] == expected(example, books)

@@ -1,0 +1,76 @@
+"""What an event costs the broker, with simulated workers that take a second over each task."""
+
+import heapq
+import random
+import time
+from statistics import median
+
+from zmr.broker.core import Broker
+from zmr.broker.roster import Roster
+from zmr.protocol import limits
+from zmr.protocol.commands import Answer
+from zmr.protocol.messages import VERSION, Demand, Hello, Machine, Orders, Report, Role, Wish
+from zmr.protocol.work import Address, Blob, JobSpec, Kind, Outcome, Phase, Progress, Split, Tally
+
+HERE, REDUCERS = Address("", 0), 8
+
+
+def seconds_for_an_event(workers, tasks):
+    """One job from its offer to its last reduce. An event is a message, and the step after it."""
+    broker, rng = Broker(Roster(dict.fromkeys(Role, b""), {}), 1), random.Random(0)
+    held = {f"car{number}": [] for number in range(workers)}  # orders; the first is running
+    ends, agenda = dict.fromkeys(held, 0.0), [(rng.random() / 2, name) for name in held]
+    spent = events = reduced = 0
+
+    def tell(name, message, now):
+        nonlocal spent, events
+        began = time.perf_counter()
+        broker.handle(name, HERE, message, now)
+        commands = broker.step(now)
+        spent, events = spent + time.perf_counter() - began, events + 1
+        for command in commands:
+            if isinstance(command, Answer) and isinstance(command.message, Orders):
+                orders, queue = command.message, held[command.node]
+                queue[:] = [order for order in queue if order.attempt not in orders.stop]
+                if orders.start and not queue:
+                    ends[command.node] = now + rng.uniform(0.5, 1.5)
+                queue += [order for order in orders.start if order not in queue]
+
+    for name in [*held, "client"]:
+        role = Role.WORKER if name in held else Role.CLIENT
+        tell(name, Hello(VERSION, 1, role, b"", b"seal", Machine(name)), 0)
+    splits = [Split(Blob(rng.randbytes(16), 100)) for _ in range(tasks)]
+    wish = Wish("a", JobSpec(), REDUCERS, [splits[0].blob], 0, splits, tasks)
+    heapq.heapify(agenda := [*agenda, (0.5, "client")])
+    while reduced < REDUCERS:
+        now, name = heapq.heappop(agenda)
+        wake = now + limits.HEARTBEAT
+        if name == "client":
+            tell(name, Demand(1, [wish]), now)
+            wish.splits = []
+        else:
+            queue, report = held[name], Report(1, events + 1, ["a"] * (now > 1), [])
+            if queue and now >= ends[name]:
+                order, ends[name] = queue.pop(0), now + rng.uniform(0.5, 1.5)
+                count = 1 if order.task.kind is Kind.REDUCE else REDUCERS
+                blobs = [Blob(rng.randbytes(16), 100) for _ in range(count)]
+                report.outcomes = [
+                    Outcome(order.attempt, "a", order.task, order.basis, blobs, Tally(), None, 1)
+                ]
+                reduced += count == 1
+            for order in queue:
+                phase = Phase.RUNNING if order is queue[0] else Phase.WAITING
+                report.active.append(
+                    Progress(order.attempt, "a", order.task, order.basis, phase, 0)
+                )
+            tell(name, report, now)
+            wake = min(wake, max(now, ends[name])) if queue else wake
+        heapq.heappush(agenda, (wake, name))
+    return spent / events
+
+
+def broker():
+    small = median(seconds_for_an_event(10, 1000) for _ in range(9))
+    large = seconds_for_an_event(1000, 100_000)
+    figures = f"{1e6 * large:.0f} µs / {1e6 * small:.0f} µs = {large / small:.2f}"
+    yield "an event: 1,000 workers / 10 workers", figures

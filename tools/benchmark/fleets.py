@@ -1,0 +1,137 @@
+"""Real fleets: slow links, 100 workers, and what the sandbox and an open status page cost."""
+
+import json
+import shutil
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+
+import psutil
+
+import zmr
+from tools.benchmark import data
+from tools.benchmark.compare import race
+from tools.benchmark.inputs import timed
+from tools.testbed import browser
+from tools.testbed.fleet import Fleet
+
+RATE = 20e6 / 8  # bytes a second
+SHUFFLE = """
+    import json, os, time, zmr
+    zmr.run(lambda n: [(n, n)], None, range(40))
+    fn_map = lambda n: [((n, key), os.urandom(10_000)) for key in range(1000)]
+    print(flush=True); input()
+    began = time.monotonic()
+    result = zmr.run(fn_map, lambda key, values: len(values), range(16))
+    print(json.dumps([time.monotonic() - began, result.stats.bytes_moved]))
+"""
+COUNT = """
+    import sys, zmr
+    words = lambda line: [(word, 1) for word in line.split()]
+    total = lambda word, counts: sum(counts)
+    lines = zmr.lines("fleet://text")
+    print(zmr.run(words, total, lines, combine=total, split_size=int(sys.argv[1])).stats.maps)
+"""
+
+
+@contextmanager
+def _fleet(**options):
+    with tempfile.TemporaryDirectory() as folder, Fleet(folder, **options) as fleet:
+        yield fleet
+
+
+def links():
+    files = sorted(data.prose(200 * data.MB, 4).iterdir())
+    with _fleet(namespaces=True) as fleet:
+        fleet.broker()
+        names = [f"car{number}" for number in range(1, 5)]
+        for name, path in zip(names, files, strict=True):
+            (text := fleet.host(name).folder / "text").mkdir()
+            shutil.copy(path, text)
+            fleet.worker(name, f"--share=text={text}")
+        fleet.joined(*names)
+        hosts = [fleet.host(name) for name in [*names, "broker", "client"]]
+        for host in hosts:
+            host.shape("20mbit")
+        (client := fleet.script(SHUFFLE)).stdout.readline()
+        seconds, moved = json.loads(client.communicate("\n")[0])
+        yield "shuffle-bound job: payload / links' rate", f"{moved / seconds / 4 / RATE:.1%}"
+        for size in (13 * data.MB, 13 * data.MB // 4):
+            before = sum(host.traffic()[1] for host in hosts)
+            maps = int(fleet.run(COUNT, size))
+            sent = sum(host.traffic()[1] for host in hosts) - before
+            yield (
+                f"word count on the cars, {maps} splits: sent / size",
+                f"{sent / 200 / data.MB:.2%}",
+            )
+
+
+def hundred():
+    with _fleet() as fleet:
+        fleet.broker()
+        for first in range(0, 100, 10):
+            for name in (names := [f"car{number}" for number in range(first, first + 10)]):
+                fleet.worker(name)
+            fleet.joined(*names)
+        broker = psutil.Process(fleet.processes["broker"].pid)
+        with fleet.connect() as cluster:
+            spent, began = sum(broker.cpu_times()[:2]), time.monotonic()
+            fn_map = lambda n: time.sleep(1) or [(key, n) for key in range(n % 7, 500, 7)]  # noqa: E731
+            result = zmr.run(fn_map, lambda _, values: sum(values), range(1000), cluster=cluster)
+            load = (sum(broker.cpu_times()[:2]) - spent) / (time.monotonic() - began)
+        assert result == {key: sum(range(key % 7, 1000, 7)) for key in range(500)}
+        stats = result.stats
+        figures = (
+            f"{stats.seconds:.0f} s, {stats.retries} retries; the broker took {load:.1%} of a core"
+        )
+        yield f"1,000 maps of 1 s on {len(stats.workers)} workers", figures
+
+
+def _word_count(cluster):
+    lines = zmr.lines(data.prose(20 * data.MB))
+    fn_map, total = lambda line: ((word, 1) for word in line.split()), lambda _, ones: sum(ones)
+    return timed(zmr.run, fn_map, total, lines, combine=total, cluster=cluster)
+
+
+def sandbox():
+    with ExitStack() as stack:
+        clusters = {
+            name: stack.enter_context(stack.enter_context(_fleet()).up(2, *options).connect())
+            for name, options in {"on": [], "off": ["--no-sandbox"]}.items()
+        }
+        row = race({n: _word_count(c) for n, c in clusters.items()}, dict.fromkeys(clusters, 15))
+        yield "word count: with the sandbox / without", f"{row['on'] / row['off']:.3f}"
+        two = lambda s: [(word, 1) for word in s.split()], lambda _, ones: sum(ones), ["a b", "b c"]
+        runs = {name: timed(zmr.run, *two, cluster=cluster) for name, cluster in clusters.items()}
+        row = race(runs, dict.fromkeys(clusters, 41))
+        yield "two records: what the sandbox adds", f"{1000 * (row['on'] - row['off']):.1f} ms"
+
+
+def page():
+    with _fleet() as fleet, fleet.up(2).connect() as cluster, browser.opened("about:blank") as tab:
+
+        def with_tab_at(url):
+            def once():
+                tab.goto(url)
+                time.sleep(0.5)
+                return _word_count(cluster)()
+
+            return once
+
+        runs = {"open": with_tab_at(fleet.page()), "closed": with_tab_at("about:blank")}
+        row = race(runs, dict.fromkeys(runs, 15))
+        yield "word count: with the page open / closed", f"{row['open'] / row['closed']:.3f}"
+        tab.goto(fleet.page())
+        job = zmr.submit(lambda _: None, None, range(50_000), split_size=1, cluster=cluster)
+        look = """async () => {
+            const began = performance.now();
+            await (await fetch("status.json?job=latest")).json();
+            await new Promise(requestAnimationFrame);
+            return performance.now() - began;
+        }"""
+        delays = []
+        while job.status() == "running":
+            delays.append(tab.evaluate(look))
+            time.sleep(0.5)
+        tab.wait_for_selector("text=50,000 finished")
+        yield "50,000 tasks: the page's slowest answer", f"{max(delays):.0f} ms"

@@ -1,0 +1,96 @@
+"""Groups on their way to the partitions: combined, dealt out and written."""
+
+from collections.abc import Callable, Iterator
+from itertools import compress, islice
+from typing import Any
+
+from zmr.data import groups, keys
+from zmr.data.blobs import Held
+from zmr.data.blocks import read_blocks
+from zmr.task.attempt import Attempt, Pace, blame
+from zmr.task.cursor import NOWHERE
+from zmr.text import brief
+
+
+class Output:
+    def __init__(self, attempt: Attempt, partitions: int) -> None:
+        self.groups = groups.Groups()
+        self.stuck = False  # within one record: spilling then is no sign of progress
+        self._attempt = attempt
+        self._writers = [attempt.writer(self._tick) for _ in range(partitions)]
+
+    def make_room(self) -> None:
+        if self._attempt.budget.spent():
+            self._spill()
+            self._attempt.budget.settle()
+
+    def finish(self) -> list[Held]:
+        self.stuck = False
+        self._attempt.cursor.move(NOWHERE, 1)
+        self._spill()
+        return [writer.held() for writer in self._writers]
+
+    def _tick(self) -> None:
+        if not self.stuck:
+            self._attempt.cursor.tick()
+
+    def _spill(self) -> None:
+        found, lists = list(self.groups.lists), list(self.groups.lists.values())
+        self.groups.clear()
+        combine = self._attempt.program.combine
+        values = self._combined(combine, found, lists) if combine else lists
+        del lists
+        for writer, (some, theirs) in zip(self._writers, self._deal(found, values), strict=True):
+            (writer.write if combine else writer.write_groups)(some, theirs)
+
+    def _deal(self, found: list[Any], values: list[Any]) -> Iterator[tuple[list[Any], list[Any]]]:
+        count = len(self._writers)
+        if count == 1:
+            yield found, values
+            return
+        homes = keys.partitions(found, count)
+        if count <= 4:  # a pass in C for each partition beats one in Python for all
+            for home in range(count):
+                mine = bytes(homes).translate(bytes(each == home for each in range(256)))
+                yield list(compress(found, mine)), list(compress(values, mine))
+            return
+        hands: list[tuple[list[Any], list[Any]]] = [([], []) for _ in range(count)]
+        for home, key, value in zip(homes, found, values, strict=True):
+            hand = hands[home]
+            hand[0].append(key)
+            hand[1].append(value)
+        yield from hands
+
+    def _combined(
+        self, combine: Callable[[Any, Any], Any], found: list[Any], lists: list[list[Any]]
+    ) -> list[Any]:
+        combined: list[Any] = []
+        pending, pace = zip(found, lists, strict=True), Pace()
+        try:
+            while len(combined) < len(found):
+                if self._attempt.work.careful:
+                    pace.stride = 1
+                    self._attempt.cursor.move(NOWHERE, 1)
+                    self._attempt.cursor.note(f"combining key {brief(found[len(combined)])}", "")
+                for key, values in islice(pending, pace.stride):
+                    combined.append(combine(key, values) if len(values) > 1 else values[0])
+                if pace.due():
+                    self._tick()
+        except BaseException as error:
+            raise blame(error, f"combining key {brief(key)}", brief(values)) from None
+        return combined
+
+
+def merge(attempt: Attempt) -> list[Held]:
+    """Combine several maps' outputs into one, a partition at a time."""
+    inputs, merged = iter(attempt.work.inputs), []
+    for count in attempt.work.counts:
+        output = Output(attempt, 1)
+        for held in islice(inputs, count):
+            for block in read_blocks(held.extents, attempt.codec):
+                output.groups.add_block(block)
+                output.make_room()
+                attempt.cursor.tick()
+        merged += output.finish()
+    attempt.counters.clear()  # whether there is a merge is no business of the job's
+    return merged
