@@ -1,4 +1,4 @@
-"""Every limit and timeout. Times are in seconds and sizes in bytes."""
+"""The limits and timeouts. Times are in seconds and sizes in bytes."""
 
 KB, MB, GB = 1 << 10, 1 << 20, 1 << 30
 

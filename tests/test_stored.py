@@ -1,0 +1,39 @@
+"""Every format that was ever released still opens."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import zmr
+from zmr.broker.state import State
+from zmr.net import credentials
+from zmr.net.keys import Token
+from zmr.protocol.messages import Role
+
+STORED = Path(__file__).with_name("stored")
+
+
+def test_format_1(tmp_path, monkeypatch):
+    monkeypatch.setenv("ZMR_HOME", str(tmp_path))
+    (tmp_path / "broker").mkdir()
+    with closing(sqlite3.connect(tmp_path / "broker" / "state.sqlite")) as database:
+        database.executescript((STORED / "state-1.sql").read_text())
+    shutil.copy(STORED / "credentials-1.json", tmp_path / "credentials.json")
+    stored = credentials.load(tmp_path)
+    with closing(State()) as state:
+        assert state.keys() == ("11" * 32, "22" * 32)
+        assert Token.parse(stored.token) == state.token(Role.WORKER)
+        assert state.address() == stored.broker == ("127.0.0.1", 7470)
+        car, sold = state.members()[stored.keys.public], state.members()["55" * 32]
+        assert (car.name, car.shares, car.removed) == (stored.name, ("trips", "maps"), False)
+        assert (sold.removed, state.jobs()[0]["id"]) == (True, "a1")
+
+
+def test_credentials_from_a_later_release_are_refused_untouched(tmp_path):
+    (path := tmp_path / "credentials.json").write_text('{"format": 2}')
+    with pytest.raises(zmr.Error, match="from a later zmr"):
+        credentials.load(tmp_path)
+    assert path.read_text() == '{"format": 2}'
