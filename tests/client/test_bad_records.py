@@ -76,3 +76,9 @@ def test_processes_that_die_by_chance_cost_no_record(run, tmp_path, skipping):
     result = run(fn_map, total, range(40), skip_bad_records=skipping)
     assert (list(result), result.skipped) == (list(range(40)), [])
     assert result.stats.retries > 10
+
+
+def test_each_try_gets_the_record_as_it_was(run):
+    rows = [{"speed": speed} for speed in ("1", "oops", "3")]
+    result = run(lambda row: [(0, float(row.pop("speed", 0)))], None, rows, skip_bad_records=True)
+    assert (result, len(result.skipped)) == ({0: [1.0, 3.0]}, 1)

@@ -152,3 +152,8 @@ def test_inputs_that_raise_or_cannot_be_sent_end_the_job(run):
 def test_a_wrong_call_says_what_to_do(run, arguments, options, kind, text):
     with pytest.raises(kind, match=re.escape(text)):
         run(*arguments, **options)
+
+
+def test_a_batch_that_fails_only_as_a_whole_is_still_an_error(run, log):
+    with pytest.raises(zmr.TaskError, match=r"(?s)ZeroDivisionError.*the batch from"):
+        run(lambda lines: [(0, 1 / (len(lines) == 1))], total, zmr.lines(log), batch=True)

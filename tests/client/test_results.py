@@ -3,8 +3,11 @@
 import math
 import os
 import random
-from collections import Counter
+from collections import Counter, defaultdict
+from datetime import datetime, timedelta
 from decimal import Decimal
+from enum import Enum
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pytest
@@ -184,3 +187,38 @@ def test_a_stream_has_the_results_pairs_in_order(cluster):
     streamed = list(job.stream())
     assert streamed == sorted(plain_loop(itself, None, pairs).items())
     assert streamed == list(job.result().items()) == list(job.stream())
+
+
+def test_what_the_caller_set_in_its_modules_counts(script):
+    (script.folder / "config.py").write_text(
+        "LIMIT, TABLE, UNSET = 0, {}, object()\n"
+        "class Units: factor = 1\n"
+        "def name(n, other=UNSET): return TABLE.get(n * Units.factor) if other is UNSET else 0\n"
+    )
+    script("""
+        import config, zmr
+        config.LIMIT, config.TABLE[6], config.Units.factor = 2, "six", 2
+        fn_map = lambda n: [(config.name(n), n)] * (n > config.LIMIT)
+        assert zmr.run(fn_map, None, [1, 2, 3]) == {"six": [3]}
+    """)
+
+
+def test_keys_that_differ_in_a_dict_never_merge(run):
+    start = datetime(2025, 3, 30, tzinfo=ZoneInfo("Europe/Berlin"))
+    assert len(run(lambda h: [(start + timedelta(hours=h), 1)], total, range(24))) == 24
+    twins = [Enum("Gear", "LOW").LOW for _ in range(2)]
+    with pytest.raises(zmr.TaskError, match="type Gear"):
+        run(lambda key: [(key, 1)], total, twins)
+
+
+def test_a_kind_of_text_with_its_own_order_keeps_it(run):
+    class ByLength(str):
+        def __lt__(self, other):
+            return len(self) < len(other)
+
+    assert list(run(lambda s: [(ByLength(s), 1)], None, ["bb", "c", "aaa"])) == ["c", "bb", "aaa"]
+
+
+def test_a_local_result_may_hold_a_lambda(run):
+    result = run(lambda n: [(n, defaultdict(lambda: 7))], None, [0])
+    assert result[0][0]["any"] == 7

@@ -31,6 +31,8 @@ def test_the_users_modules_are_shipped_as_they_are_now(steady):
     (client / "rows.py").write_text("import typing\nclass Row(typing.NamedTuple): n: int")
     job = """
         import importlib.util, rows, units, unused, zmr
+        import offset
+        offset.BY *= 10
         def fn_map(row):
             assert importlib.util.find_spec("unused") is None
             yield row, units.convert(row.n)
@@ -38,7 +40,7 @@ def test_the_users_modules_are_shipped_as_they_are_now(steady):
     """
     for by in (1, 2):
         (client / "offset.py").write_text(f"BY = {by}")
-        assert steady.run(job) == f"{{Row(n=2): [{6 + by}]}}\n"
+        assert steady.run(job) == f"{{Row(n=2): [{6 + 10 * by}]}}\n"
 
 
 def test_files_are_put_in_the_working_folder_and_removed_with_it(steady, tmp_path):

@@ -93,6 +93,7 @@ def test_a_file_as_it_is_saved_reads_as_the_clean_one(tmp_path, text, options):
         ("Trips, May\ncar;speed\nA;1,5\nB;2,5\n", "skip_rows=1"),
         ("Trips, May\n\ncar,speed\nA,1\nB,2\n", "skip_rows=2"),
         ("Trips, May, 2026\ncar,speed\nA,1\nB,2\n", "skip_rows=1"),
+        ("Trip 12, Monday, car 4\nname,city\nann,rome\nbob,oslo\n", "skip_rows=1"),
         ("car,speed, car\nA,1,B\n", "2 columns are named 'car'"),
         ("a,b;c\n1,2;3\n", "set delimiter="),
         ("car,speed\nA,1\n".encode("utf-16"), "encoding="),

@@ -89,3 +89,17 @@ def test_postgresql_is_streamed(run, autocommit):
         next(batches := query.source(keyed=False, elsewhere=False))
         assert connection.execute("SELECT name FROM pg_cursors").fetchone()[0].startswith("zmr_")
         batches.close()
+
+
+def test_a_writer_never_makes_the_rows_wrong(run, tmp_path):
+    path = database(tmp_path / "db", [("a", 1)] * 2000, "wal")
+    (tmp_path / "latest").symlink_to(path)
+    query = zmr.sql(tmp_path / "latest", "SELECT km FROM trips")
+    next(begun := query.source(keyed=False, elsewhere=False))
+    os.utime(path, (0, 0))
+    with pytest.raises(zmr.InputError, match="written to"):
+        list(begun)
+    with closing(sqlite3.connect(path)) as writer:
+        with writer:
+            writer.execute("UPDATE trips SET km = 2")
+        assert run(lambda row: [(row["km"], 1)], total, query) == {2: 2000}

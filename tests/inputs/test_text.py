@@ -154,3 +154,35 @@ def test_limits_are_refused_quickly(tmp_path):
 def test_a_json_line_that_was_cut_is_a_bad_record(tmp_path):
     [_, (where, bad)] = located(zmr.jsonl(saved(tmp_path, '{"a": 1}\n\n{"a": ')))
     assert (where, "whole JSON value" in bad.error) == ("f, line 3", True)
+
+
+@pytest.mark.parametrize("suffix", ARCHIVES)
+def test_an_archive_that_was_cut_and_then_appended_to_is_an_error(tmp_path, suffix):
+    whole = ARCHIVES[suffix](b"".join(b"%d\n" % n for n in range(1000)))
+    for middle in (whole[: len(whole) // 2], b"junk"):
+        with pytest.raises(zmr.InputError, match="damaged"):
+            records(zmr.lines(saved(tmp_path, whole + middle + whole, f"f.{suffix}")))
+    assert (
+        records(zmr.lines(saved(tmp_path, bytes(4).join([lzma.compress(b"a\n")] * 2), "f.xz")))
+        == ["a"] * 2
+    )
+
+
+def test_a_glob_does_not_pass_over_a_folder_that_it_cannot_read(tmp_path, monkeypatch):
+    def scandir(path, real=os.scandir):
+        if "locked" in str(path):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    for folder in ("open", "locked"):
+        (tmp_path / folder).mkdir()
+        saved(tmp_path / folder, "x")
+    monkeypatch.setattr(os, "scandir", scandir)
+    for pattern in ("*/*", "**/f*"):
+        with pytest.raises(zmr.InputError, match="locked"):
+            records(zmr.lines(tmp_path / pattern))
+
+
+def test_utf_16_is_never_read_as_utf_8(tmp_path):
+    with pytest.raises(zmr.InputError, match="encoding="):
+        records(zmr.lines(saved(tmp_path, "a\nb\n".encode("utf-16"))))

@@ -111,6 +111,7 @@ class Placement:
             basis,
             counts=counts,
             careful=attempt.careful,
+            crashed=bool(strikes and strikes.suspect),
             skip=dict(strikes.bad) if strikes else {},
         )
         job.stats.attempts += 1

@@ -73,7 +73,11 @@ def run(
     """
     state, feeder = _prepare(fn_map, fn_reduce, inputs, dict(options), snapshot=False)
     feeder.run()  # in this thread, to which the inputs may be tied
-    return Job(state).result()
+    job = Job(state)
+    try:
+        return job.result()
+    finally:
+        job.cancel()  # whatever interrupted the wait, nobody could ever ask for the result
 
 
 def submit(

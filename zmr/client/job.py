@@ -36,7 +36,8 @@ class Job:
 
     def cancel(self) -> None:
         """Stop the job, unless it has ended. `result` then raises `zmr.Cancelled`."""
-        self._run.fail(Cancelled(f"job {self.id} was cancelled"))
+        if not self._run.ended:
+            self._run.fail(Cancelled(f"job {self.id} was cancelled"))
 
     def result(self, timeout: float | None = None) -> Result:
         """Wait for the result. After `timeout` seconds, raise `TimeoutError`; the job goes on."""

@@ -7,6 +7,7 @@ import os
 import random
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -16,7 +17,7 @@ import cloudpickle
 from msgspec import msgpack
 
 from zmr import spawn, text
-from zmr.client import modules
+from zmr.client import modules, variables
 from zmr.data import blobs
 from zmr.data.blobs import Extent, Held, Stretch
 from zmr.data.codec import Codec, job_class
@@ -45,6 +46,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._packer.meet(value.__name__)
         elif isinstance(value, type | FunctionType):
             _by_value_if_unimportable(value.__module__ or "")
+            self._packer.code.append(value)
         elif (owner := _generator_owner(value)) is not None:
             return shared_generator, (owner,)
         elif isinstance(value, _CACHED):  # pickled by name, which only an import could resolve
@@ -91,6 +93,7 @@ class Packer:
     def __init__(self, *, ship: bool) -> None:
         """`ship`: send the user's modules too."""
         self.codec = Codec()
+        self.code: list[object] = []  # the functions and classes that have been pickled
         self._ship = ship
         self._unpacked: list[str] = []  # top-level names, yet to be looked at
         self._seen: set[str] = set()
@@ -111,6 +114,7 @@ class Packer:
 
     def supplement(self) -> list[Held]:
         """The classes and modules that the inputs have brought since the last call."""
+        self.code.clear()
         self._unpacked = [name for name in self._unpacked if modules.users_own(name)]
         if self._unpacked or self._classes < len(self.codec.classes):
             return [self._parcel(self._pickles(None), {}, None)]
@@ -129,11 +133,23 @@ class Packer:
     def _pickles(self, program: Program | None) -> bytes:
         pickler = _Pickler(file := io.BytesIO(), self, numbered=False)
         pickler.dump(program)
+        pickler.dump(list(self._variables()) if program else [])
+        self.code.clear()
         while new := self.codec.classes[self._classes :]:  # a class may bring others
             self._classes += len(new)
             pickler.dump(new)
         pickler.dump([])
         return file.getvalue()
+
+    def _variables(self) -> Iterator[tuple[object, str, bytes]]:
+        by_value = cloudpickle.list_registry_pickle_by_value()
+        for owner, name, value in variables.read_by(self.code):
+            if (
+                getattr(owner, "__module__" if isinstance(owner, type) else "__name__")
+                not in by_value
+            ):
+                with suppress(Exception):  # what can't be sent is left as the import makes it
+                    yield owner, name, self.dumps(value)
 
     def _modules(self) -> Iterator[tuple[str, Path]]:
         while self._unpacked:

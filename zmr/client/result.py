@@ -96,7 +96,8 @@ class Outputs:
             if not keys.PLAIN.issuperset(map(type, found)):
                 found = [math.nan if type(key) is float and key != key else key for key in found]
             pairs = zip(found, values, strict=True)
-            result.update(pairs if len(self._runs) < 2 else keys.pairs_in_order(found, pairs))
+            ordered = len(self._runs) < 2 and not keys.own_order(found)
+            result.update(pairs if ordered else keys.pairs_in_order(found, pairs))
         finally:
             if collecting:
                 gc.enable()

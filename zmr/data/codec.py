@@ -5,7 +5,10 @@ import pickle
 import sys
 from collections.abc import Callable, Collection
 from itertools import islice
+from types import FunctionType
 from typing import Any
+
+import cloudpickle
 
 from zmr.data import allowed
 from zmr.text import one_line
@@ -66,6 +69,9 @@ class _Pickler(pickle.Pickler):
     codec: Codec
 
     def reducer_override(self, value: Any) -> Any:
+        if self.codec.allow is None and isinstance(value, FunctionType):  # a defaultdict's, say
+            named = value.__module__ != "__main__" and "<" not in value.__qualname__
+            return NotImplemented if named else (pickle.loads, (cloudpickle.dumps(value),))
         if not isinstance(value, type):
             return NotImplemented if self.codec.allow is None else allowed.reduction(value)
         if value in self.codec.classes:

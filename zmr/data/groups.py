@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from zmr.data.blocks import Block
-from zmr.data.keys import NAN, PLAIN, Form, UnfitKey, form
+from zmr.data.keys import NAN, PLAIN, Form, UnfitKey, form, has_nan
 from zmr.text import brief
 
 _NO_PAIR: Any = object()
@@ -78,7 +78,10 @@ class Groups:
             or (kind is tuple and PLAIN.issuperset(map(type, key)))
             or (kind is float and key == key)
         ):
-            key = self._firsts.setdefault(form(key), key)
+            first = self._firsts.setdefault(shape := form(key), key)
+            if first is not key and not has_nan(shape) and first != key:
+                raise UnfitKey(kind)  # as for two classes of the same name
+            key = first
         return self.lists.setdefault(key, [])
 
     def clear(self) -> None:

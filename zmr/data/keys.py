@@ -44,6 +44,10 @@ def form(key: Any) -> Form:
     return _former(kind)(key)
 
 
+def has_nan(shape: Form) -> bool:
+    return shape == (NAN,) or any(type(part) is tuple and has_nan(part) for part in shape)
+
+
 def partitions(keys: Collection[Any], count: int) -> list[int]:
     """The partition of each key."""
     kinds = set(map(type, keys))
@@ -74,10 +78,16 @@ def in_order(keys: Collection[Any]) -> list[Any]:
 
 def pairs_in_order(keys: Collection[Any], pairs: Iterable[tuple[Any, Any]]) -> list[Any]:
     pairs = list(pairs)
-    if _native(keys):
+    if _native(keys) or own_order(keys):
         with suppress(TypeError):
             return sorted(pairs, key=itemgetter(0))
     return sorted(pairs, key=lambda pair: form(pair[0]))
+
+
+def own_order(keys: Collection[Any]) -> bool:
+    """Whether all are of one class that is a text or a tuple, say, but has its own `<`."""
+    kinds = set(map(type, keys))
+    return len(kinds) == 1 and _handwritten(kinds.pop(), "__lt__")
 
 
 def _native(keys: Collection[Any]) -> bool:
@@ -118,7 +128,9 @@ def _datetime(key: datetime) -> Form:
         return (NAN,)
     offset = key.replace(fold=0).utcoffset()
     clock = datetime.combine(key.date(), key.time()) - datetime.min - (offset or timedelta())
-    return DATETIME, offset is not None, clock, getattr(key, "nanosecond", 0)
+    # A time that its zone skips or repeats equals none in another zone, nor any other in its own.
+    odd = "" if offset == key.replace(fold=1).utcoffset() else f"{key.time()} {key.tzinfo}"
+    return DATETIME, offset is not None, clock, odd, getattr(key, "nanosecond", 0)
 
 
 def _time(key: time) -> Form:
@@ -136,6 +148,8 @@ def _numpy(key: Any) -> Form:
         if key != key:
             return (NAN,)
         coarse = key.astype(f"{key.dtype.kind}8[us]")
+        if isinstance(coarse.item(), int):  # beyond the years that a datetime has
+            raise UnfitKey(type(key))
         return *form(coarse.item())[:-1], int((key - coarse).astype("m8[ns]").astype(int))
     return _number(key) if key.dtype.kind == "f" else form(key.item())
 

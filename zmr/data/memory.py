@@ -8,7 +8,7 @@ import sys
 
 if sys.platform == "linux":
     # Gives freed memory back to the system.
-    trim = getattr(ctypes.CDLL(None), "malloctrim", int)  # glibc's alone
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", int)  # glibc's alone
 
     def resident() -> int:
         descriptor = os.open("/proc/self/statm", os.O_RDONLY)

@@ -6,17 +6,45 @@ import lzma
 import os
 import zlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from zmr.data.zstd import zstd
 from zmr.errors import InputError
 from zmr.inputs.decoding import Read
 from zmr.inputs.pieces import Piece, Window
+from zmr.protocol import limits
+
+
+class _Streams:
+    """One stream after another. Python's own readers stop without a word at a damaged later one."""
+
+    def __init__(self, window: Window, new: Callable[[], Any]) -> None:
+        self._window = window
+        self._new = new
+        self._stream = new()
+
+    def read(self, size: int) -> bytes:
+        parts = list[bytes]()
+        while size:
+            data = b""
+            if self._stream.eof:
+                data = self._stream.unused_data
+                while not (data := data.lstrip(b"\0")):  # padding
+                    if not (data := self._window.read(limits.BLOCK)):
+                        return b"".join(parts)
+                self._stream = self._new()
+            elif self._stream.needs_input and not (data := self._window.read(limits.BLOCK)):
+                raise EOFError("it ends in the middle")
+            parts.append(self._stream.decompress(data, size))
+            size -= len(parts[-1])
+        return b"".join(parts)
+
 
 _OPENERS: dict[bytes, Callable[[Any], Any]] = {
     b".gz": gzip.open,
-    b".bz2": bz2.open,
-    b".xz": lzma.open,
+    b".bz2": partial(_Streams, new=bz2.BZ2Decompressor),
+    b".xz": partial(_Streams, new=lzma.LZMADecompressor),
     b".zst": zstd.open,
     b".zstd": zstd.open,
 }

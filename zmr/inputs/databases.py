@@ -6,7 +6,7 @@ import sqlite3
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_hex
@@ -42,15 +42,23 @@ def sql(database: Any, query: str, params: Params = ()) -> "Query":
     return Query(database, query, params)
 
 
-def _open(path: str) -> sqlite3.Connection:
-    with open(path, "rb") as file:
-        logged = file.read(20)[18:] == b"\2\2"
-    # Even a reader of a write-ahead-log database would make files beside it, unless told that
-    # nobody is writing; which is so when there is no log.
-    still = "&immutable=1" if logged and not os.path.exists(f"{path}-wal") else ""
-    connection = sqlite3.connect(f"{Path(path).as_uri()}?mode=ro{still}", uri=True)
+@contextmanager
+def _opened(path: str, label: str) -> Iterator[sqlite3.Connection]:
+    try:
+        with open(path := os.path.realpath(path), "rb") as file:
+            before, logged = os.fstat(file.fileno()).st_mtime_ns, file.read(20)[18:] == b"\2\2"
+        # Even a reader of a write-ahead-log database would make files beside it, unless told that
+        # nobody is writing. With no log there nobody is, but then there are no locks either.
+        unlocked = logged and not os.path.exists(f"{path}-wal")
+        uri = f"{Path(path).as_uri()}?mode=ro&immutable={unlocked:d}"
+        connection = sqlite3.connect(uri, uri=True)
+    except (OSError, sqlite3.Error) as error:
+        raise InputError(f"can't open {label}: {error}") from None
     connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # ATTACH and VACUUM INTO could write
-    return connection
+    with closing(connection):
+        yield connection
+    if unlocked and os.stat(path).st_mtime_ns != before:
+        raise InputError(f"{label} was written to while the query ran; run the job again")
 
 
 def _cursor(connection: Any) -> Any:
@@ -81,11 +89,7 @@ class Query:
             raise InputError(f"the query failed on {label}: {one_line(str(error))}") from error
 
     def from_file(self, path: str, label: str, *, keyed: bool) -> Iterator[list[Any]]:
-        try:
-            connection = _open(path)
-        except (OSError, sqlite3.Error) as error:
-            raise InputError(f"can't open {label}: {error}") from None
-        with closing(connection):
+        with _opened(path, label) as connection:
             yield from self.batches(connection, label, keyed=keyed)
 
     def source(self, *, keyed: bool, elsewhere: bool) -> FileInput | Iterator[list[Any]]:

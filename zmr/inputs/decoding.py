@@ -63,6 +63,8 @@ def texts(
         except UnicodeError as error:
             raise InputError(f"{where()}: {error}; set encoding= to the file's own") from None
         if top and text:
+            if text.startswith(2 * UNDECODED) and "\0" in text:  # UTF-16, of which no line is good
+                raise InputError(f"{where()}: {undecodable(encoding)}")
             text, top = text.removeprefix("\ufeff"), False
         if skip:
             text, skip = text[skip:], max(0, skip - len(text))

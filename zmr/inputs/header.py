@@ -84,9 +84,12 @@ def _real_header(lines: list[str], skip: int, rows: list[_Row], *, guessed: bool
             table = [row for row in _rows(lines, header.stop, mark) if row.width > 1]
             if len(table) > max(1, len(rows) // 2) and len({row.width for row in table}) == 1:
                 return table[0]
-    apart = rows[0].start > header.stop or not any(_fits(row, header) for row in rows)
-    figures = [any(map(_NUMBER.match, row.cells)) for row in rows] if apart else []
-    return rows[0] if len(figures) > 1 and not figures[0] and all(figures[1:]) else None
+    figures = [[bool(_NUMBER.match(cell)) for cell in row.cells] for row in rows]
+    if len(rows) > 1 and not any(_fits(row, header) for row in rows):  # all are short
+        like_data = any(figures[0]) and figures[0] == figures[1]
+        return None if like_data or len({row.width for row in rows}) > 1 else rows[0]
+    apart = len(rows) > 1 and rows[0].start > header.stop
+    return rows[0] if apart and not any(figures[0]) and all(map(any, figures[1:])) else None
 
 
 def find(top: bytes, label: str, encoding: str, delimiter: str | None, skip: int) -> Header:

@@ -15,6 +15,8 @@ _FLEET = re.compile(r"fleet://(\w[\w.-]{0,63})(?:/+(.*))?", re.DOTALL)
 
 def patterns(paths: Paths) -> list[str]:
     found = [paths] if isinstance(paths, str | bytes | os.PathLike) else list(paths)
+    if not found:
+        raise InputError("no file matches: the list of paths is empty")
     if not all(isinstance(path, str | bytes | os.PathLike) for path in found):
         raise TypeError("paths must be a file, a folder, a glob or a list of them")
     for pattern in (names := list(map(os.fsdecode, found))):
@@ -34,6 +36,15 @@ def in_share(pattern: str) -> tuple[str, str] | None:
 
 def inside(path: str, root: str) -> bool:
     return os.path.commonpath([os.path.realpath(path), root]) == root
+
+
+def _searched(pattern: str, root: str) -> Iterator[str]:
+    parts = pattern.split("/")
+    wild = [number for number, part in enumerate(parts) if glob.escape(part) != part]
+    for depth in range(min(wild, default=len(parts)), len(parts) + (parts[-1] == "**")):
+        above = "/".join([*parts[:depth], ""])
+        for name in glob.glob(above, root_dir=root, recursive=True) if above else [""]:
+            yield os.path.join(root, name)
 
 
 def find(pattern: str, root: str, *, confined: bool = False) -> list[str]:
@@ -61,6 +72,9 @@ def find(pattern: str, root: str, *, confined: bool = False) -> list[str]:
             matches = [pattern]
         else:
             matches = glob.glob(pattern, root_dir=root, recursive=True)
+            for folder in _searched(pattern, root):  # glob passes over those that it can't read
+                if not confined or inside(folder, root):
+                    os.scandir(folder).close()
         return sorted({name for match in matches for name in walk(match, frozenset())})
     except OSError as error:
         raise InputError(f"can't read {error.filename!r}: {error.strerror}") from None

@@ -113,6 +113,7 @@ class Assignment(Record):
     inputs: list[Source]
     basis: Count = 0  # stands for the versions of the maps that `inputs` come from
     careful: bool = False  # the task has failed before: go record by record
+    crashed: bool = False  # and not by an exception
     skip: dict[Count, Skipped] = {}  # by position in the task
     counts: list[Count] = []  # for a merge: how many of `inputs` are of each partition
 

@@ -21,11 +21,8 @@ def count(name: str, n: float = 1) -> None:
         if not isinstance(n, numbers.Real):
             raise TypeError(f"zmr.count adds a number, not {type(n).__name__}")
         n = int(n) if isinstance(n, numbers.Integral) else float(n)
-    if name not in counters:
-        if not isinstance(name, str):
-            raise TypeError(f"a counter's name is a str, not {type(name).__name__}")
-        if len(counters) >= limits.MAX_COUNTERS:
-            raise ValueError(f"a job may have {limits.MAX_COUNTERS} counters; yield pairs instead")
+    if not isinstance(name, str):
+        raise TypeError(f"a counter's name is a str, not {type(name).__name__}")
     counters[name] = counters.get(name, 0) + n
 
 
@@ -38,4 +35,6 @@ def begin() -> Counters:
 
 
 def sendable(counters: Counters) -> Counters:
+    if len(counters) > limits.MAX_COUNTERS:
+        raise ValueError(f"a task may have {limits.MAX_COUNTERS} counters; yield pairs instead")
     return {one_line(name): n if abs(n) < 1 << 63 else float(n) for name, n in counters.items()}

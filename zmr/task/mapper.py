@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import deepcopy
 from functools import partial
 from itertools import chain, islice, starmap
 from operator import length_hint
@@ -52,7 +53,10 @@ class Mapper:
         self._quick = False
 
     def run(self, reading: Iterable[tuple[Chunk | Skipped, int, int]]) -> list[Held]:
-        attempt = self._attempt
+        attempt, work = self._attempt, self._attempt.work
+        way = self._carefully if work.careful else self._quickly
+        if work.careful and self._program.batch and not (work.crashed or work.skips):
+            way = self._whole_or_culprit
         for chunk, attempt.tally.read, total in reading:
             done = attempt.tally.read / (total or 1)
             if isinstance(chunk, Skipped):
@@ -61,7 +65,7 @@ class Mapper:
                 attempt.skip(chunk)
                 self._position += 1
             elif chunk.records:
-                (self._carefully if attempt.work.careful else self._quickly)(chunk, done)
+                way(chunk, done)
                 self._position += len(chunk.records)
             self._done = done
             attempt.cursor.move(NOWHERE, done)
@@ -101,6 +105,14 @@ class Mapper:
             raise blame(error, chunk.locate(index), brief(chunk.records[index])) from None
         self._quick = perf_counter() - began < _QUICK * count
 
+    def _whole_or_culprit(self, chunk: Chunk, done: float) -> None:
+        """A batch that raises is an error, even if none of its records does alone."""
+        try:
+            self._quickly(chunk._replace(records=deepcopy(chunk.records)), done)
+        except Failed:
+            self._carefully(chunk, done)
+            raise
+
     def _traced(self, records: Iterator[Any], count: int, done: float) -> Iterator[Any]:
         move, step = self._attempt.cursor.move, (done - self._done) / count
         for index, record in enumerate(records):
@@ -116,18 +128,20 @@ class Mapper:
                 continue
             where, shown = chunk.locate(index), brief(record)
             attempt.cursor.note(where, shown)
-            call = partial(self._pairs, chunk.name, [[record] if self._program.batch else record])
+            given = [[record] if self._program.batch else record]
             try:
                 if attempt.work.skips:
-                    pairs = iter(attempt.twice(partial(self._checked, call), where, shown) or ())
+                    pairs = iter(
+                        attempt.twice(partial(self._checked, chunk.name, given), where, shown) or ()
+                    )
                 else:
-                    pairs = call()
+                    pairs = self._pairs(chunk.name, given)
                 self._drain(pairs, int)
             except BaseException as error:
                 raise blame(error, where, shown) from None
 
-    def _checked(self, call: Callable[[], Iterator[Any]]) -> list[Any]:
-        pairs = list(call())
+    def _checked(self, name: str | None, given: list[Any]) -> list[Any]:
+        pairs = list(self._pairs(name, deepcopy(given)))  # a try may change what it is given
         for pair in pairs:
             groups.check(pair)
         self._attempt.codec.dumps(pairs)

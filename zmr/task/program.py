@@ -12,6 +12,7 @@ import site
 import struct
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -69,7 +70,7 @@ class Caller(Record):
 
 
 class Parcel(Record):
-    pickles: bytes  # the `Program` or None, then lists of the classes that it brings
+    pickles: bytes  # the `Program` or None, the variables that it reads, then lists of classes
     files: list[tuple[bytes, int, bool]]  # path, size, and whether it is executable
     modules: list[str] = []  # the top-level names of those among the files
     caller: Caller | None = None
@@ -96,11 +97,21 @@ class Loader:
                 self._settle(parcel)
             unpickler = pickle.Unpickler(io.BytesIO(parcel.pickles))
             self.program = unpickler.load() or self.program
+            variables = unpickler.load()
             self.codec.allow = self.program.allow
             self.codec.modules.update(parcel.modules)
             while classes := unpickler.load():
                 self.codec.classes += classes
+            for owner, name, data in variables:
+                self._restore(owner, name, self.codec.loads(data, trusted=True))
             self._loaded += 1
+
+    def _restore(self, owner: object, name: str, value: object) -> None:
+        """Give a module's or a class's variable the caller's value, unless it has it already."""
+        with suppress(Exception):
+            if self.codec.dumps(getattr(owner, name)) == self.codec.dumps(value):
+                return
+        setattr(owner, name, value)
 
     def _settle(self, parcel: Parcel) -> None:
         self.caller = caller = parcel.caller

@@ -1,6 +1,7 @@
 """A reduce: gather one partition from every map, and apply `fn_reduce` to each key in order."""
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from functools import partial
 from itertools import islice
 from types import GeneratorType
@@ -101,7 +102,7 @@ class Reducer:
 
     def _checked(self, key: Any, values: Sequence[Any]) -> list[Any]:
         """The key's result in a list, which is empty if the key is dropped."""
-        result = self._fn(key, values[:] if type(values) is list else values)
+        result = self._fn(key, deepcopy(values) if type(values) is list else values)
         if type(result) is GeneratorType and not (result := list(result)):
             return []
         self._attempt.codec.dumps(result)

@@ -32,7 +32,9 @@ def _script() -> tuple[Held, Held]:
     program = Program(letters, lambda _, ones: sum(ones), None, False, False, None, None)
     path = list(map(os.fsencode, sys.path))
     caller = Caller(path, b".", dict(os.environb), limits.TASK_BUDGET)
-    parcel = msgpack.encode(Parcel(cloudpickle.dumps(program) + pickle.dumps([]), [], [], caller))
+    parcel = msgpack.encode(
+        Parcel(cloudpickle.dumps(program) + 2 * pickle.dumps([]), [], [], caller)
+    )
     split, _ = next(Items(["cars"], False).splits(1, 1, pickle.dumps, repeat(Spool(os.devnull))))
     return blobs.hold([HEAD.pack(len(parcel)) + parcel]), split
 

@@ -51,6 +51,7 @@ class Work(Record):
     reducers: int
     counts: list[int] = []  # see `Assignment`
     careful: bool = False
+    crashed: bool = False
     skips: int = 0  # how many records may be skipped
     skip: dict[int, Skipped] = {}
 

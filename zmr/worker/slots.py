@@ -60,7 +60,7 @@ class Slots:
                     order.attempt, order.task, command.program, command.inputs, order.reducers
                 )
                 work.careful, work.skips, work.skip = order.careful, order.spec.skips, order.skip
-                work.counts = order.counts
+                work.counts, work.crashed = order.counts, order.crashed
                 process.send(work)
 
         self._record.began(order)
