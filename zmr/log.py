@@ -1,6 +1,7 @@
 """Logging: silent until a daemon turns it on, and never touching anyone's global set-up."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 from zmr.text import one_line
@@ -27,4 +28,5 @@ def start() -> None:
 def write(level: str, event: str, /, **facts: object) -> None:
     if _logger:
         clean = {name: one_line(f) if isinstance(f, str) else f for name, f in facts.items()}
-        getattr(_logger, level)(event, **clean)
+        with suppress(OSError):  # a full disk or a closed pipe costs the line, not the daemon
+            getattr(_logger, level)(event, **clean)

@@ -51,7 +51,8 @@ def find_token(role: Role, given: str | None, stored: Credentials | None) -> Tok
     if role is Role.STANDBY or not home.broker().is_dir():
         return None
     with closing(broker_state()) as state:
-        return state.token(role)
+        unready = (home.state() / "standby").is_dir() and not state.members()
+        return None if unready else state.token(role)
 
 
 def _broker_here(token: Token) -> Iterator[Address]:
@@ -63,16 +64,22 @@ def _broker_here(token: Token) -> Iterator[Address]:
 
 
 def directions(
-    identity: Identity, token: Token, broker: str | None, last: Address | None, host: str = ANY
+    identity: Identity,
+    token: Token,
+    broker: str | None,
+    stored: Credentials | None,
+    host: str = ANY,
 ) -> Directions:
     """Use mDNS unless the broker's address is given, or it is here and only on loopback."""
+    standbys = stored.standbys if stored else []
+    last = [stored.broker] if stored and stored.broker else []
     if broker := broker or os.environ.get("ZMR_BROKER"):
         given = parse_address(broker)
-        return Directions(identity, token, lambda: [given], host)
+        return Directions(identity, token, lambda: [given, *standbys], host)
     mdns = host
     if token.role is not Role.STANDBY and any(_broker_here(token)):
         with closing(broker_state()) as state:
             mdns = own if (own := state.address().host).startswith("127.") else host
     return Directions(
-        identity, token, lambda: [*_broker_here(token), *filter(None, [last])], host, mdns=mdns
+        identity, token, lambda: [*_broker_here(token), *last, *standbys], host, mdns=mdns
     )

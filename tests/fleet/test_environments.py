@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import zipfile
@@ -11,7 +12,8 @@ import pytest
 from uv import find_uv_bin
 
 import zmr
-from tests.conftest import ROOT
+from tests.conftest import ROOT, alive
+from tests.jobs import until
 
 
 def wheel(index, name, files):
@@ -104,3 +106,17 @@ def test_a_client_on_another_python_runs_a_lambda(steady, tmp_path):
     subprocess.run([*uv, "pip", "install", "-p", python, source], check=True)
     job = "import sys, zmr; print(*zmr.run(lambda _: [(sys.version[:4], 1)], None, [0]))"
     assert steady.run(job, python=python) == f"{version}\n"
+
+
+def test_a_build_that_nobody_wants_is_stopped(fleet):
+    with socket.create_server(("127.0.0.1", 0)) as stalling:
+        fleet.broker()
+        fleet.worker(
+            "car1", env={"UV_DEFAULT_INDEX": f"http://127.0.0.1:{stalling.getsockname()[1]}"}
+        )
+        with fleet.connect() as cluster:
+            job = zmr.submit(lambda _: None, None, [0], cluster=cluster, requirements="slow")
+            with stalling.accept()[0]:
+                [uv] = [process for process in fleet.family("car1") if process.name() == "uv"]
+                job.cancel()
+                until(lambda: not alive([uv]), 20)

@@ -212,7 +212,7 @@ BULKY = """
 
 def test_a_full_disk_moves_the_work_or_names_worker_and_folder(cars):
     cars.host("car1").sh(f"mount -t tmpfs -o size=3m none {cars.folder}/car1")
-    cars.up(1)
+    cars.up(1, "--disk=1G")
     error = cars.run(BULKY, 200_000, 0).splitlines()[-1]
     assert error.startswith("ClusterError(")
     assert f"car1: can't write to {cars.folder}/car1/home/scratch" in error

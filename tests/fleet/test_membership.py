@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import signal
 import socket
 import sqlite3
@@ -196,3 +197,21 @@ def test_state_from_a_later_release_is_refused_untouched(fleet):
         assert state.execute("PRAGMA user_version").fetchone() == (1,)
         state.execute("PRAGMA user_version = 2")
     assert "from a later zmr" in fleet.call("broker", "zmr", "token", "worker").stderr
+
+
+def test_a_copy_of_a_running_worker_is_refused(fleet):
+    fleet.up(1)
+    shutil.copytree(fleet.folder / "car1/home/workers", fleet.folder / "copy/home/workers")
+    assert fleet.worker("copy", "--name", "car1").wait() == 1
+    assert "another running worker has this key" in fleet.log("copy")
+    assert fleet.run(LOCAL) == "car1\n"
+
+
+def test_daemons_outlive_their_logs_and_their_scratch_folders(fleet):
+    fleet.broker(stderr=-1).stderr.close()
+    fleet.worker("car1")
+    with fleet.connect() as cluster:
+        job = zmr.submit(lambda n: time.sleep(0.3) or [(n, n)], None, range(4), cluster=cluster)
+        until(lambda: job._run.update.mapped)
+        shutil.rmtree(fleet.folder / "car1/home/scratch", ignore_errors=True)
+        assert len(job.result()) == 4

@@ -101,3 +101,45 @@ def test_a_reducer_goes_where_most_of_its_bytes_are(fleet):
                 fn_map, lambda _, values: len(values), lines, cluster=cluster, reducers=1
             )
             assert result.stats.bytes_moved < 100_000 < result.stats.bytes_shuffled
+
+
+def test_a_share_that_has_vanished_is_not_an_empty_one(fleet):
+    two_cars(fleet)
+    job = lambda line: [(line, 1)], None, zmr.lines("fleet://trips/*.log")
+    (fleet.folder / "car2/trips").rename(fleet.folder / "car2/moved")
+    with fleet.connect() as cluster:
+        with pytest.raises(zmr.ClusterError, match=r"car2 .* is gone"):
+            zmr.run(*job, cluster=cluster)
+        assert zmr.run(*job, cluster=cluster, partial=True).missing == ["car2"]
+        fleet.processes["car2"].terminate()
+        fleet.processes["car2"].wait()
+        waiting = zmr.submit(*job, cluster=cluster)
+        fleet.worker("car2", "--name", "another")  # in the same home, but not the same worker
+        fleet.joined("car2")
+        until(lambda: fleet.status()["jobs"][0]["waiting"] == "car2")
+        fleet.worker("car2")
+        with pytest.raises(zmr.ClusterError, match=r"car2 .* no longer shares trips"):
+            waiting.result()
+
+
+def test_a_share_that_began_under_the_standby_is_remembered(fleet):
+    fleet.up(1).standby()
+    fleet.joined("standby")
+    until(
+        lambda: (
+            "127.0.0.1"
+            in (fleet.folder / "car1/home/workers/1/credentials.json")
+            .read_text()
+            .partition("standbys")[2]
+        )
+    )
+    for name in ("broker", "car1"):
+        fleet.processes[name].kill()
+        fleet.processes[name].wait()
+    fleet.worker("car1", share(fleet, "car1", {}))
+    fleet.joined("car1")
+    fleet.processes["car1"].kill()
+    fleet.broker()
+    until(lambda: fleet.log("standby").count('"joined"') == 2)
+    assert fleet.status()["workers"][0]["shares"] == ["trips"]
+    assert fleet.call("standby", "zmr", "token", "client", "--new").returncode == 1

@@ -58,6 +58,7 @@ class Fleet:
         own |= {"ZMR_BROKER": self.address} if self.address else {}
         enter = [*self.host(name).enter, "env", f"--chdir={folder}"] if self.network else []
         with open(folder / "log", "a") as log:
+            logged = log.tell()
             process = subprocess.Popen(
                 [*enter, "setpriv", "--pdeathsig=KILL", *map(str, [*before, *command])],
                 cwd=folder,
@@ -65,6 +66,7 @@ class Fleet:
                 text=True,
                 **{"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log} | streams,
             )
+            process.logged = logged
         self._started.append(process)
         return process
 
@@ -108,7 +110,7 @@ class Fleet:
         """Wait for the latest process on each of these machines to join."""
         deadline = time.monotonic() + seconds
         for name in names:
-            while "joined" not in self.log(name).rpartition(" started")[2]:
+            while "joined" not in self.log(name)[self.processes[name].logged :]:
                 assert self.processes[name].poll() is None, self.log(name)
                 assert time.monotonic() < deadline, self.log(name)
                 time.sleep(0.01)

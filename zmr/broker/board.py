@@ -19,7 +19,9 @@ _ENDED = 1000  # jobs whose end is remembered, for clients and workers that miss
 class Board:
     def __init__(self, roster: Roster, epoch: int) -> None:
         self.roster = roster
-        self.nodes = roster.nodes()
+        self.nodes = {
+            key: roster.node(key) for key, car in roster.members.items() if not car.removed
+        }
         self.jobs: dict[JobId, Job] = {}
         self.placement = Placement(epoch)
         self.ended: OrderedDict[JobId, Update | None] = OrderedDict()  # None: it may be resumed

@@ -110,6 +110,8 @@ class Broker:
             elif now - node.heard > limits.LOST:
                 del board.nodes[node.id]
         for job in list(board.jobs.values()):
+            if not job.cars:  # a fleet that has just started may not have met them yet
+                job.enlist(board.roster.holders(job.spec.shares))
             if now - job.began > limits.LATE:
                 job.awaited.clear()
             disowned = job.client.heard - job.wished > limits.LOST  # it ended under another broker

@@ -33,16 +33,16 @@ class Demands:
             end = Update(ending.job, ending.state)
             if ending.error:
                 end.fault = Fault(Cause.INPUT, ending.error)
-            if (job := self._board.jobs.get(ending.job)) is None:
+            if (over := self._board.jobs.get(ending.job)) is None:
                 self._board.remember(ending.job, self._board.ended.get(ending.job) or end)
-            elif job.client is client:
-                self._board.finish(job, end, now)
+            elif over.client is client:
+                self._board.finish(over, end, now)
             answers[ending.job] = end
         for wish in demand.wishes:
             answers[wish.job] = self._board.ended.get(wish.job)
-            job = self._board.jobs.get(wish.job)
-            if answers[wish.job] or not (job := job or self._accept(client, wish, now)):
+            if answers[wish.job]:
                 continue
+            job = self._board.jobs.get(wish.job) or self._accept(client, wish, now)
             if job.client is not client:
                 del answers[wish.job]
                 continue
@@ -54,17 +54,11 @@ class Demands:
                         job, faults.fetch_failed(job, client, fault, self._board.nodes, now), now
                     )
 
-    def _accept(self, client: Node, wish: Wish, now: float) -> Job | None:
+    def _accept(self, client: Node, wish: Wish, now: float) -> Job:
         saved = wish.checkpoint or Checkpoint()
-        for share in () if wish.checkpoint else wish.spec.shares:
-            if not (holders := self._board.roster.holders(share)):
-                # A fleet that has only just started may not have met the share's cars yet.
-                self._informed[client.id][wish.job] = Update(wish.job, unheld=share)
-                return None
-            saved.cars |= holders
-        saved.cars = dict(sorted(saved.cars.items()))
         self._board.ended.pop(wish.job, None)
         job = self._board.jobs[wish.job] = Job(wish, client, saved, now)
+        job.enlist(saved.cars or self._board.roster.holders(wish.spec.shares))
         self._saving.add(job.id)
         self._board.log(
             "job resumed" if wish.checkpoint else "job began", job=job.id, by=job.spec.sender

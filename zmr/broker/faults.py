@@ -12,6 +12,7 @@ from zmr.broker.tasks import Attempt
 from zmr.protocol import limits
 from zmr.protocol.messages import Role
 from zmr.protocol.work import Cause, Fault, Kind, NodeId
+from zmr.text import one_line
 
 Nodes = Mapping[NodeId, Node]
 
@@ -89,6 +90,12 @@ def overdue(job: Job, nodes: Nodes, present: Nodes, now: float) -> Fault | None:
     """Note what the job waits for, and give up on what it has waited `wait` seconds for."""
     waits = job.waits
     waits.what = ""
+    if job.spec.shares and not job.cars:
+        names = " and ".join(map(one_line, job.spec.shares))[:1000]
+        waits.what = f"a car that shares {names}"
+        fix = f"start a worker with --share {one_line(job.spec.shares[-1])}=DIR"
+        error = f"no car shares {names}; {fix}"
+        return Fault(Cause.INPUT, error) if now - job.began >= job.spec.wait else None
     progress = job.mapped + sum(map(job.finished, job.tasks[Kind.REDUCE]))
     if progress > waits.best:
         waits.best, waits.link = progress, None

@@ -5,7 +5,9 @@ from zlib import crc32
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from zmr.broker import faults
 from zmr.broker.board import Board
+from zmr.broker.job import Bar
 from zmr.broker.roster import Node
 from zmr.protocol.messages import Follow, Hello, Refused, Replica, Role, Unknown, Welcome
 from zmr.protocol.work import Address, NodeId
@@ -30,9 +32,17 @@ class Gate:
         if node and node.session == hello.session:
             board.answer(sender, self._welcome(node) if node.open else Unknown(hello.session))
             return
+        if node and node.is_clone(hello):
+            reason = "another running worker has this key, as when a disk is copied"
+            self.refuse(sender, address, reason, hello.session)
+            return
         name = one_line(hello.machine.name, 100)[:200]
         if hello.role is not Role.CLIENT:
             name = self._roster.enrol(sender, hello, address).name
+        if node and (withdrawn := set(node.machine.shares) - set(hello.machine.shares)):
+            for job in board.jobs.values():
+                if sender in job.cars and (gone := withdrawn.intersection(job.spec.shares)):
+                    faults.bar(job, node, Bar(f"it no longer shares {min(gone)}", lasting=True))
         if hello.role is Role.STANDBY:
             self._notice = self._write_notice()
         if node is None:
@@ -49,8 +59,10 @@ class Gate:
         if edition != self._notice.edition:
             self._board.answer(node.id, self._welcome(node))
 
-    def refuse(self, sender: NodeId, address: Address, reason: str) -> None:
-        self._board.answer(sender, Refused(reason))
+    def refuse(
+        self, sender: NodeId, address: Address, reason: str, session: int | None = None
+    ) -> None:
+        self._board.answer(sender, Refused(reason, session))
         self._board.log("refused", "warning", reason=reason, address=address.host, key=sender[:8])
 
     def remove(self, key: NodeId) -> None:
@@ -58,6 +70,8 @@ class Gate:
         self._notice = self._write_notice()
         if node := self._board.nodes.pop(key, None):
             self._board.lose(node, "removed")
+            for job in (job for job in self._board.jobs.values() if key in job.cars):
+                faults.bar(job, node, Bar("it was removed from the fleet", lasting=True))
             self.refuse(key, node.address, "this machine was removed from the fleet")
         for other in self._board.nodes.values():
             if other.open:
@@ -74,11 +88,16 @@ class Gate:
         """Learn who came and went while the standby served, and give it a copy of the roster."""
         for key, member in follow.members.items():
             known = self._roster.members.get(key)
-            if known is None and self._roster.named(member.name) is None:
-                self._roster.put(key, known := member)
-                if node := self._roster.nodes().get(key):
-                    self._board.nodes.setdefault(key, node)
-            if member.removed and known and key in self._board.nodes:
+            later = not known or (member.revision > known.revision and not known.removed)
+            if later and not member.removed:
+                taken = self._roster.named(member.name) not in (None, key)
+                self._roster.put(
+                    key, replace(member, name=f"{member.name[:100]}-{key[:8]}") if taken else member
+                )
+                if key not in self._board.nodes or not self._board.nodes[key].open:
+                    self._board.nodes[key] = self._roster.node(key)
+            elif member.removed and not (known and known.removed):
+                self._roster.put(key, known or member)
                 self.remove(key)
         copy = Replica(standby.session, 0, secret, self._roster.secrets, self._roster.members)
         copy.edition = crc32(msgpack.encode(copy))

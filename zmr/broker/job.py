@@ -46,7 +46,7 @@ class Job:
         self.program: list[Blob] = []
         self.total: int | None = None
         self.stats = saved.stats
-        self.cars = dict(saved.cars)
+        self.cars: dict[NodeId, str] = {}
         self.missing: dict[NodeId, None] = {}
         self.tasks: dict[Kind, list[Task]] = {kind: [] for kind in Kind}
         self.queues: defaultdict[NodeId, Queue] = defaultdict(OrderedDict)  # by car
@@ -83,7 +83,11 @@ class Job:
         self.stopped: list[Attempt] = []  # for the broker to call off
         self.fresh = self.news = True  # there is new work to place; the client should hear
         self._bad = saved.bad
-        for number, car in enumerate(self.cars):
+
+    def enlist(self, cars: dict[NodeId, str]) -> None:
+        """Those that hold the job's shares."""
+        self.cars, self.news = dict(cars), self.news or bool(cars)
+        for number, car in enumerate(cars):
             self.add(Task(TaskId(Kind.SURVEY, number), car))
 
     # Where the job stands

@@ -69,7 +69,7 @@ class Placement:
 
     def fill(self, jobs: Collection[Job], workers: Collection[Node], now: float) -> None:
         """A round at a time, so that few tasks spread over many workers."""
-        jobs = [job for job in jobs if not job.awaited]
+        jobs = [job for job in jobs if job.program and not job.awaited]
         for job in jobs:
             if job.merges_due and job.reduce_queue and job.can_reduce:
                 job.merges_due = False
@@ -126,7 +126,7 @@ class Placement:
     def _offer(self, worker: Node, jobs: list[Job], now: float, *, ahead: bool) -> bool:
         """The job with the fewest attempts goes first, which shares the slots fairly."""
         for job in sorted(jobs, key=lambda job: len(job.attempts)) if len(jobs) > 1 else jobs:
-            if not (job.program and job.needs_maps and job.may_run(worker, Kind.MAP)):
+            if not (job.needs_maps and job.may_run(worker, Kind.MAP)):
                 continue
             own = job.queues.get(worker.id)
             for task in islice((own or job.queues[ANYWHERE]).values(), 8):

@@ -68,7 +68,8 @@ class Reports:
                 task is None
                 or progress.attempt in worker.stopping
                 or progress.attempt in job.attempts
-                or progress.phase is not Phase.RUNNING
+                or progress.phase is Phase.FETCHING
+                or (progress.phase is Phase.WAITING and task.attempts)
                 or job.finished(task)
                 or task.car not in ("", worker.id)
                 or not job.may_run(worker, task.id.kind)

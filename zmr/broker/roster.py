@@ -1,5 +1,6 @@
 """Who belongs to the fleet, and who is here now."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from hmac import compare_digest
 from typing import TYPE_CHECKING
@@ -33,6 +34,7 @@ class Node:
     attempts: dict[int, "Attempt"] = field(default_factory=dict)
     stopping: set[int] = field(default_factory=set)
     orders: Orders | None = None  # to be sent
+    lives: dict[bytes, tuple[int, int]] = field(default_factory=dict)  # by seal; see `is_clone`
     sending: int = 0
     probed: Probed | None = None
     held: list[str] = field(default_factory=list)  # the tasks that it had when it fell silent
@@ -40,6 +42,19 @@ class Node:
     @property
     def peer(self) -> Peer:
         return Peer(self.id, self.name, self.address)
+
+    def is_clone(self, hello: Hello) -> bool:
+        """After a restart the old process is gone. If it keeps coming back, there are two."""
+        if hello.seal != self.seal:
+            self.lives.setdefault(self.seal, (self.session, 0))
+            session, returns = self.lives.get(hello.seal, (-1, 0))
+            self.lives[hello.seal] = (
+                max(session, hello.session),
+                returns + (hello.session > session),
+            )
+            self.lives = dict(list(self.lives.items())[-2:])
+        first, (_, returns) = next(iter(self.lives.items()), (b"", (0, 0)))
+        return hello.seal != first and returns > 4
 
     def state(self, now: float) -> str:
         if self.present:
@@ -56,13 +71,10 @@ class Roster:
         self.changed: dict[NodeId, Member] = {}  # to be stored
         self._names = {member.name: key for key, member in members.items() if not member.removed}
 
-    def nodes(self) -> dict[NodeId, Node]:
-        """The members as they stand before any has been heard from."""
-        return {
-            key: Node(key, car.role, car.name, car.address, Machine(car.name, shares=car.shares))
-            for key, car in self.members.items()
-            if not car.removed
-        }
+    def node(self, key: NodeId) -> Node:
+        """A member as it stands before it has been heard from."""
+        car = self.members[key]
+        return Node(key, car.role, car.name, car.address, Machine(car.name, shares=car.shares))
 
     def refusal(self, node: NodeId, hello: Hello) -> str:
         """Why this node may not join, if there is a reason."""
@@ -89,7 +101,10 @@ class Roster:
         if old and old.name in names:
             names = [old.name]
         name = next(name for name in names if self._names.get(name, node) == node)
-        return self.put(node, Member(hello.role, name, hello.machine.shares, address))
+        member = Member(hello.role, name, hello.machine.shares, address)
+        member.revision = old.revision if old else 0
+        member.revision += member != old
+        return self.put(node, member)
 
     def put(self, node: NodeId, member: Member) -> Member:
         if (old := self.members.get(node)) != member:
@@ -103,7 +118,12 @@ class Roster:
     def named(self, name: str) -> NodeId | None:
         return self._names.get(name)
 
-    def holders(self, share: str) -> dict[NodeId, str]:
-        """Every car that last said it had the share, whether or not it is here."""
-        members = self.members.items()
-        return {key: car.name for key, car in members if share in car.shares and not car.removed}
+    def holders(self, shares: Collection[str]) -> dict[NodeId, str]:
+        """Every car that last had one of them, here or not. None, unless each share has a car."""
+        cars = {
+            key: car
+            for key, car in (sorted(self.members.items()) if shares else ())
+            if not car.removed and set(car.shares).intersection(shares)
+        }
+        complete = all(any(share in car.shares for car in cars.values()) for share in shares)
+        return {key: car.name for key, car in cars.items()} if complete else {}

@@ -17,7 +17,7 @@ class Service(Server):
         super().__init__(loop, keys, Roster(state.secrets(), state.members()), address)
         self.core.board.recent += state.jobs()
         self._state = state
-        self._saved = 0.0
+        self._saved, self._failing = 0.0, False
         state.listens(address := Address(address.host, self.switchboard.port))
         self._discovery = Discovery(keys.public, address.host, lambda: None)
         self._discovery.start(keys.public, address.port)
@@ -34,7 +34,8 @@ class Service(Server):
 
     def _before_answers(self) -> None:
         """Nobody is told of an enrolment or a removal that a crash could undo."""
-        if self.core.board.roster.changed or self._loop.now - self._saved > 1:
+        urgent = self.core.board.roster.changed and not self._failing
+        if urgent or self._loop.now - self._saved > 1:
             self._before_hello()
             self._save()
 
@@ -47,5 +48,8 @@ class Service(Server):
             if board.unsaved:
                 self._state.save_jobs(list(board.recent)[-board.unsaved :])
                 board.unsaved = 0
+            self._failing = False
         except sqlite3.OperationalError as error:  # a full disk shouldn't stop the fleet
-            log.write("error", "can't save the broker's state", error=str(error))
+            if not self._failing:
+                log.write("error", "can't save the broker's state", error=str(error))
+            self._failing = True

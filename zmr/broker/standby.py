@@ -3,6 +3,8 @@
 It needs nothing about running jobs, for their clients and workers bring those.
 """
 
+import sqlite3
+
 from zmr import log
 from zmr.broker.service import Service
 from zmr.broker.state import State
@@ -81,7 +83,12 @@ class Standby:
             self._copy = 0
         if isinstance(message, Replica) and message.session == self._session.id and message.secret:
             fleet = Keys(self._directions.token.broker, message.secret)
-            self._state.replicate(fleet, message.tokens, message.members)
+            try:
+                self._state.replicate(fleet, message.tokens, message.members)
+            except sqlite3.OperationalError as error:
+                log.write("error", "can't save the roster", error=str(error))
+                self._asked = self._loop.now + limits.HEARTBEAT
+                return
             if not self._copy:
                 log.write("info", "joined", members=len(message.members))
             self._copy = message.edition

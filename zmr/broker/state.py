@@ -3,6 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec import json
@@ -19,7 +20,8 @@ _TABLES = [
     "CREATE TABLE fleet (public TEXT, secret TEXT, host TEXT, port INTEGER)",
     "CREATE TABLE tokens (role TEXT PRIMARY KEY, secret BLOB)",
     "CREATE TABLE members (key TEXT PRIMARY KEY,"
-    " role TEXT, name TEXT, shares TEXT, host TEXT, port INTEGER, removed INTEGER)",
+    " role TEXT, name TEXT, shares TEXT, host TEXT, port INTEGER, removed INTEGER,"
+    " revision INTEGER)",
     "CREATE TABLE jobs (number INTEGER PRIMARY KEY, facts TEXT)",
 ]
 
@@ -59,7 +61,7 @@ class State:
         return Address(*self._db.execute("SELECT host, port FROM fleet").fetchone())
 
     def listens(self, address: Address) -> None:
-        with self._db:
+        with suppress(sqlite3.OperationalError), self._db:  # only a hint, for this machine
             self._db.execute("UPDATE fleet SET host = ?, port = ?", address)
 
     def secrets(self) -> dict[Role, bytes]:
@@ -75,17 +77,19 @@ class State:
     def members(self) -> dict[NodeId, Member]:
         rows = self._db.execute("SELECT * FROM members")
         return {
-            key: Member(Role(role), name, tuple(shares.split()), Address(host, port), bool(removed))
-            for key, role, name, shares, host, port, removed in rows
+            key: Member(
+                Role(role), name, tuple(shares.split()), Address(host, port), bool(removed), n
+            )
+            for key, role, name, shares, host, port, removed, n in rows
         }
 
     def save_members(self, members: Mapping[NodeId, Member]) -> None:
         rows = [
-            (key, car.role, car.name, " ".join(car.shares), *car.address, car.removed)
+            (key, car.role, car.name, " ".join(car.shares), *car.address, car.removed, car.revision)
             for key, car in members.items()
         ]
         with self._db:
-            self._db.executemany("REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+            self._db.executemany("REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def replicate(
         self, keys: Keys, secrets: Mapping[Role, bytes], members: Mapping[NodeId, Member]

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
+from functools import partial
 
 import click
 from msgspec import json
@@ -70,21 +71,15 @@ def _stand_by(daemon: common.Daemon, state: State, address: Address, web: int | 
         raise Error("a standby needs ZMR_TOKEN, from `zmr token standby` on the broker's machine")
     if state.keys().public != token.broker and state.members():
         raise Error(f"{home.broker()} holds another fleet; give the standby its own ZMR_HOME")
-    directions = membership.directions(
-        Identity(stored.keys), token, None, stored.broker, address.host
-    )
+    directions = membership.directions(Identity(stored.keys), token, None, stored, address.host)
+    directions.remember = partial(credentials.note, folder, token.text())
     with socket.create_server(address) as trial:  # better to fail now than when it is needed
         directions.ports = [trial.getsockname()[1]]
     with closing(
         Standby(daemon.loop, directions, state, f"{socket.gethostname()}-standby")
     ) as standby:
         _show_page(daemon.loop, lambda: standby.service, web)
-
-        def turn() -> None:
-            standby.turn()
-            credentials.note(folder, stored, token, standby.link.address)
-
-        daemon.run(turn)
+        daemon.run(standby.turn)
 
 
 @click.command(cls=common.Command, context_settings=common.SETTINGS)

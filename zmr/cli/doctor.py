@@ -72,7 +72,7 @@ def _sandbox() -> Finding:
         return FAIL if (home.state() / "workers").is_dir() else NOTE, "sandbox", str(error)
 
 
-def _keys() -> Generator[Finding, None, tuple[Token | None, Address | None]]:
+def _keys() -> Generator[Finding, None, tuple[Token | None, Credentials | None]]:
     for path in [
         *home.state().glob("*/credentials.json"),
         *home.state().glob("workers/*/*.json"),
@@ -94,10 +94,10 @@ def _keys() -> Generator[Finding, None, tuple[Token | None, Address | None]]:
         yield NOTE, "keys", "no fleet, so jobs run on this machine; to join one, see `zmr login`"
     else:
         yield OK, "keys", f"this machine has a {token.role} token"
-    return token, next((each.broker for each in stored if each.broker), None)
+    return token, next(iter(stored), None)
 
 
-def _broker(token: Token, last: Address | None) -> Generator[Finding, None, bool]:
+def _broker(token: Token, last: Credentials | None) -> Generator[Finding, None, bool]:
     directions = membership.directions(Identity(Keys.new()), token, None, last)
     known = list(directions.brokers())
     if directions.mdns is None and not known[0].host.startswith(("127.", "localhost")):

@@ -9,7 +9,8 @@ import click
 
 from zmr import home, membership
 from zmr.cli import common
-from zmr.client.fleet import connect
+from zmr.client.fleet import connect, given
+from zmr.errors import Error
 from zmr.net import credentials
 from zmr.protocol.messages import Role, Verb
 from zmr.text import one_line
@@ -37,6 +38,10 @@ def _ask(verb: Verb, name: str = "") -> bytes:
 def token(role: str, new: bool) -> None:
     """Print a token. Run this on the broker's machine."""
     with closing(membership.broker_state()) as state:
+        if new and (home.state() / "standby").is_dir():
+            raise Error("this is a standby; replace tokens on the first broker's machine")
+        if not (state.address().port or state.members()) and sys.stderr.isatty():
+            click.echo("No broker has run here yet: this token is for the one that will.", err=True)
         if new:
             state.replace_token(Role(role))
         click.echo(state.token(Role(role)).text())
@@ -59,8 +64,12 @@ def login(token: str, broker: str | None) -> None:
 def logout() -> None:
     """Forget the fleet, so that jobs run on this machine again."""
     if stored := credentials.find(home.client()):
-        stored.token, stored.broker = "", None
+        stored.token, stored.broker, stored.standbys = "", None, []
         credentials.save(home.client(), stored)
+    if given():
+        click.echo(
+            "Jobs still go to a fleet, for a broker runs here, or ZMR_TOKEN or ZMR_BROKER is set."
+        )
 
 
 @command

@@ -6,6 +6,7 @@ import shutil
 import socket
 import time
 from contextlib import closing
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -26,14 +27,13 @@ from zmr.worker.settings import Settings
 
 
 def _claim_identity(name: str | None) -> Path:
-    """Several workers may share a home. Each takes the folder of its name, or the first free."""
+    """Several workers may share a home. One that is given a name takes no other's folder."""
     root = home.private(home.state() / "workers")
-    named = [f for f in sorted(root.iterdir()) if (c := credentials.find(f)) and c.name == name]
-    for folder in named:
-        if home.lock(folder) is not None:
+    for folder in (home.private(root / str(number)) for number in count(1)):
+        stored = credentials.find(folder)
+        if (not name or not stored or stored.name in ("", name)) and home.lock(folder) is not None:
             return folder
-    folders = (home.private(root / str(number)) for number in count(1))
-    return next(folder for folder in folders if home.lock(folder) is not None)
+    raise AssertionError
 
 
 def _shares(given: tuple[str, ...]) -> dict[str, str]:
@@ -134,10 +134,12 @@ def main(
     stored = credentials.load(folder := _claim_identity(name))
     token = _token(join, stored)
     stored.name = os.fsencode(name or stored.name or socket.gethostname()).decode(errors="replace")
-    if not stored.token:  # one that is there is replaced only by one that works
+    given = bool(join or os.environ.get("ZMR_TOKEN"))  # this home's broker's is read each time
+    if given and not stored.token:  # one that is there is replaced only by one that works
         stored.token = token.text()
     credentials.save(folder, stored)
-    directions = membership.directions(Identity(stored.keys), token, broker, stored.broker, bind)
+    directions = membership.directions(Identity(stored.keys), token, broker, stored, bind)
+    directions.remember = partial(credentials.note, folder, token.text() * given)
     directions.ports = directions.ports if port is None else [port]
     slots, cache = slots or spawn.cores(), home.private(home.cache())
     settings = Settings(stored.name[:100], slots, cache / "environments", shares, sandbox)
@@ -158,12 +160,8 @@ def main(
             "info", "worker started", port=worker.station.port, sandbox=sandbox or "none", **lent
         )
 
-        def turn() -> None:
-            worker.turn()
-            credentials.note(folder, stored, token, worker.station.link.address)
-
         try:
-            daemon.run(turn)
+            daemon.run(worker.turn)
         except Error as refusal:
             log.write("error", "refused", reason=str(refusal))
             raise Error(f"{refusal}. To join afresh, delete {folder} and pass --join") from None

@@ -62,6 +62,10 @@ class Cluster:
         atexit.register(self.close)
 
     @property
+    def refused(self) -> bool:
+        return bool(self._core.session.refusal)
+
+    @property
     def answering(self) -> bool:
         return not self._station.link.silent
 

@@ -157,7 +157,7 @@ class Client:
             state.wanted.discard(blob.digest)
             self._due = now
         for job, state in list(self.jobs.items()):
-            if error := self._overdue(state, now):
+            if error := self.brokerless(state.began, state.spec.wait, now):
                 self.end(job, error)
         commands, self._commands = self._commands, []
         commands += self.transfers.step(now)
@@ -175,15 +175,6 @@ class Client:
             return ClusterError(f"the broker refused this client: {self.session.refusal}")
         if now - max(since, self.session.heard) > max(wait, limits.SEARCH):
             return ClusterError(f"no broker answered in {wait:g} s. {self.advice()}".strip())
-        return None
-
-    def _overdue(self, state: _Job, now: float) -> Error | None:
-        wait = state.spec.wait
-        if error := self.brokerless(state.began, wait, now):
-            return error
-        if state.update.unheld and now - state.began >= wait:
-            name = one_line(state.update.unheld)
-            return InputError(f"no car shares {name!r}; start a worker with --share {name}=DIR")
         return None
 
     def _wish(self, job: JobId, state: _Job, now: float) -> Wish:
@@ -215,7 +206,7 @@ class Client:
         job, state = update.job, self.jobs[update.job]
         if update.splits > state.update.splits:
             state.sent_at = now
-        state.update, state.known = update, not update.unheld
+        state.update, state.known = update, True
         if update.checkpoint:
             state.checkpoint = update.checkpoint
             state.missing |= dict.fromkeys(update.checkpoint.missing)

@@ -14,6 +14,8 @@ _clusters: dict[tuple[str, ...] | None, Cluster] = {}  # kept until exit
 def cluster() -> Cluster:
     with _lock:
         which = fleet.given()
+        if which in _clusters and _clusters[which].refused:  # this home may have a new token
+            _clusters[which].close()
         if which not in _clusters or _clusters[which].closed:
             _clusters[which] = fleet.connect() if which else LocalCluster()
         return _clusters[which]

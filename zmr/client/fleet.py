@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from functools import partial
 
 from zmr import home, membership
 from zmr.client.cluster import Cluster
@@ -25,7 +26,8 @@ def connect(token: str | None = None, broker: str | None = None) -> Cluster:
         )
     stored = stored or credentials.load(home.client())
     identity = Identity(stored.keys, secrets.token_hex(4))
-    directions = membership.directions(identity, found, broker, stored.broker)
+    directions = membership.directions(identity, found, broker, stored)
+    directions.remember = partial(credentials.note, home.client(), "")
     return Cluster(directions, home.Scratch())
 
 

@@ -71,8 +71,7 @@ class Run:
 
     def _standing(self) -> Standing:
         update = self.update
-        waiting = update.waiting or (update.unheld and f"a car that shares {update.unheld}")
-        waiting = waiting if self._cluster.answering else "the broker"
+        waiting = update.waiting if self._cluster.answering else "the broker"
         return Standing(
             update.mapped, self.splits, self.planned, update.reduced, self.reducers, waiting
         )

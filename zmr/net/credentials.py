@@ -2,13 +2,15 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from zmr import home
 from zmr.errors import Error
-from zmr.net.keys import Keys, Token
+from zmr.net.keys import Keys
 from zmr.protocol.work import Address
 
 FORMAT = 1
@@ -23,6 +25,7 @@ class Credentials(_Versioned):
     token: str = ""
     name: str = ""
     broker: Address | None = None  # where it last was
+    standbys: list[Address] = []
 
 
 def _path(folder: Path) -> Path:
@@ -57,8 +60,11 @@ def save(folder: Path, credentials: Credentials) -> None:
     os.replace(draft.name, _path(folder))
 
 
-def note(folder: Path, stored: Credentials, token: Token, broker: Address | None) -> None:
-    """Once a broker has answered, keep its address and the token that led to it."""
-    if broker and (stored.token, stored.broker) != (text := token.text(), broker):
-        stored.token, stored.broker = text, broker
-        save(folder, stored)
+def note(folder: Path, token: str, broker: Address, standbys: list[Address]) -> None:
+    """Once a broker has answered, keep where it and its standbys are, and the token, if given."""
+    with suppress(OSError, Error):  # these only save time later
+        new = replace(
+            old := load(folder), token=token or old.token, broker=broker, standbys=standbys
+        )
+        if new != old:
+            save(folder, new)

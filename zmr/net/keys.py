@@ -2,7 +2,6 @@
 
 import base64
 import secrets
-from functools import cache
 from typing import NamedTuple
 from zlib import crc32
 
@@ -38,7 +37,6 @@ class Token(NamedTuple):
     broker: str
     secret: bytes
 
-    @cache  # noqa: B019 (a process has a handful)
     def text(self) -> str:
         body = bytes.fromhex(self.broker) + self.secret
         body += crc32(body).to_bytes(4)[:2]

@@ -12,7 +12,7 @@ from zmr.net.mail import Mail
 from zmr.net.sockets import ANY, PEER_PORTS, Identity
 from zmr.net.transfer import Transfers
 from zmr.protocol.commands import Log, Post, Redial, Tell
-from zmr.protocol.messages import FromBroker, Role
+from zmr.protocol.messages import FromBroker, Role, Welcome
 from zmr.protocol.work import Address, Peer
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ class Directions:
     host: str = ANY
     ports: Sequence[int] = PEER_PORTS
     mdns: str | None = None  # the address on which to use it
+    remember: Callable[[Address, list[Address]], object] = lambda broker, standbys: None
 
     def discovery(self, loop: Loop) -> "Discovery | None":
         if self.mdns is None:
@@ -54,7 +55,14 @@ class Directions:
             return [*self.brokers(), *(discovery.brokers() if discovery else ())]
 
         inbox = Address(self.host, port)
-        return Link(loop, self.identity, self.token.broker, leads, deliver, inbox)
+
+        def hear(message: FromBroker) -> None:
+            if isinstance(message, Welcome) and link.address:
+                self.remember(link.address, link.standbys)
+            deliver(message)
+
+        link = Link(loop, self.identity, self.token.broker, leads, hear, inbox)
+        return link
 
 
 class Station:

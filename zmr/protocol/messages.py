@@ -72,6 +72,7 @@ class Member(Record):
     shares: tuple[ShareName, ...]
     address: Address
     removed: bool = False
+    revision: Count = 0  # so that of two brokers' copies, the later is kept
 
 
 class Hello(Message):
@@ -101,6 +102,7 @@ class Unknown(Message):
 
 class Refused(Message):
     reason: Text
+    session: Count | None = None  # the only one that is refused, if not all of a key's are
 
 
 class Goodbye(Message):
@@ -247,7 +249,6 @@ class Update(Record):
     mapped: Count = 0
     reduced: Count = 0
     waiting: Text = ""  # for what
-    unheld: Name = ""  # a share that no car is known to have, so the job isn't yet accepted
     peers: list[Peer] = []
     results: list[Source] = []
     surveys: list[Source] = []

@@ -32,7 +32,7 @@ class Session:
                 return begun
             case Unknown(session=self.id):
                 self.hello, self.welcome = replace(self.hello, session=self.id + 1), None
-            case Refused():
+            case Refused(session=None | self.id):
                 self.refusal = message.reason
                 return False
         if not self.welcome:

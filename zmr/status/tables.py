@@ -60,5 +60,9 @@ def show(fleet: Facts) -> None:
             _note(job),
         )
     console.print(workers if workers.rows else "No workers yet; start one with zmr-worker.")
+    for standby in fleet["standbys"]:
+        console.print(
+            Text(f"Standby {standby['name']} is {'ready' if standby['ready'] else 'away'}.")
+        )
     console.print()
     console.print(jobs if jobs.rows else "No jobs yet.")

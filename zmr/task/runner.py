@@ -86,6 +86,8 @@ class Runner:
             reading = splits.read(program.reader, work.inputs[0].extents, self._shares, block)
             return Mapper(attempt).run(reading)
         setup = self._setup
+        for name in (name for name, path in self._shares.items() if not os.path.isdir(path)):
+            raise Failed(Fault(Cause.UNFIT, f"the folder that it shares as {name} is gone"))
         found = survey(program.reader, setup.worker, self._shares, setup.slots, program.split_size)
         return [blobs.hold([attempt.spool.append(msgpack.encode(found))])]
 

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Collection, Iterator
 
-from zmr import text
+from zmr import home, text
 from zmr.data.store import Store
 from zmr.worker import usage
 from zmr.worker.environments import Environments
@@ -30,7 +30,7 @@ class Guard:
 
     def hoarder(self, processes: Collection[Process], now: float) -> tuple[str, str] | None:
         """The job that has the most on disk, if all together have too much."""
-        root = self._store.root
+        root = home.private(self._store.root)  # people clear their caches
         free = shutil.disk_usage(root).free
         if free > self._floor and now - self._measured < _REMEASURE:
             return None

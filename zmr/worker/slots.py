@@ -19,8 +19,9 @@ from zmr.protocol.work import Assignment, Cause, Fault, Tally
 from zmr.task import layout
 from zmr.task.sandbox import reach
 from zmr.task.work import Done, Note, Setup, Work
+from zmr.worker.build import Environment
 from zmr.worker.core import Start, Worker
-from zmr.worker.environments import Environment, Environments
+from zmr.worker.environments import Environments
 from zmr.worker.guard import Guard
 from zmr.worker.nursery import Nursery
 from zmr.worker.process import Process
@@ -49,9 +50,8 @@ class Slots:
 
         def begin(environment: Environment | Error) -> None:
             if order.attempt not in self._worker.attempts:  # it was stopped during the build
-                if order.job not in self._worker.jobs:
-                    self._environments.release(order.job)
-            elif isinstance(environment, Error):
+                return
+            if isinstance(environment, Error):
                 self._fail(order.attempt, Fault(Cause.UNFIT, str(environment)))
             else:
                 process = self._process_for(order, environment)
@@ -110,7 +110,6 @@ class Slots:
             self._discard(layout.scratch(self._folder(job)))
 
     def close(self) -> None:
-        self._environments.close()
         self._nursery.close()
         while self._processes:
             self._processes.popitem()[1].close()

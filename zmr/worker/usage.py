@@ -38,11 +38,19 @@ def excess(family: list[int], memory: int) -> str:
                     threads += int(line.split()[1])
     if threads > limits.MAX_THREADS:
         return f"the task passed this worker's limit of {limits.MAX_THREADS} threads"
-    if used > memory:
+    if used > memory and (len(family) == 1 or sum(map(_own_part, family)) > memory):
         return (
             f"the task passed this worker's memory limit of {text.size(memory)}; see its --memory"
         )
     return ""
+
+
+def _own_part(pid: int) -> int:
+    """Slower than the resident size, but forked processes don't each count the pages they share."""
+    with suppress(OSError), open(f"/proc/{pid}/smaps_rollup", "rb") as sums:
+        kinds = b"Pss:", b"SwapPss:"
+        return sum(int(line.split()[1]) * limits.KB for line in sums if line.startswith(kinds))
+    return 0
 
 
 def disk(folder: Path, pids: Iterable[int] = ()) -> int:
