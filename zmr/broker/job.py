@@ -65,6 +65,7 @@ class Job:
         self.totals = Totals()
         self.shuffled_at: float | None = None
         self.summary: Summary | None = None
+        self.shuffled: list[tuple[Node, list[Blob]]] | None = None  # kept until an output changes
         self.nearby: dict[TaskId, dict[NodeId, int]] = {}
         self._reviewed: int | None = None
 
@@ -235,7 +236,8 @@ class Job:
         lost = [
             task
             for task in self.held[worker.id].values()
-            if digest is None or (task.output and any(b[0] == digest for b in task.output.blobs))
+            if digest is None
+            or (task.output and any(b.digest == digest for b in task.output.blobs))
         ]
         for task in lost:
             if task.id.kind is Kind.MERGE:
@@ -298,6 +300,7 @@ class Job:
             if output is not task.output:
                 self.basis = (self.basis + _version(output) - _version(task.output)) % (1 << 62)
         if task.id.kind is not Kind.REDUCE:
+            self.shuffled = None
             self.nearby.clear()
         if output is not task.output:
             self.totals.add(task.output, -1)

@@ -28,22 +28,26 @@ class Sources:
             ticket = tickets.issue(holder.seal, self._reader.id, self._job.id, blob.digest)
         return Source(blob, self.holders.setdefault(holder, len(self.holders)), ticket)
 
+    def partition(self, outputs: "Outputs", number: int) -> list[Source]:
+        return [self.at(holder, blob) for holder, blobs in outputs if (blob := blobs[number]).size]
+
     @property
     def peers(self) -> list[Peer]:
         return [holder.peer for holder in self.holders]
 
 
-def _blobs(tasks: Iterable[Task], number: int) -> list[tuple[Node, Blob]]:
-    return [
-        (task.holder, task.output.blobs[number])
-        for task in tasks
-        if task.holder and task.output and task.output.blobs[number].size
-    ]
+Outputs = list[tuple[Node, list[Blob]]]
 
 
-def partition(job: Job, number: int) -> list[tuple[Node, Blob]]:
-    """What a reduce reads, in the order of the input."""
-    return _blobs(dict.fromkeys(task.merge or task for task in job.in_order()), number)
+def _outputs(tasks: Iterable[Task]) -> Outputs:
+    return [(task.holder, task.output.blobs) for task in tasks if task.holder and task.output]
+
+
+def _shuffled(job: Job) -> Outputs:
+    """What the reduces read, in the order of the input."""
+    if job.shuffled is None:
+        job.shuffled = _outputs(dict.fromkeys(task.merge or task for task in job.in_order()))
+    return job.shuffled
 
 
 def has_slot(worker: Node) -> bool:
@@ -88,10 +92,10 @@ class Placement:
         inputs = [sources.at(job.client, task.split.blob)] if task.split else []
         basis, counts = task.basis, []
         for number in range(len(job.tasks[Kind.REDUCE])) if task.covers else ():
-            inputs += (some := [sources.at(*held) for held in _blobs(task.covers, number)])
+            inputs += (some := sources.partition(_outputs(task.covers), number))
             counts.append(len(some))
         if task.id.kind is Kind.REDUCE:
-            inputs = [sources.at(*held) for held in partition(job, task.id.number)]
+            inputs = sources.partition(_shuffled(job), task.id.number)
             basis = job.basis
         if strikes and job.spec.skips:
             strikes.judge(by_chance=job.by_chance)
@@ -175,9 +179,9 @@ class Placement:
                 continue
             if (near := job.nearby.get(task.id)) is None:
                 near = job.nearby[task.id] = Counter()
-                for holder, blob in partition(job, task.id.number):
-                    near[holder.id] += blob.size
-            if not near:
+                for holder, blobs in _shuffled(job):
+                    near[holder.id] += blobs[task.id.number].size
+            if not any(near.values()):
                 job.commit_nothing(task)
                 continue
             best = max(free, key=lambda w: (w.id == task.last, near[w.id], -len(w.attempts)))

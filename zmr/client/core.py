@@ -226,11 +226,11 @@ class Client:
 
     def _gather(self, job: JobId, state: _Job, printed: list[Printed]) -> None:
         update, surveys = state.update, {}
-        for blob, holder, _ in update.surveys:
-            car, held = update.peers[holder].id, self._store.get(job, blob.digest)
+        for source in update.surveys:
+            car, held = update.peers[source.holder].id, self._store.get(job, source.blob.digest)
             if held and car not in state.surveyed:
                 state.surveyed[car], surveys[car] = None, held
-        for blob, _, _ in update.results:
+        for blob in (source.blob for source in update.results):
             if self._store.get(job, blob.digest):
                 state.holds[blob.digest] = None
         self._commands.append(News(job, update, printed, surveys))

@@ -158,7 +158,7 @@ class Transfers:
     def _ask(self, line: _Line, now: float) -> None:
         while line.unasked and line.in_flight < line.window:
             key, download = next(iter(line.unasked.items()))
-            blob, _, ticket = download.source
+            blob, ticket = download.source.blob, download.source.ticket
             if (size := min(blob.size - download.asked, line.window // 4, limits.MAX_CHUNK)) > 0:
                 squeeze = self._squeeze and line.window < _MOST
                 want = Want(*key, ticket, download.asked, size, squeeze, line.redial)

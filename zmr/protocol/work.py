@@ -22,8 +22,8 @@ REQUIREMENT = r"[A-Za-z0-9][\w.-]* *(\[[\w,. -]*\])?[\w <>=!~.*+,()-]*(;[\w <>=!
 NodeId = Name
 
 
-class Record(Struct, array_like=True):
-    """The base of everything that is sent."""
+class Record(Struct, array_like=True, gc=False):
+    """The base of everything that is sent. None is part of a cycle, so the collector skips them."""
 
 
 class Address(NamedTuple):
@@ -37,14 +37,14 @@ class Peer(Record, frozen=True):  # type: ignore[misc]
     address: Address
 
 
-class Blob(NamedTuple):
+class Blob(Record, frozen=True):  # type: ignore[misc]
     """Immutable bytes, known by their content."""
 
     digest: Digest
     size: Count
 
 
-class Source(NamedTuple):
+class Source(Record):
     """Where to get a blob, and the right to."""
 
     blob: Blob
