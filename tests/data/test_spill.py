@@ -32,7 +32,7 @@ def test_a_merge_of_many_runs_keeps_each_keys_values_in_order(tmp_path, keys, pi
     pairs = [(keys[pick % len(keys)], number) for number, pick in enumerate(picks)]
     sorter = Sorter(str(tmp_path / str(next(names))), Codec(), Budget(0), int)
     for key, value in pairs:
-        sorter.add(Block([key], None, [value]))
+        sorter.add(Block([key], False, [value]))
     expected = plain_loop(itself, None, pairs)
     assert [(key, list(vs)) for key, vs in sorter] == [(k, expected[k]) for k in in_order(expected)]
     sorter.close()

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from itertools import chain
 from typing import NamedTuple
 
 from tools.benchmark import data
@@ -16,7 +17,7 @@ def words(line):
 
 
 def words_in_batch(lines):
-    return Counter(" ".join(lines).split())
+    return Counter(chain.from_iterable(map(str.split, lines)))
 
 
 def total(key, counts):

@@ -2,7 +2,6 @@
 
 import gc
 import heapq
-import math
 import os
 import weakref
 from collections.abc import Iterator
@@ -93,11 +92,10 @@ class Outputs:
                 for block in self._blocks(run):
                     found += block.keys
                     values += block.values
-            if not keys.PLAIN.issuperset(map(type, found)):
-                found = [math.nan if type(key) is float and key != key else key for key in found]
-            pairs = zip(found, values, strict=True)
-            ordered = len(self._runs) < 2 and not keys.own_order(found)
-            result.update(pairs if ordered else keys.pairs_in_order(found, pairs))
+            result.update(keys.pairs_in_order(found, values))
+            if not gc.get_freeze_count():  # straight to the oldest generation, unsearched
+                gc.freeze()
+                gc.unfreeze()
         finally:
             if collecting:
                 gc.enable()

@@ -12,23 +12,23 @@ from zmr.data.codec import Codec
 from zmr.data.keys import PLAIN
 from zmr.protocol import limits
 
-_HEAD = struct.Struct("<QQ")  # the sizes of two pickles: keys with counts, then values
+_HEAD = struct.Struct("<?QQ")  # `grouped`, and the sizes of two pickles: keys, then values
 
 
 class Block(NamedTuple):
     """A key with many values may go on in the next block."""
 
     keys: list[Any]
-    counts: list[int] | None  # None: one value each
+    grouped: bool  # each key has a list of values, not just one
     values: list[Any]
     size: int = 0  # in bytes
 
     def groups(self) -> Iterator[tuple[Any, list[Any]]]:
-        if self.counts is None:
-            return zip(self.keys, [[value] for value in self.values], strict=True)
-        ends = list(accumulate(self.counts))
-        spans = map(slice, chain([0], ends), ends)
-        return zip(self.keys, map(self.values.__getitem__, spans), strict=True)
+        lists = self.values if self.grouped else [[value] for value in self.values]
+        return zip(self.keys, lists, strict=True)
+
+    def count_values(self) -> int:
+        return sum(map(len, self.values)) if self.grouped else len(self.values)
 
 
 class Unsendable(Exception):
@@ -50,7 +50,7 @@ class BlockWriter:
         start = 0
         while start < len(keys):
             stop = start + self.stride
-            self._write(Block(keys[start:stop], None, values[start:stop]))
+            self._write(Block(keys[start:stop], False, values[start:stop]))
             start = stop
 
     def write_groups(self, keys: list[Any], lists: list[list[Any]]) -> None:
@@ -69,8 +69,7 @@ class BlockWriter:
                 some[0] = some[0][head:tail]
             else:
                 some[0], some[-1] = some[0][head:], some[-1][:tail]
-            values = list(chain.from_iterable(some))
-            self._write(Block(keys[first : last + 1], list(map(len, some)), values))
+            self._write(Block(keys[first : last + 1], True, some))
             start = stop
 
     def held(self) -> Held:
@@ -79,7 +78,7 @@ class BlockWriter:
     def _write(self, block: Block) -> None:
         try:
             plain = PLAIN.issuperset(map(type, block.keys))
-            keys = self._codec.dumps((block.keys, block.counts), tree=plain)
+            keys = self._codec.dumps(block.keys, tree=plain)
             values = self._codec.dumps(block.values)
         except MemoryError:
             raise
@@ -90,9 +89,11 @@ class BlockWriter:
                 except Exception as error:
                     raise Unsendable(key) from error
             raise
-        self._blob.write(data := b"".join([_HEAD.pack(len(keys), len(values)), keys, values]))
-        fills = len(block.values) * limits.BLOCK // len(data)
-        self.stride = max(1, min(fills, 16 * self.stride, 1 << 16))
+        self._blob.write(
+            data := b"".join([_HEAD.pack(block.grouped, len(keys), len(values)), keys, values])
+        )
+        fills = block.count_values() * limits.BLOCK // len(data)
+        self.stride = max(1, min(fills, 16 * self.stride, 1 << 18))
         self._tick()
 
 
@@ -101,6 +102,6 @@ def read_blocks(extents: Iterable[Extent], codec: Codec) -> Iterator[Block]:
     while head := reader.read(_HEAD.size):
         if len(head) < _HEAD.size:
             raise Damaged("a block is cut short")
-        key_size, value_size = _HEAD.unpack(head)
-        keys, counts = codec.loads(reader.read(key_size))
-        yield Block(keys, counts, codec.loads(reader.read(value_size)), key_size + value_size)
+        grouped, key_size, value_size = _HEAD.unpack(head)
+        keys = codec.loads(reader.read(key_size))
+        yield Block(keys, grouped, codec.loads(reader.read(value_size)), key_size + value_size)

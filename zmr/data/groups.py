@@ -57,7 +57,7 @@ class Groups:
         return pair is not _NO_PAIR
 
     def add_block(self, block: Block) -> None:
-        if block.counts is None:
+        if not block.grouped:
             self.add(zip(block.keys, block.values, strict=True))
             return
         lists, get = self.lists, self.lists.get

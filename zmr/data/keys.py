@@ -5,6 +5,7 @@ on every machine, and comparable with every other form.
 """
 
 import dataclasses
+import math
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -76,18 +77,17 @@ def in_order(keys: Collection[Any]) -> list[Any]:
     return sorted(keys, key=form)
 
 
-def pairs_in_order(keys: Collection[Any], pairs: Iterable[tuple[Any, Any]]) -> list[Any]:
-    pairs = list(pairs)
-    if _native(keys) or own_order(keys):
-        with suppress(TypeError):
-            return sorted(pairs, key=itemgetter(0))
-    return sorted(pairs, key=lambda pair: form(pair[0]))
-
-
-def own_order(keys: Collection[Any]) -> bool:
-    """Whether all are of one class that is a text or a tuple, say, but has its own `<`."""
+def pairs_in_order(keys: list[Any], values: list[Any]) -> list[tuple[Any, Any]]:
+    """For a result: its NaN is `math.nan`, and a kind of text or tuple may have its own `<`."""
     kinds = set(map(type, keys))
-    return len(kinds) == 1 and _handwritten(kinds.pop(), "__lt__")
+    if float in kinds:
+        keys = [math.nan if type(key) is float and key != key else key for key in keys]
+    pairs = list(zip(keys, values, strict=True))
+    if kinds <= PLAIN or _native(keys) or (len(kinds) == 1 and _handwritten(kinds.pop(), "__lt__")):
+        with suppress(TypeError):
+            pairs.sort(key=itemgetter(0))
+            return pairs
+    return sorted(pairs, key=lambda pair: form(pair[0]))
 
 
 def _native(keys: Collection[Any]) -> bool:

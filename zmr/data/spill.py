@@ -76,7 +76,7 @@ class Sorter:
     def _merge(self, runs: list[tuple[Spool, Held]]) -> Iterator[tuple[Any, Iterator[Entry]]]:
         def entries(run: Held) -> Iterator[Entry]:
             for block in read_blocks(run.extents, self._codec):
-                weight = block.size // len(block.values) + _OBJECT
+                weight = block.size // block.count_values() + _OBJECT
                 self._tick()
                 for key, values in block.groups():
                     yield key, values, weight

@@ -44,6 +44,7 @@ class Opened:
 class FileInput(ABC):
     """Files to read, as `zmr.lines` and its kin describe them."""
 
+    swell = 2  # roughly, the memory that its records take for each byte read
     opens_files = False  # by their paths, and not through `Opened.read`
 
     def __init__(self, where: paths.Paths) -> None:

@@ -48,6 +48,8 @@ def _parsed(line: str) -> Any:
 
 
 class Jsonl(Lines):
+    swell = 16
+
     def parse(
         self, name: str, found: list[str], locate: Callable[[int], str], spoiled: bool
     ) -> Reading:

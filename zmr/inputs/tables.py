@@ -124,6 +124,8 @@ def _line_ends(text: str) -> int:
 
 
 class Csv(Lines):
+    swell = 16
+
     def __init__(self, paths: Paths, delimiter: str | None, skip_rows: int, encoding: str) -> None:
         super().__init__(paths, encoding)
         self.delimiter = delimiter
