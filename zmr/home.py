@@ -51,7 +51,8 @@ def lock(folder: Path, *, wait: bool = False, shared: bool = False) -> int | Non
 
 def remove(folder: str | Path) -> None:
     """Delete a tree, even one in which a task made folders that nobody may enter."""
-    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.exists(folder):
+        shutil.rmtree(folder, ignore_errors=True)
     if os.path.exists(folder):
         for parent, names, _ in os.walk(folder):
             for path in (os.path.join(parent, name) for name in names):

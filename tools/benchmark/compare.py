@@ -37,7 +37,7 @@ def race(requests, rounds):
 
 
 def four_jobs(names=("zmr", "pool", "loop", "PySpark", "Dask")):
-    rounds = {name: 7 if name in ("zmr", "pool") else 3 for name in names}
+    rounds = {"zmr": 9, "pool": 9, "loop": 1, "PySpark": 2, "Dask": 1}
     rows = {}
     with ExitStack() as stack:
         ask = {name: stack.enter_context(started(name)) for name in names}
@@ -49,7 +49,7 @@ def four_jobs(names=("zmr", "pool", "loop", "PySpark", "Dask")):
             requests = {name: lambda name=name, title=title: ask[name](title) for name in names}
             if title == "word count":
                 requests["zmr, batch=True"] = lambda: ask["zmr"]("batched")
-            row = rows[title] = race(requests, rounds | {"zmr, batch=True": 7})
+            row = rows[title] = race(requests, rounds | {"zmr, batch=True": 9})
             yield title, ", ".join(f"{name} {seconds:.2f} s" for name, seconds in row.items())
             yield f"{title}: zmr / pool", f"{row['zmr'] / row['pool']:.2f}"
     count = rows["word count"]
@@ -83,8 +83,8 @@ def overhead():
     with started("zmr") as zmr, started("Dask") as dask:
         ask = {"zmr": zmr, "Dask": dask}
         for title, request, rounds in [
-            ("two records, warm", "two_records", 41),
-            ("10,000 empty tasks", "empty_tasks", 3),
+            ("two records, warm", "two_records", 101),
+            ("10,000 empty tasks", "empty_tasks", 1),
         ]:
             requests = {name: lambda name=name, r=request: ask[name](r) for name in names}
             yield show(title, race(requests, dict.fromkeys(names, rounds)))

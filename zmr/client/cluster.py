@@ -174,11 +174,13 @@ class Cluster:
         self._station.flush()
         if news or self.slots != self._core.slots:
             with self.changed:
-                self.slots = self._core.slots
+                wake, self.slots = self.slots != self._core.slots, self._core.slots
                 for item in news:
                     if isinstance(item, News):
-                        self._jobs[item.job].inform(item)
+                        wake |= self._jobs[item.job].inform(item)
                     else:
+                        wake = True
                         self._jobs.pop(item.job).conclude(item.end, item.results)
                         home.remove(self.folder(item.job))
-                self.changed.notify_all()
+                if wake:
+                    self.changed.notify_all()

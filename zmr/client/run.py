@@ -49,7 +49,8 @@ class Run:
     def ended(self) -> bool:
         return self.end is not None
 
-    def inform(self, news: News) -> None:
+    def inform(self, news: News) -> bool:
+        """True if whoever waits should look."""
         self.update = news.update
         self._printed += news.printed
         if checkpoint := news.update.checkpoint:
@@ -57,6 +58,7 @@ class Run:
             self.missing = self.missing | set(checkpoint.missing)
         for car, held in news.surveys.items():
             self.surveys.append((car, blobs.Reader(held.extents).read()))
+        return bool(news.printed) or not self.planned
 
     def conclude(self, end: Summary | BaseException, results: list[Held]) -> None:
         if self.end is None:

@@ -120,10 +120,12 @@ class Receiver(Generic[M]):
         """What has arrived, up to a number that leaves other sockets their turn."""
         for _ in range(32):
             try:
-                frames = socket.recv_multipart(_NOBLOCK, copy=False)
+                body: Any = socket.recv(_NOBLOCK, copy=False)
             except zmq.Again:
                 return
-            body: Any = frames[-1]
+            route = body.bytes if self._routed else b""
+            while body.more:  # only the last frame counts
+                body = socket.recv(_NOBLOCK, copy=False)
             key = body.get("User-Id") if self._listens else ""
             host = self._folder or (body.get("Peer-Address") if self._listens else "")
             try:
@@ -131,6 +133,7 @@ class Receiver(Generic[M]):
             except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
                 log.write("warning", "refused", reason=f"malformed: {error}", address=host)
                 continue
-            route = frames[0].bytes if self._routed else b""
             address = Address(host, envelope.port)
             yield Letter(key + envelope.suffix, address, envelope.messages, route)
+            if socket.closed:
+                return
