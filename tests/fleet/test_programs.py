@@ -38,7 +38,7 @@ def test_the_users_modules_are_shipped_as_they_are_now(steady):
             yield row, units.convert(row.n)
         print(dict(zmr.run(fn_map, None, [rows.Row(2)])))
     """
-    for by in (1, 2):
+    for by in (1, 20):  # of two lengths, or Python may take the first's bytecode for the second
         (client / "offset.py").write_text(f"BY = {by}")
         assert steady.run(job) == f"{{Row(n=2): [{6 + 10 * by}]}}\n"
 

@@ -21,16 +21,20 @@ from tools.testbed.network import Network
 BIN = Path(sys.executable).parent
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+def _reserve_port():
+    """While this socket is open, a server may bind its port, but the kernel gives it to nobody."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder
 
 
 class Fleet:
     def __init__(self, folder, *, namespaces=False, hidden=()):
         self.folder = Path(folder)
         self.network = Network(folder) if namespaces else None
-        self.address = None if namespaces else f"127.0.0.1:{free_port()}"
+        self._port = _reserve_port()
+        self.address = None if namespaces else f"127.0.0.1:{self._port.getsockname()[1]}"
         self.processes = {}  # the latest on each machine
         self._hidden = hidden
         self._started = []
@@ -43,6 +47,7 @@ class Fleet:
         for process in self._started:
             with process:
                 process.kill()
+        self._port.close()
         if self.network:
             self.network.close()
 
