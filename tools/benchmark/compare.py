@@ -7,7 +7,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from statistics import geometric_mean, median
 
-from tools.benchmark import jobs
+from tools.benchmark import chart, jobs
 
 
 @contextmanager
@@ -52,6 +52,8 @@ def four_jobs(names=("zmr", "pool", "loop", "PySpark", "Dask")):
             row = rows[title] = race(requests, rounds | {"zmr, batch=True": 9})
             yield title, ", ".join(f"{name} {seconds:.2f} s" for name, seconds in row.items())
             yield f"{title}: zmr / pool", f"{row['zmr'] / row['pool']:.2f}"
+    if names[2:]:
+        chart.draw(rows, names, "docs/four-jobs.svg")
     count = rows["word count"]
     yield (
         "word count: pool / zmr with batch=True",

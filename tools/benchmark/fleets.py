@@ -54,7 +54,10 @@ def links():
         for host in hosts:
             host.shape("20mbit")
         (client := fleet.script(SHUFFLE)).stdout.readline()
+        before = sum(fleet.host("broker").traffic())
         seconds, moved = json.loads(client.communicate("\n")[0])
+        control = sum(fleet.host("broker").traffic()) - before
+        yield "shuffle-bound job: the broker's link / payload", f"{control / moved:.2%}"
         yield "shuffle-bound job: payload / links' rate", f"{moved / seconds / 4 / RATE:.1%}"
         for size in (13 * data.MB, 13 * data.MB // 4):
             before = sum(host.traffic()[1] for host in hosts)
