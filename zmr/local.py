@@ -43,10 +43,17 @@ def _work(plan: Plan, token: Token, number: int, parent: int) -> None:
         _serve(loop, daemon.turn, parent)
 
 
+def _reap(workers: list[int]) -> None:
+    """With no worker left, the cluster ends, and the caller's next job starts another."""
+    workers[:] = [pid for pid in workers if not os.waitpid(pid, os.WNOHANG)[0]]
+    if not workers:
+        signal.raise_signal(signal.SIGTERM)
+
+
 def main() -> None:
     plan = msgpack.decode(bytes.fromhex(sys.stdin.readline()), type=Plan)
     token, me = Token(Role.WORKER, plan.keys.public, new_secret()), os.getpid()
-    workers = []
+    workers: list[int] = []
     try:
         for number in range(1, plan.workers + 1):
             if pid := os.fork():  # before any ZeroMQ thread exists
@@ -60,8 +67,10 @@ def main() -> None:
         secrets = {Role.WORKER: token.secret, Role.CLIENT: plan.secret, Role.STANDBY: new_secret()}
         address = Address(plan.sockets, Plan.BROKER)
         server = Server(loop := Loop(), plan.keys, Roster(secrets, {}), address)
+        signal.signal(signal.SIGCHLD, lambda *_: _reap(workers))
         _serve(loop, server.turn, plan.caller)
     finally:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for pid in workers:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)

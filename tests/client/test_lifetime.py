@@ -148,11 +148,13 @@ def test_nothing_outlives_its_job_or_its_cluster(script):
     """)
 
 
-def test_a_killed_local_broker_is_an_error_not_a_hang():
+@pytest.mark.parametrize("victim", ["broker", "worker"])
+def test_a_killed_local_cluster_is_an_error_not_a_hang(victim):
     with zmr.LocalCluster(1, 1) as cluster:
         job = zmr.submit(lambda _: time.sleep(1000), None, [0], cluster=cluster)
-        cluster._process.kill()
-        with pytest.raises(zmr.ClusterError):
+        broker = psutil.Process(cluster._process.pid)
+        (broker if victim == "broker" else broker.children()[0]).kill()
+        with pytest.raises(zmr.ClusterError, match="was killed"):
             job.result()
         with pytest.raises(zmr.ClusterError, match="closed"):
             zmr.run(words, total, [], cluster=cluster)

@@ -12,6 +12,8 @@ from zmr.protocol.messages import (
 )
 from zmr.protocol.work import Cause, Fault, Kind, NodeId, Outcome, Phase, Progress
 
+_LARGE = 1000  # inputs, above which an assignment gets a message of its own
+
 
 class Reports:
     def __init__(self, board: Board) -> None:
@@ -157,7 +159,10 @@ class Reports:
         for attempt in self._board.placement.started:
             if attempt.order and attempt.id in attempt.worker.attempts:
                 attempt.ordered = now
-                self._orders(attempt.worker).start.append(attempt.order)
+                orders = self._orders(attempt.worker)
+                if len(attempt.order.inputs) > _LARGE:
+                    self._board.answer(attempt.worker.id, orders := Orders(orders.session))
+                orders.start.append(attempt.order)
         self._board.placement.started.clear()
         for worker in self._ordered.values():
             if worker.orders and worker.open:

@@ -64,7 +64,7 @@ class LocalCluster(Cluster):
 
     def _check(self) -> None:
         if self._process.poll() is not None:
-            raise ClusterError("the local cluster's broker was killed")
+            raise ClusterError("the local cluster was killed, perhaps for want of memory")
 
     def _release(self) -> None:
         with suppress(BrokenPipeError):

@@ -47,7 +47,8 @@ class Switchboard:
     def flush(self) -> None:
         for node, messages in self._outbox.items():
             if route := self._routes.get(node):
-                sockets.send(self._socket, "", 0, messages, route)
+                for message in messages:  # one at a time, since several large ones may not fit
+                    sockets.send(self._socket, "", 0, [message], route)
         self._outbox.clear()
         if (now := self._loop.now) - self._pruned > limits.LOST:
             self._owners = {r: seen for r, seen in self._owners.items() if seen[1] >= self._pruned}

@@ -36,7 +36,7 @@ from zmr.task.cursor import Reading
 from zmr.task.work import Done
 from zmr.worker.prober import Prober
 
-_PER_REPORT = 2000  # outcomes
+_PER_REPORT = 200_000  # blobs
 
 
 class Start(NamedTuple):
@@ -277,8 +277,10 @@ class Worker:
             report.active.append(
                 Progress(attempt, order.job, order.task, order.basis, state.phase, done)
             )
+        room = _PER_REPORT
         for attempt, (outcome, sent) in self._untold.items():
-            if now - sent > limits.TICK and len(report.outcomes) < _PER_REPORT:
+            if now - sent > limits.TICK and room > 0:
+                room -= len(outcome.blobs) + 20
                 report.outcomes.append(outcome)
                 self._untold[attempt] = outcome, now
             else:
