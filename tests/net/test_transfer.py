@@ -1,3 +1,4 @@
+import heapq
 import random
 
 import pytest
@@ -45,6 +46,21 @@ class Pair:
                 return arrived[0].fault
         raise AssertionError("the transfer never ended")
 
+    def over(self, rate, latency):
+        """Fetch through a link's queue. Gives the seconds, and the longest wait in that queue."""
+        now, free, longest, coming = 0, 0, 0, []
+        while not self.reader.arrivals():
+            for post in self.reader.step(now):
+                self.holder.handle(READER, post.message, now)
+            for post in self.holder.step(now):
+                self.carried += len(post.message.data)
+                free = max(free, now) + len(post.message.data) / rate
+                longest = max(longest, free - now) if now > 3 else 0
+                heapq.heappush(coming, (free + latency, post.message.start, post.message))
+            now, _, chunk = heapq.heappop(coming)
+            self.reader.handle(HOLDER, chunk, now)
+        return now, longest
+
     def copy(self):
         return self.stores[1].read("a", self.held.blob.digest, 0, self.held.blob.size)
 
@@ -60,8 +76,23 @@ def test_a_blob_arrives_whole_over_a_link_that_loses_and_repeats(tmp_path_factor
 
 def test_text_is_compressed_and_noise_is_not(tmp_path):
     text, noise = Pair(tmp_path, b"brake " * 100_000), Pair(tmp_path, random.randbytes(600_000))
-    assert text.finish() is noise.finish() is None
+    for pair in (text, noise):
+        pair.over(1e6, 0.02)
     assert (text.carried < 10_000, noise.carried) == (True, 600_000)
+
+
+def test_nothing_is_compressed_for_long_on_a_fast_link(tmp_path):
+    (pair := Pair(tmp_path, bytes(20 * limits.MB))).over(1e9, 0.0001)
+    assert pair.carried > 19 * limits.MB
+
+
+@pytest.mark.parametrize(
+    ("rate", "latency", "queue"), [(3e4, 0.1, 0.7), (2.5e6, 0.001, 0.05), (2.5e6, 0.2, 0.2)]
+)
+def test_a_link_is_kept_busy_and_its_queue_short(tmp_path, rate, latency, queue):
+    seconds, longest = Pair(tmp_path, random.randbytes(int(20 * rate))).over(rate, latency)
+    assert seconds < 25
+    assert longest < queue
 
 
 def test_no_more_than_a_window_is_asked_of_a_silent_holder(tmp_path):

@@ -19,17 +19,17 @@ RATE = 20e6 / 8  # bytes a second
 SHUFFLE = """
     import json, os, time, zmr
     zmr.run(lambda n: [(n, n)], None, range(40))
-    fn_map = lambda n: [((n, key), os.urandom(10_000)) for key in range(1000)]
+    fn_map = lambda name, _: (((name, key), os.urandom(10_000)) for key in range(4000))
     print(flush=True); input()
     began = time.monotonic()
-    result = zmr.run(fn_map, lambda key, values: len(values), range(16))
+    result = zmr.run(fn_map, lambda key, values: len(values), zmr.files("fleet://text/seed"))
     print(json.dumps([time.monotonic() - began, result.stats.bytes_moved]))
 """
 COUNT = """
     import sys, zmr
     words = lambda line: [(word, 1) for word in line.split()]
     total = lambda word, counts: sum(counts)
-    lines = zmr.lines("fleet://text")
+    lines = zmr.lines("fleet://text/*.txt")
     print(zmr.run(words, total, lines, combine=total, split_size=int(sys.argv[1])).stats.maps)
 """
 
@@ -48,6 +48,7 @@ def links():
         for name, path in zip(names, files, strict=True):
             (text := fleet.host(name).folder / "text").mkdir()
             shutil.copy(path, text)
+            (text / "seed").touch()  # so that each car makes a quarter of the shuffle
             fleet.worker(name, f"--share=text={text}")
         fleet.joined(*names)
         hosts = [fleet.host(name) for name in [*names, "broker", "client"]]

@@ -18,7 +18,9 @@ from zmr.protocol.work import Blob, Cause, Fault, NodeId, Peer, Source
 
 Key = tuple[str, bytes]  # a job and a digest
 _LEAST, _FIRST, _MOST = limits.WINDOW
+_PROMPT, _SLUGGISH = limits.QUEUE_DELAY
 _OVERHEAD = 200  # of asking for a chunk, in bytes
+_WORTH_ASKING = 16 * limits.KB
 
 
 class Arrived(NamedTuple):
@@ -46,6 +48,7 @@ class _Line:
     patience: float = limits.REDIAL
     quickest: float = limits.UNREACHABLE
     redial: bool = False
+    rate: float = 0  # bytes a second
     downloads: dict[Key, _Download] = field(default_factory=dict)
     unasked: OrderedDict[Key, _Download] = field(default_factory=OrderedDict)
     asked: deque[tuple[float, int]] = field(default_factory=deque)  # when, and for how much
@@ -64,6 +67,7 @@ class Transfers:
         self._downloads: dict[Key, _Download] = {}
         self._commands: list[Post | Redial | Log] = []
         self._arrived: list[Arrived] = []
+        self._busy = 0  # lines
 
     @property
     def idle(self) -> bool:
@@ -76,10 +80,10 @@ class Transfers:
                 return
             self.cancel(*key)
         if (line := self._lines.get(peer.id)) is None:
-            window = max(_LEAST, _FIRST // (1 + len(self._lines)))
+            window = max(_LEAST, min(_FIRST, limits.QUEUED // (1 + self._busy)))
             line = self._lines[peer.id] = _Line(peer, window, now)
         if not line.downloads:
-            line.heard = now
+            line.heard, self._busy = now, self._busy + 1
         line.peer = peer
         download = _Download(job, source, line, self._store.received(job, source.blob))
         self._downloads[key] = line.downloads[key] = line.unasked[key] = download
@@ -111,6 +115,7 @@ class Transfers:
         return arrived
 
     def step(self, now: float) -> list[Post | Redial | Log]:
+        self._busy = sum(bool(line.downloads) for line in self._lines.values())
         for line in list(self._lines.values()):
             if not line.downloads:
                 if now - line.heard > limits.REDIAL:
@@ -156,11 +161,13 @@ class Transfers:
     # The reader's side
 
     def _ask(self, line: _Line, now: float) -> None:
-        while line.unasked and line.in_flight < line.window:
+        most = max(_WORTH_ASKING, int(line.rate * _PROMPT / 2))  # so that none looks like a queue
+        most = min(most, line.window // 2, limits.MAX_CHUNK)
+        while line.unasked and line.in_flight + most // 2 <= line.window:
             key, download = next(iter(line.unasked.items()))
             blob, ticket = download.source.blob, download.source.ticket
-            if (size := min(blob.size - download.asked, line.window // 4, limits.MAX_CHUNK)) > 0:
-                squeeze = self._squeeze and line.window < _MOST
+            if (size := min(blob.size - download.asked, most)) > 0:
+                squeeze = self._squeeze and line.rate < limits.FAST_LINK
                 want = Want(*key, ticket, download.asked, size, squeeze, line.redial)
                 self._commands.append(Post(line.peer, want))
                 line.redial = False
@@ -171,20 +178,28 @@ class Transfers:
                 del line.unasked[key]
 
     def _adapt(self, line: _Line, now: float) -> None:
-        """Widen the window until answers begin to queue."""
-        if line.asked:
-            when, size = line.asked.popleft()
-            line.in_flight -= size
-            line.quickest = min(line.quickest, delay := now - when)
-            change = size if delay < line.quickest + limits.QUEUE_DELAY else -size // 2
-            line.window = min(max(line.window + change, _LEAST), _MOST)
-            line.patience = min(limits.REDIAL + 2 * delay, limits.UNREACHABLE / 2)
+        """Keep a little queued on the way, and the same for every holder.
+
+        With more, the requests wait behind the data, packets drop, and links fall idle.
+        """
+        if not line.asked:
+            return
+        when, size = line.asked.popleft()
+        line.quickest = min(line.quickest, delay := now - when)
+        waited, slack = delay - line.quickest, _PROMPT + line.quickest / 10
+        window = line.window + int(size * max(1 - waited / slack, -0.5))
+        if waited < _SLUGGISH:
+            window = max(window, min(line.window + size // 2, limits.QUEUED // (self._busy or 1)))
+        line.rate = line.in_flight / (delay + _PROMPT)
+        line.in_flight -= size
+        line.window = min(max(window, _LEAST), _MOST)
+        line.patience = min(limits.REDIAL + 2 * delay, limits.UNREACHABLE / 2)
 
     def _start_over(self, line: _Line, now: float) -> None:
         self._commands.append(Redial(line.peer))
         line.dialled, line.redial = now, True
         line.patience = min(1.5 * line.patience, limits.UNREACHABLE / 3)
-        line.window = max(_LEAST, min(line.window, _FIRST) // 4)
+        line.window = max(_LEAST, min(line.window, _FIRST) // 2)
         line.asked.clear()
         line.in_flight = 0
         line.unasked = OrderedDict(line.downloads)
