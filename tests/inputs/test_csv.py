@@ -41,6 +41,13 @@ def test_what_the_csv_module_writes_reads_back_at_any_split_size(tmp_path, rows,
     ]
 
 
+@given(st.lists(st.lists(st.text("a \t\x0c"), min_size=2, max_size=2)), st.sampled_from("\r\n"))
+def test_rows_without_quotes_read_as_the_csv_module_has_them(tmp_path, rows, end):
+    lines = ["x,y", *map(",".join, rows)]
+    expected = [row for row in csv.DictReader(lines, skipinitialspace=True) if any(row.values())]
+    assert records(zmr.csv(saved(tmp_path, end.join(lines)), ",")) == expected
+
+
 @settings(max_examples=500)
 @given(st.text('a,," \r\n'), cutting)
 def test_any_text_reads_the_same_split_or_whole(tmp_path, text, how):
