@@ -3,6 +3,7 @@
 import math
 import os
 import random
+import resource
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -179,6 +180,17 @@ def test_a_key_larger_than_the_budget_is_read_from_disk(run, monkeypatch):
 
     monkeypatch.setattr(limits, "TASK_BUDGET", 10 * limits.MB)
     assert run(fn_map, fn_reduce, [1, 2]) == {"key": ("Spooled", 6000, 60_000_000, 10_000)}
+
+
+def test_cycles_that_a_reduce_leaves_are_collected(run, monkeypatch):
+    def fn_reduce(key, values):
+        cycle = [b"x" * 1_000_000]
+        cycle.append(cycle)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+    monkeypatch.setattr(limits, "TASK_BUDGET", 10 * limits.MB)
+    peaks = run(lambda n: [(n, n)], fn_reduce, range(600), reducers=1)
+    assert (peaks[599] - peaks[0]) * limits.KB < 200 * limits.MB
 
 
 def test_a_stream_has_the_results_pairs_in_order(cluster):

@@ -47,7 +47,7 @@ def plan(
         total = weight(files) + opening * len(files)
         # Every split pays once for each distinct key, so large inputs get few.
         rounds = max(ceil(total / slots / largest), min(8, 8 * limits.MB * slots // total))
-        size = ceil(1.01 * weight(files) / slots / rounds) or 1
+        size = ceil(1.002 * weight(files) / slots / rounds) or 1
         if len(files) > limits.FEW * slots:
             size = ceil(1.01 * total / slots / rounds)
             most = ceil(len(files) / slots / rounds)

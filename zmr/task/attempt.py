@@ -45,7 +45,7 @@ def blame(error: BaseException, where: str = "", record: str = "") -> BaseExcept
 
 
 class Pace:
-    """How many steps to take between looks at the memory and the cursor: about 2 ms of them."""
+    """How many steps to take between looks at the memory and the cursor: a few ms of them."""
 
     def __init__(self) -> None:
         self.stride = 1
@@ -59,7 +59,7 @@ class Pace:
         elif now - self._last > 0.004:
             self.stride = max(self.stride // 4, 1)
         self._last = now
-        if now - self._looked < 0.002:
+        if now - self._looked < 0.008:
             return False
         self._looked = now
         return True

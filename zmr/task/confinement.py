@@ -32,6 +32,12 @@ def _be_modest(setup: Setup) -> None:
             resource.setrlimit(kind, (most, most))
 
 
+def prepare() -> None:
+    """While there is nothing to do, build the filter, which takes half of the time to confine."""
+    if syscalls := sys.modules.get("zmr.task.sandbox.syscalls"):
+        syscalls.allowed(os.getpid())
+
+
 def enter(setup: Setup, channel: int, page: int) -> None:
     """May start another interpreter in this one's place, which then goes on from here."""
     folder = Path(os.fsdecode(setup.folder))

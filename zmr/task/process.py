@@ -34,6 +34,7 @@ def begin(channel: int, page: int) -> None:
     """In a process that the nursery has just forked."""
     line, cursor = socket.socket(fileno=channel), Cursor(page)
     if not select.select([line], [], [], 0.002)[0]:
+        confinement.prepare()
         rehearse()
     setup = _receive(line, Setup)
     confinement.enter(setup, channel, page)
@@ -56,7 +57,8 @@ def _serve(line: socket.socket, cursor: Cursor, setup: Setup) -> None:
     ]
     denials.current, runner, me = setup, Runner(setup, cursor), os.getpid()
     # Grouping makes millions of lists and no cycles, so the collector should seldom look.
-    gc.set_threshold(100_000, 50, 100)
+    # Cycles that a job makes are collected when they fill the task's budget.
+    gc.set_threshold(1_000_000, 50, 100)
     while True:
         done = runner.run(_receive(line, Work))
         if os.getpid() != me:  # the job's code forked, and let its child return

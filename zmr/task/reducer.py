@@ -48,7 +48,8 @@ class Reducer:
                 else:
                     count = self._quickly(islice(groups, min(pace.stride, writer.stride)))
                 self._position += count
-                pace.due()
+                if pace.due() and attempt.budget.spent():
+                    attempt.budget.settle()
                 if len(self._keys) >= writer.stride or not count:
                     attempt.cursor.move(NOWHERE, done)
                     writer.write(self._keys, self._results)

@@ -5,6 +5,7 @@ import fcntl
 import os
 import socket
 import termios
+from functools import cache
 
 import pyseccomp as seccomp
 from pyseccomp import EQ, MASKED_EQ, Arg
@@ -40,6 +41,7 @@ _IOCTL = "TCGETS TIOCGWINSZ FIONREAD FIONBIO FIOCLEX FIONCLEX"
 _NAMESPACES = 0x7E028000  # every CLONE_NEW*, and CLONE_PARENT
 
 
+@cache
 def allowed(pid: int | None) -> seccomp.SyscallFilter:
     """`pid` is the only one that may be signalled. None: no stranger is in sight anyway."""
     rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM))
@@ -65,7 +67,6 @@ def allowed(pid: int | None) -> seccomp.SyscallFilter:
     allow("kill tgkill", *([] if pid is None else [Arg(0, EQ, pid)]))
     allow("prlimit64 sched_setaffinity", Arg(0, EQ, 0))
     allow("clone", Arg(0, MASKED_EQ, _NAMESPACES, 0))
-    rules.add_rule(
-        seccomp.ERRNO(errno.ENOSYS), "clone3"
-    )  # its flags can't be seen; libc falls back
+    # The flags of clone3 can't be seen. Told that it doesn't exist, libc falls back to clone.
+    rules.add_rule(seccomp.ERRNO(errno.ENOSYS), "clone3")
     return rules
