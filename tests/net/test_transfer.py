@@ -95,6 +95,22 @@ def test_a_link_is_kept_busy_and_its_queue_short(tmp_path, rate, latency, queue)
     assert longest < queue
 
 
+def test_a_crowd_of_holders_is_dialled_a_few_at_a_time(tmp_path):
+    reader, dialled = Pair(tmp_path, b"0").reader, []
+    for number in range(1, 30):
+        peer = Peer(str(number), "", Address("", number))
+        reader.want("a", Source(blobs.hold([b"%d" % number]).blob, 0, b""), peer, 0)
+    for now in range(30):  # so the last have waited far longer than a holder may be silent
+        posts = reader.step(now)
+        assert len(posts) <= limits.CALLING
+        for peer, want in posts:
+            dialled.append(peer)
+            data = memoryview(b"%d" % peer.address.port)
+            reader.handle(peer, Chunk("a", want.digest, 0, data, False), now + 0.5)
+    assert len(dialled) == 30
+    assert [arrived.fault for arrived in reader.arrivals()] == [None] * 30
+
+
 def test_no_more_than_a_window_is_asked_of_a_silent_holder(tmp_path):
     wants = [c.message for c in Pair(tmp_path, bytes(10 * limits.MB)).reader.step(0)]
     assert sum(want.size for want in wants) <= limits.WINDOW[1]

@@ -113,7 +113,8 @@ class Feeder:
 
     def _offer(self, *, last: bool = False) -> None:
         job, program, made = self._job, self._program + self._packer.supplement(), self._splits
-        reducers = self._options.reducers or min(self._slots, limits.AUTO_REDUCERS)
+        most = limits.AUTO_REMOTE_REDUCERS if self._cluster.remote else limits.AUTO_REDUCERS
+        reducers = self._options.reducers or min(self._slots, most)
         self._cluster.offer(
             job.id, job.spec, lambda core: core.extend(job.id, reducers, program, made, last)
         )

@@ -68,5 +68,8 @@ class Loop:
 
     def _name_caller(self) -> None:
         """Let any proven key connect, and label its frames. What it may do is judged by message."""
-        version, request, *_, key = self._doorman.recv_multipart()
-        self._doorman.send_multipart([version, request, b"200", b"", key.hex().encode(), b""])
+        with suppress(zmq.Again):
+            for _ in range(32):
+                asked = self._doorman.recv_multipart(zmq.NOBLOCK)
+                answer = [*asked[:2], b"200", b"", asked[-1].hex().encode(), b""]
+                self._doorman.send_multipart(answer)

@@ -80,10 +80,9 @@ class Transfers:
                 return
             self.cancel(*key)
         if (line := self._lines.get(peer.id)) is None:
-            window = max(_LEAST, min(_FIRST, limits.QUEUED // (1 + self._busy)))
-            line = self._lines[peer.id] = _Line(peer, window, now)
+            line = self._lines[peer.id] = _Line(peer, _FIRST, now)
         if not line.downloads:
-            line.heard, self._busy = now, self._busy + 1
+            line.heard = now
         line.peer = peer
         download = _Download(job, source, line, self._store.received(job, source.blob))
         self._downloads[key] = line.downloads[key] = line.unasked[key] = download
@@ -116,16 +115,22 @@ class Transfers:
 
     def step(self, now: float) -> list[Post | Redial | Log]:
         self._busy = sum(bool(line.downloads) for line in self._lines.values())
+        # In a crowd every answer is slow, and dialling again would only make it slower.
+        crowded = min(self._busy / 10, limits.UNREACHABLE / 2)
+        calling = 0  # lines that have yet to get an answer
         for line in list(self._lines.values()):
+            calling += bool(line.downloads and not line.rate)
             if not line.downloads:
                 if now - line.heard > limits.REDIAL:
                     del self._lines[line.peer.id]
+            elif not line.rate and calling > limits.CALLING:
+                line.heard = now  # its turn will come
             elif now - line.heard > limits.UNREACHABLE:
                 for download in list(line.downloads.values()):
                     self._end(download, Cause.UNREACHABLE, "no answer")
                 self._commands.append(Redial(line.peer))
             else:
-                if now - max(line.heard, line.dialled) > line.patience:
+                if now - max(line.heard, line.dialled) > max(line.patience, crowded):
                     self._start_over(line, now)
                 self._ask(line, now)
         if self.readers and now - next(iter(self.readers.values())) > limits.HEARTBEAT:

@@ -20,6 +20,7 @@ WINDOW = (4 * KB, 8 * KB, 8 * MB)  # bytes asked of one peer and not yet here: l
 QUEUED = 96 * KB  # what one reader keeps waiting at slow links, over all its peers...
 QUEUE_DELAY = (0.005, 0.25)  # ...or more within the first delay, or less to stay within the second
 FAST_LINK = 30 * MB  # bytes a second, above which nothing is compressed
+CALLING = 4  # peers dialled at once, so that a large shuffle's handshakes don't swamp a fleet
 REDIAL = 1.0
 UNREACHABLE = 8.0
 SMALL_BLOB = 32 * KB  # kept in memory...
@@ -28,6 +29,7 @@ SMALL_BLOBS = 8 * MB  # ...up to this much in all
 # Jobs
 MAX_REDUCERS = 4096
 AUTO_REDUCERS = 128
+AUTO_REMOTE_REDUCERS = 32  # each needs a connection to every worker
 MAX_SPLITS = 500_000
 FEW = 16  # up to this many items or files for each slot get a task each
 SPLIT = 64 * MB  # the largest automatic split that is read where it lies

@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
+from zlib import crc32
 
 from zmr.data.blobs import Held, NoRoom
 from zmr.data.store import Store
@@ -198,7 +199,9 @@ class Worker:
         state = self.attempts[order.attempt] = _Attempt(order)
         for source in state.sources:
             self._users.setdefault((order.job, source.blob.digest), {})[order.attempt] = state
-        for source in state.sources:
+        # Each worker has its own order of holders, in which two get to each other at the same time.
+        turns = [crc32(peer.id.encode()) ^ crc32(self._me.encode()) for peer in order.peers]
+        for source in sorted(state.sources, key=lambda source: turns[source.holder]):
             if not self._store.get(order.job, digest := source.blob.digest):
                 if (holder := order.peers[source.holder]).id == self._me:
                     fault = Fault(Cause.DAMAGED, "it isn't here", digest=digest)

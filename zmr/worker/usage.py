@@ -1,9 +1,11 @@
 """Measure what tasks use: memory, processes and disk. Linux only."""
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from zmr import text
@@ -14,6 +16,13 @@ _MOST_FILES = 200_000
 
 def families(leaders: Collection[int]) -> dict[int, list[int]]:
     """Each task process leads a session, which the sandbox lets none of its children leave."""
+    newest = Path("/proc/loadavg").read_bytes().split()[-1]
+    return _families(frozenset(leaders), newest, int(time.monotonic()))
+
+
+@lru_cache(1)
+def _families(leaders: frozenset[int], newest_pid: bytes, second: int) -> dict[int, list[int]]:
+    """Looking at every process is slow, so it waits for a new one, or for the next second."""
     found: dict[int, list[int]] = defaultdict(list)
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         try:
