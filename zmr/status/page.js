@@ -83,7 +83,7 @@ function timeline(spans) {
     lane.end = span.end;
   }
   const crowded = workers.size > CROWD;
-  const odd = spans.filter((span) => !["map", "reduce"].includes(look(span, usual)));
+  const odd = spans.filter((span) => !["map", "reduce", "stopped"].includes(look(span, usual)));
   const troubled = new Set(crowded ? odd.map((span) => span.worker) : []); // first, so no scrolling
   const rows = [...workers.keys()]
     .sort((a, b) => troubled.has(b) - troubled.has(a) || names.compare(a, b))
@@ -91,7 +91,7 @@ function timeline(spans) {
   const axis = el("div.axis", [0, 0.5, 1].map((part) => el("small", time(first + part * length))));
   const kinds = ["map", "reduce", "straggler", "backup", "retry"].map((kind) => key(kind, kind));
   return [
-    el("h3", "Attempts"),
+    el("h3", "Attempts", crowded && el("small", ` on ${workers.size} workers, the troubled first`)),
     el("p", kinds, key("failed", "failed or lost"), key("stopped", "fetching or stopped")),
     el(crowded ? "div.timeline.crowded" : "div.timeline", el("span"), axis, rows),
   ];
