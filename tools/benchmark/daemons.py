@@ -15,6 +15,16 @@ JOBS = """
 """
 
 
+def seconds_spent(processes):
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+def load(processes):
+    before = seconds_spent(processes)
+    time.sleep(10)
+    return (seconds_spent(processes) - before) / 10
+
+
 def _footprint(fleet, name):
     family = fleet.family(name)
     memory = sum(process.memory_info().rss for process in family) / MB
@@ -34,11 +44,5 @@ def daemons():
             time.sleep(11)  # for idle sockets and spare processes to go
             for name in ("broker", "car1"):
                 yield f"{name}, {title}", _footprint(fleet, name)
-
-        def seconds(name):
-            return sum(sum(process.cpu_times()[:2]) for process in fleet.family(name))
-
-        before = {name: seconds(name) for name in ("broker", "car1")}
-        time.sleep(10)
-        for name, spent in before.items():
-            yield f"{name}, idle", f"{(seconds(name) - spent) / 10:.1%} of a core"
+        for name in ("broker", "car1"):
+            yield f"{name}, idle", f"{load(fleet.family(name)):.1%} of a core"

@@ -11,6 +11,7 @@ import psutil
 import zmr
 from tools.benchmark import data
 from tools.benchmark.compare import race
+from tools.benchmark.daemons import load, seconds_spent
 from tools.benchmark.inputs import timed
 from tools.testbed import browser
 from tools.testbed.fleet import Fleet
@@ -77,16 +78,16 @@ def hundred():
             for name in (names := [f"car{number}" for number in range(first, first + 10)]):
                 fleet.worker(name)
             fleet.joined(*names)
-        broker = psutil.Process(fleet.processes["broker"].pid)
+        broker = fleet.family("broker")
         with fleet.connect() as cluster:
-            spent, began = sum(broker.cpu_times()[:2]), time.monotonic()
+            spent, began = seconds_spent(broker), time.monotonic()
             fn_map = lambda n: time.sleep(1) or [(key, n) for key in range(n % 7, 500, 7)]  # noqa: E731
             result = zmr.run(fn_map, lambda _, values: sum(values), range(1000), cluster=cluster)
-            load = (sum(broker.cpu_times()[:2]) - spent) / (time.monotonic() - began)
+            busy = (seconds_spent(broker) - spent) / (time.monotonic() - began)
         assert result == {key: sum(range(key % 7, 1000, 7)) for key in range(500)}
         stats = result.stats
         figures = (
-            f"{stats.seconds:.0f} s, {stats.retries} retries; the broker took {load:.1%} of a core"
+            f"{stats.seconds:.0f} s, {stats.retries} retries; the broker took {busy:.1%} of a core"
         )
         yield f"1,000 maps of 1 s on {len(stats.workers)} workers", figures
 
@@ -126,6 +127,12 @@ def page():
         row = race(runs, dict.fromkeys(runs, 15))
         yield "word count: with the page open / closed", f"{row['open'] / row['closed']:.3f}"
         tab.goto(fleet.page())
+        job = zmr.submit(lambda _: time.sleep(0.5), None, range(100), split_size=1, cluster=cluster)
+        everyone = psutil.Process().children(recursive=True)
+        chromium = [process for process in everyone if "chrom" in process.name()]
+        for name, processes in {"broker": fleet.family("broker"), "browser": chromium}.items():
+            yield f"the {name}, while a job is watched", f"{load(processes):.1%} of a core"
+        job.cancel()
         job = zmr.submit(lambda _: None, None, range(50_000), split_size=1, cluster=cluster)
         look = """async () => {
             const began = performance.now();
