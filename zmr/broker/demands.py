@@ -21,7 +21,6 @@ class Demands:
     def __init__(self, board: Board) -> None:
         self._board = board
         self._informed: dict[NodeId, dict[JobId, Update | None]] = {}  # by client: what to say
-        self._saving: set[JobId] = set()  # jobs whose checkpoint is due
         self._saved = 0.0
         self._slots = 0
 
@@ -59,7 +58,6 @@ class Demands:
         self._board.ended.pop(wish.job, None)
         job = self._board.jobs[wish.job] = Job(wish, client, saved, now)
         job.enlist(saved.cars or self._board.roster.holders(wish.spec.shares))
-        self._saving.add(job.id)
         self._board.log(
             "job resumed" if wish.checkpoint else "job began", job=job.id, by=job.spec.sender
         )
@@ -67,7 +65,9 @@ class Demands:
 
     def send(self, now: float) -> None:
         if now - self._saved >= 1:
-            self._saved, self._saving = now, set(self._board.jobs)
+            self._saved = now
+            for job in self._board.jobs.values():
+                job.unsaved = True
         if self._slots != (slots := self._board.placement.slots):
             self._slots = slots
             for node in self._board.nodes.values():
@@ -89,9 +89,8 @@ class Demands:
                 for name, answer in answers.items():
                     if answer is None and name in self._board.jobs:
                         job = self._board.jobs[name]
-                        answer = updates.update(job, now, checkpoint=name in self._saving)
-                        job.news, job.mapped_seen = False, job.mapped
-                        self._saving.discard(name)
+                        answer = updates.update(job, now)
+                        job.news, job.unsaved, job.mapped_seen = False, False, job.mapped
                     outlook.updates += [answer] if answer else []
                 self._board.answer(key, outlook)
         self._informed.clear()

@@ -83,6 +83,7 @@ class Job:
         self.printed_size = self.printed_seen = self.mapped_seen = 0
         self.stopped: list[Attempt] = []  # for the broker to call off
         self.fresh = self.news = True  # there is new work to place; the client should hear
+        self.unsaved = True  # the client is due a checkpoint
         self._bad = saved.bad
 
     def enlist(self, cars: dict[NodeId, str]) -> None:
@@ -186,7 +187,7 @@ class Job:
 
     def begin(self, attempt: Attempt) -> None:
         self.attempts[attempt.id] = attempt.worker.attempts[attempt.id] = attempt
-        self.workers[attempt.worker.id] = attempt.worker
+        self._employ(attempt.worker)
         attempt.task.attempts.append(attempt)
         attempt.task.last = attempt.worker.id
         self.requeue(attempt.task)
@@ -207,7 +208,7 @@ class Job:
         if self.stale(task, outcome.basis) or self.finished(task) or len(outcome.blobs) != wanted:
             return
         self._set(task, outcome, worker)
-        self.workers[worker.id] = worker
+        self._employ(worker)
         for attempt in list(task.attempts):
             self.end(attempt, stop=True)
         self.requeue(task)
@@ -278,6 +279,11 @@ class Job:
         if task.covers:
             self.merging[task.id] = task
         self.requeue(task)
+
+    def _employ(self, worker: Node) -> None:
+        if worker.id not in self.workers:  # the next broker must know to wait for it
+            self.news = self.unsaved = True
+        self.workers[worker.id] = worker
 
     def _close(self, task: Task) -> None:
         self._set(task, None, None)

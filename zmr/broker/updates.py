@@ -9,7 +9,7 @@ from zmr.protocol.messages import Checkpoint, Stats, Summary, Update
 from zmr.protocol.work import Kind, Outcome
 
 
-def update(job: Job, now: float, *, checkpoint: bool) -> Update:
+def update(job: Job, now: float) -> Update:
     sources, reduces = Sources(job, job.client), job.tasks[Kind.REDUCE]
     results, surveys = (
         [
@@ -31,7 +31,7 @@ def update(job: Job, now: float, *, checkpoint: bool) -> Update:
         peers=sources.peers,
         results=results,
         surveys=surveys,
-        checkpoint=_checkpoint(job) if checkpoint or (job.total is None and job.cars) else None,
+        checkpoint=_checkpoint(job) if job.unsaved or (job.total is None and job.cars) else None,
         printed=job.printed[job.printed_seen :],
         summary=job.summary,
     )

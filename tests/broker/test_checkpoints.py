@@ -1,0 +1,25 @@
+from zmr.broker.core import Broker
+from zmr.broker.roster import Roster
+from zmr.protocol.commands import Answer
+from zmr.protocol.messages import VERSION, Demand, Hello, Machine, Outlook, Report, Role, Wish
+from zmr.protocol.work import Address, Blob, JobSpec, Split
+
+
+def test_the_client_learns_of_each_worker_as_soon_as_it_has_work():
+    """The next broker waits only for these workers, and would redo what any other holds."""
+    broker, known = Broker(Roster(dict.fromkeys(Role, b""), {}), 1), []
+
+    def join(name, role, message):
+        broker.handle(name, Address("", 0), Hello(VERSION, 1, role, b"", b"", Machine(name)), 0)
+        broker.handle(name, Address("", 0), message, 0)
+        for command in broker.step(0):
+            if isinstance(command, Answer) and isinstance(command.message, Outlook):
+                known.extend(u.checkpoint.workers for u in command.message.updates if u.checkpoint)
+
+    splits = [Split(Blob(bytes([n]) * 16, 1)) for n in range(9)]
+    join(
+        "client", Role.CLIENT, Demand(1, [Wish("a", JobSpec(), 1, [splits[0].blob], 0, splits, 9)])
+    )
+    for name in ("one", "two"):
+        join(name, Role.WORKER, Report(1, 1, [], []))
+    assert known == [[], ["one"], ["one", "two"]]
