@@ -186,3 +186,11 @@ def test_a_glob_does_not_pass_over_a_folder_that_it_cannot_read(tmp_path, monkey
 def test_utf_16_is_never_read_as_utf_8(tmp_path):
     with pytest.raises(zmr.InputError, match="encoding="):
         records(zmr.lines(saved(tmp_path, "a\nb\n".encode("utf-16"))))
+
+
+def test_a_file_name_that_a_map_yields_is_sent_once_for_many_values(tmp_path):
+    path = saved(tmp_path, ("x" * 50_000 + "\n") * 100, "n" * 200)
+    fn_map = lambda name, line: [(0, name)]  # noqa: E731
+    result = zmr.run(fn_map, None, zmr.lines(path), split_size=1 << 30)
+    assert result == {0: [str(path)] * 100}
+    assert result.stats.bytes_shuffled < 2000

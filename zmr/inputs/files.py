@@ -22,8 +22,9 @@ class Opened:
     block: int  # how many bytes make a chunk
     path: str | None  # None where its bytes were sent
 
-    @property
+    @cached_property
     def name(self) -> str:
+        """One object for all the chunks, so that a block of values that are names holds it once."""
         return os.fsdecode(self.piece.name)
 
     def where(self, line: int) -> str:
