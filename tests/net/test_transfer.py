@@ -30,9 +30,9 @@ class Pair:
         self.reader.want("a", Source(self.held.blob, 0, ticket), HOLDER, 0)
         self.carried, self.logs = 0, []
 
-    def finish(self, link=lambda messages: messages):
+    def finish(self, link=lambda messages: messages, turn=0.05):
         for tick in range(100_000):
-            now = tick * 0.05
+            now = tick * turn
             for sender, name, to in (
                 (self.reader, READER, self.holder),
                 (self.holder, HOLDER, self.reader),
@@ -83,6 +83,13 @@ def test_text_is_compressed_and_noise_is_not(tmp_path):
 
 def test_nothing_is_compressed_for_long_on_a_fast_link(tmp_path):
     (pair := Pair(tmp_path, bytes(20 * limits.MB))).over(1e9, 0.0001)
+    assert pair.carried > 19 * limits.MB
+
+
+def test_a_fast_link_looks_fast_though_its_chunks_are_read_in_batches(tmp_path):
+    pair, sent = Pair(tmp_path, bytes(20 * limits.MB)), []
+    assert pair.finish(lambda messages: sent.extend(messages) or messages, turn=0.001) is None
+    assert sum(isinstance(message, Chunk) for message in sent) < 100
     assert pair.carried > 19 * limits.MB
 
 

@@ -37,6 +37,12 @@ class _Download:
     asked: int
 
 
+class _Request(NamedTuple):
+    when: float
+    size: int
+    in_flight: int  # just after it: all that must arrive by the time that it is answered
+
+
 @dataclass
 class _Line:
     """What is wanted from one holder."""
@@ -51,7 +57,7 @@ class _Line:
     rate: float = 0  # bytes a second
     downloads: dict[Key, _Download] = field(default_factory=dict)
     unasked: OrderedDict[Key, _Download] = field(default_factory=OrderedDict)
-    asked: deque[tuple[float, int]] = field(default_factory=deque)  # when, and for how much
+    asked: deque[_Request] = field(default_factory=deque)
     in_flight: int = 0
 
 
@@ -176,8 +182,8 @@ class Transfers:
                 want = Want(*key, ticket, download.asked, size, squeeze, line.redial)
                 self._commands.append(Post(line.peer, want))
                 line.redial = False
-                line.asked.append((now, size + _OVERHEAD))
                 line.in_flight += size + _OVERHEAD
+                line.asked.append(_Request(now, size + _OVERHEAD, line.in_flight))
                 download.asked += size
             if download.asked >= blob.size:
                 del line.unasked[key]
@@ -189,13 +195,13 @@ class Transfers:
         """
         if not line.asked:
             return
-        when, size = line.asked.popleft()
+        when, size, in_flight = line.asked.popleft()
         line.quickest = min(line.quickest, delay := now - when)
         waited, slack = delay - line.quickest, _PROMPT + line.quickest / 10
         window = line.window + int(size * max(1 - waited / slack, -0.5))
         if waited < _SLUGGISH:
             window = max(window, min(line.window + size // 2, limits.QUEUED // (self._busy or 1)))
-        line.rate = line.in_flight / (delay + _PROMPT)
+        line.rate = in_flight / (delay + _PROMPT)
         line.in_flight -= size
         line.window = min(max(window, _LEAST), _MOST)
         line.patience = min(limits.REDIAL + 2 * delay, limits.UNREACHABLE / 2)
