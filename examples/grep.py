@@ -5,6 +5,7 @@ import sys
 
 import zmr
 
+paths = sys.argv[2:] or sys.exit(__doc__)
 pattern = re.compile(sys.argv[1])
 
 
@@ -13,6 +14,6 @@ def matches(name, line):
         yield name, line
 
 
-for name, lines in zmr.run(matches, None, zmr.lines(sys.argv[2:])).items():
+for name, lines in zmr.run(matches, None, zmr.lines(paths)).items():
     for line in lines:
         print(f"{name}:{line}")

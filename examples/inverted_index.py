@@ -5,6 +5,8 @@ import sys
 
 import zmr
 
+paths = sys.argv[1:] or sys.exit(__doc__)
+
 
 def postings(name, line):
     for word in re.findall(r"\w+", line.lower()):
@@ -15,5 +17,5 @@ def distinct(word, names):
     return sorted(set(names))
 
 
-for word, names in zmr.run(postings, distinct, zmr.lines(sys.argv[1:])).items():
+for word, names in zmr.run(postings, distinct, zmr.lines(paths)).items():
     print(word, *names, sep="\t")

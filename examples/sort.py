@@ -4,6 +4,8 @@ import sys
 
 import zmr
 
+paths = sys.argv[1:] or sys.exit(__doc__)
+
 
 def as_key(line):
     yield line, None
@@ -13,6 +15,6 @@ def copies(line, nones):
     return len(nones)
 
 
-for line, count in zmr.submit(as_key, copies, zmr.lines(sys.argv[1:])).stream():
+for line, count in zmr.submit(as_key, copies, zmr.lines(paths)).stream():
     for _ in range(count):
         print(line)

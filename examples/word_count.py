@@ -4,6 +4,8 @@ import sys
 
 import zmr
 
+paths = sys.argv[1:] or sys.exit(__doc__)
+
 
 def words(line):
     for word in line.split():
@@ -14,5 +16,5 @@ def total(word, counts):
     return sum(counts)
 
 
-for word, count in zmr.run(words, total, zmr.lines(sys.argv[1:]), combine=total).items():
+for word, count in zmr.run(words, total, zmr.lines(paths), combine=total).items():
     print(word, count, sep="\t")

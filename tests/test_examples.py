@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from collections import Counter, defaultdict
 
 import pytest
@@ -37,3 +39,11 @@ def test_an_example_equals_a_plain_loop_on_real_books(script, books, example, wo
     arguments = ["mo[nr]"] * (example == "grep") + [books]
     out = script(ON_CLUSTER, workers, ROOT / "examples" / f"{example}.py", *arguments)
     assert out.split("\n")[:-1] == expected(example, books)
+
+
+@pytest.mark.parametrize("example", ["word_count", "grep", "sort", "inverted_index"])
+def test_an_example_without_arguments_says_how_to_call_it(example):
+    done = subprocess.run(
+        [sys.executable, ROOT / "examples" / f"{example}.py"], capture_output=True
+    )
+    assert (done.returncode, done.stderr.endswith(b"PATH...\n")) == (1, True)
