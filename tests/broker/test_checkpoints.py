@@ -1,6 +1,8 @@
 from zmr.broker.core import Broker
 from zmr.broker.roster import Roster
-from zmr.protocol.commands import Answer
+from zmr.client.core import Client
+from zmr.data.store import Store
+from zmr.protocol.commands import Answer, Tell
 from zmr.protocol.messages import VERSION, Demand, Hello, Machine, Outlook, Report, Role, Wish
 from zmr.protocol.work import Address, Blob, JobSpec, Split
 
@@ -23,3 +25,20 @@ def test_the_client_learns_of_each_worker_as_soon_as_it_has_work():
     for name in ("one", "two"):
         join(name, Role.WORKER, Report(1, 1, [], []))
     assert known == [[], ["one"], ["one", "two"]]
+
+
+def test_a_job_that_changes_broker_keeps_its_age(tmp_path):
+    hello = Hello(VERSION, 1, Role.CLIENT, b"", b"", Machine("client"))
+    client = Client(hello, Store(tmp_path), squeeze=False)
+    client.submit("a", JobSpec(), 0)
+    for start in (0, 7):
+        broker = Broker(Roster(dict.fromkeys(Role, b""), {}), start)
+        for tick in range(8):
+            now = start + tick / 4
+            for command in client.step(now):
+                if isinstance(command, Tell):
+                    broker.handle("client", Address("", 0), command.message, now)
+            for command in broker.step(now):
+                if isinstance(command, Answer):
+                    client.hear(command.message, now)
+    assert broker.board.facts(10)["jobs"][0]["seconds"] == 10

@@ -49,7 +49,7 @@ def test_a_file_is_known_by_its_car_and_stays_within_its_share(fleet, tmp_path):
                 read(f"fleet://trips/{outside}")
         with pytest.raises(ValueError, match=r"no '\.\.'"):
             read("fleet://trips/../home")
-        with pytest.raises(zmr.InputError, match="--share trps=DIR"):
+        with pytest.raises(zmr.InputError, match=r"the fleet shares trips; .* --share trps=DIR"):
             read("fleet://trps")
 
 
@@ -143,3 +143,22 @@ def test_a_share_that_began_under_the_standby_is_remembered(fleet):
     until(lambda: fleet.log("standby").count('"joined"') == 2)
     assert fleet.status()["workers"][0]["shares"] == ["trips"]
     assert fleet.call("standby", "zmr", "token", "client", "--new").returncode == 1
+
+
+def test_a_car_that_restarts_without_its_share_is_not_passed_over(fleet):
+    two_cars(fleet)
+    job = lambda line: [(line, 1)], None, zmr.lines("fleet://trips/a.log")
+    assert "still shares trips" in fleet.zmr("remove", "car2", "--share=trips").stderr
+    fleet.processes["car2"].terminate()
+    fleet.processes["car2"].wait()
+    fleet.worker("car2")
+    until(lambda: fleet.log("broker").count("worker joined") == 3)
+    with fleet.connect() as cluster:
+        with pytest.raises(zmr.ClusterError, match="`zmr remove car2 --share trips`"):
+            zmr.run(*job, cluster=cluster)
+        assert zmr.run(*job, cluster=cluster, partial=True).missing == ["car2"]
+        assert "no worker named" in fleet.zmr("remove", "car3", "--share=trips").stderr
+        assert fleet.zmr("remove", "car2", "--share=trips").returncode == 0
+        result = zmr.run(*job, cluster=cluster)
+    assert (list(result), result.missing) == (["car1 a"], [])
+    fleet.joined("car2")

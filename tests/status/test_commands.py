@@ -37,6 +37,11 @@ def test_a_mistake_gets_advice_and_no_traceback(fleet, command, code, advice):
     )
 
 
+def test_a_worker_gives_no_token_for_a_fleet_that_does_not_exist(fleet):
+    done = fleet.up(1).call("car1", "zmr", "token", "client")
+    assert (done.returncode, done.stdout, "broker's machine" in done.stderr) == (1, "", True)
+
+
 def test_every_public_name_has_a_docstring():
     assert all(getattr(zmr, name).__doc__ for name in zmr.__all__)
 

@@ -24,6 +24,7 @@ class Board:
         }
         self.jobs: dict[JobId, Job] = {}
         self.placement = Placement(epoch)
+        self.settled = 0.0  # until then, more cars with a new share may be about to join
         self.ended: OrderedDict[JobId, Update | None] = OrderedDict()  # None: it may be resumed
         self.just_ended: list[tuple[Job, Update]] = []  # since the last step
         self.recent: deque[view.Facts] = deque(maxlen=limits.RECENT_JOBS)

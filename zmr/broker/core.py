@@ -2,7 +2,7 @@
 
 from msgspec import json
 
-from zmr.broker import backups, faults, probes
+from zmr.broker import backups, faults, holders, probes
 from zmr.broker.board import Board
 from zmr.broker.demands import Demands
 from zmr.broker.gate import Gate
@@ -111,14 +111,14 @@ class Broker:
                 del board.nodes[node.id]
         for job in list(board.jobs.values()):
             if not job.cars:  # a fleet that has just started may not have met them yet
-                job.enlist(board.roster.holders(job.spec.shares))
+                holders.enlist(board, job, {}, now)
             if now - job.began > limits.LATE:
                 job.awaited.clear()
             disowned = job.client.heard - job.wished > limits.LOST  # it ended under another broker
             if disowned or now - job.wished > max(job.spec.wait, limits.LEASE):
                 gone = Fault(Cause.UNFIT, "its client went away")
                 board.finish(job, Update(job.id, State.CANCELLED, fault=gone), now, for_good=False)
-            elif not job.awaited:
+            elif not job.awaited and now >= board.settled:
                 board.fail(job, faults.overdue(job, board.nodes, board.placement.workers, now), now)
 
     def _reply(self, asker: Node, ask: Ask, now: float) -> Reply:
@@ -127,6 +127,8 @@ class Broker:
             reply.body = json.encode(board.facts(now, ask.name))
         elif ask.verb is Verb.PROBE:
             reply.body = json.encode(probes.run(board, asker, ask.name))
+        elif ask.verb is Verb.REMOVE and ask.share:
+            reply.error = holders.forget(board, ask.name, ask.share)
         elif ask.verb is Verb.REMOVE:
             if key := board.roster.named(ask.name):
                 self.gate.remove(key)

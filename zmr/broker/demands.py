@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from zmr.broker import faults, updates
+from zmr.broker import faults, holders, updates
 from zmr.broker.board import Board
 from zmr.broker.job import Job
 from zmr.broker.roster import Node
@@ -57,7 +57,7 @@ class Demands:
         saved = wish.checkpoint or Checkpoint()
         self._board.ended.pop(wish.job, None)
         job = self._board.jobs[wish.job] = Job(wish, client, saved, now)
-        job.enlist(saved.cars or self._board.roster.holders(wish.spec.shares))
+        holders.enlist(self._board, job, saved.cars, now)
         self._board.log(
             "job resumed" if wish.checkpoint else "job began", job=job.id, by=job.spec.sender
         )

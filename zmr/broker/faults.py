@@ -94,6 +94,8 @@ def overdue(job: Job, nodes: Nodes, present: Nodes, now: float) -> Fault | None:
         names = " and ".join(map(one_line, job.spec.shares))[:1000]
         waits.what = f"a car that shares {names}"
         fix = f"start a worker with --share {one_line(job.spec.shares[-1])}=DIR"
+        if known := sorted({share for node in nodes.values() for share in node.machine.shares}):
+            fix = f"the fleet shares {', '.join(known)[:1000]}; for another, {fix}"
         error = f"no car shares {names}; {fix}"
         return Fault(Cause.INPUT, error) if now - job.began >= job.spec.wait else None
     progress = job.mapped + sum(map(job.finished, job.tasks[Kind.REDUCE]))

@@ -5,10 +5,11 @@ from zlib import crc32
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from zmr.broker import faults
+from zmr.broker import faults, holders
 from zmr.broker.board import Board
 from zmr.broker.job import Bar
 from zmr.broker.roster import Node
+from zmr.protocol import limits
 from zmr.protocol.messages import Follow, Hello, Refused, Replica, Role, Unknown, Welcome
 from zmr.protocol.work import Address, NodeId
 from zmr.text import one_line
@@ -38,11 +39,10 @@ class Gate:
             return
         name = one_line(hello.machine.name, 100)[:200]
         if hello.role is not Role.CLIENT:
+            known = self._roster.members.get(sender)
+            if set(hello.machine.shares).difference(known.shares if known else ()):
+                board.settled = now + limits.SETTLE
             name = self._roster.enrol(sender, hello, address).name
-        if node and (withdrawn := set(node.machine.shares) - set(hello.machine.shares)):
-            for job in board.jobs.values():
-                if sender in job.cars and (gone := withdrawn.intersection(job.spec.shares)):
-                    faults.bar(job, node, Bar(f"it no longer shares {min(gone)}", lasting=True))
         if hello.role is Role.STANDBY:
             self._notice = self._write_notice()
         if node is None:
@@ -52,6 +52,9 @@ class Gate:
         node.name, node.address, node.machine, node.seal = name, address, hello.machine, hello.seal
         node.session, node.since, node.heard, node.open = hello.session, now, now, True
         node.number = node.printed = 0
+        for job in board.jobs.values():
+            if sender in job.cars:
+                holders.vet(board, job, node)
         board.answer(sender, self._welcome(node))
 
     def remind(self, node: Node, edition: int) -> None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from hmac import compare_digest
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from zmr.protocol import limits
 from zmr.protocol.messages import VERSION, Hello, Machine, Member, Orders, Probed, Role
 from zmr.protocol.work import Address, NodeId, Peer
@@ -101,10 +103,16 @@ class Roster:
         if old and old.name in names:
             names = [old.name]
         name = next(name for name in names if self._names.get(name, node) == node)
-        member = Member(hello.role, name, hello.machine.shares, address)
+        shares = tuple(sorted({*hello.machine.shares, *(old.shares if old else ())}))
+        member = Member(hello.role, name, shares, address)
         member.revision = old.revision if old else 0
         member.revision += member != old
         return self.put(node, member)
+
+    def unshare(self, node: NodeId, share: str) -> None:
+        old = self.members[node]
+        shares = tuple(other for other in old.shares if other != share)
+        self.put(node, replace(old, shares=shares, revision=old.revision + 1))
 
     def put(self, node: NodeId, member: Member) -> Member:
         if (old := self.members.get(node)) != member:
@@ -119,7 +127,7 @@ class Roster:
         return self._names.get(name)
 
     def holders(self, shares: Collection[str]) -> dict[NodeId, str]:
-        """Every car that last had one of them, here or not. None, unless each share has a car."""
+        """Every car that has had one of them, here or not. None, unless each share has a car."""
         cars = {
             key: car
             for key, car in (sorted(self.members.items()) if shares else ())

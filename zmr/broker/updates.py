@@ -50,10 +50,11 @@ def outputs(job: Job, kind: Kind) -> list[Outcome]:
 
 def stats(job: Job, now: float) -> Stats:
     shuffled_at, total = now if job.shuffled_at is None else job.shuffled_at, job.totals.sum
+    began = job.began - job.stats.seconds  # those that it spent under earlier brokers
     return replace(
         job.stats,
-        seconds=now - job.began,
-        map_seconds=shuffled_at - job.began,
+        seconds=now - began,
+        map_seconds=shuffled_at - began,
         reduce_seconds=now - shuffled_at,
         maps=total(Kind.MAP, "tasks"),
         reduces=total(Kind.REDUCE, "tasks"),

@@ -25,9 +25,9 @@ def main() -> None:
 command = main.command(cls=common.Command)
 
 
-def _ask(verb: Verb, name: str = "") -> bytes:
+def _ask(verb: Verb, name: str = "", share: str = "") -> bytes:
     with connect() as fleet:
-        return fleet.ask(verb, name)
+        return fleet.ask(verb, name, share)
 
 
 @command
@@ -37,6 +37,9 @@ def _ask(verb: Verb, name: str = "") -> bytes:
 )
 def token(role: str, new: bool) -> None:
     """Print a token. Run this on the broker's machine."""
+    joined = map(credentials.find, [home.client(), *home.state().glob("workers/*")])
+    if not home.broker().is_dir() and any(stored and stored.token for stored in joined):
+        raise Error("this machine joined another's fleet; run this on the broker's machine")
     with closing(membership.broker_state()) as state:
         if new and (home.state() / "standby").is_dir():
             raise Error("this is a standby; replace tokens on the first broker's machine")
@@ -87,10 +90,14 @@ def status(as_json: bool) -> None:
 
 @command
 @click.argument("worker")
-def remove(worker: str) -> None:
+@click.option("--share", metavar="NAME", help="Only forget this share, which it has stopped.")
+def remove(worker: str, share: str | None) -> None:
     """Cut a worker off for good, and forget its shares."""
-    _ask(Verb.REMOVE, worker)
-    click.echo(f"Removed. If its token may be in other hands: zmr token {Role.WORKER} --new")
+    if share == "":
+        raise ValueError("--share takes the name of a share")
+    _ask(Verb.REMOVE, worker, share or "")
+    if not share:
+        click.echo(f"Removed. If its token may be in other hands: zmr token {Role.WORKER} --new")
 
 
 @command

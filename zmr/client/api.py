@@ -133,7 +133,10 @@ def _venue(cluster: Any, options: Options, *, on_cars: bool) -> "Cluster | DaskV
         cluster = default.cluster()
     if isinstance(cluster, Cluster):
         if on_cars and not cluster.remote:
-            raise InputError("fleet:// paths need a fleet; run `zmr login`, or use zmr.connect")
+            raise InputError(
+                "fleet:// paths need a fleet; start zmr-broker if this is its car, "
+                "or else run `zmr login` or use zmr.connect"
+            )
         return cluster
     if not isinstance(cluster, getattr(sys.modules.get("distributed"), "Client", ())):
         raise TypeError(

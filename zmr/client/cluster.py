@@ -82,13 +82,13 @@ class Cluster:
         self.call(lambda *_: None, closing=True)
         self._thread.join()
 
-    def ask(self, verb: Verb, name: str = "") -> bytes:
+    def ask(self, verb: Verb, name: str = "", share: str = "") -> bytes:
         """Put a question to the broker, or give it an order."""
         number, reply = next(self._numbers), Future[bytes]()
 
         def put(core: Client, now: float) -> None:
             self._questions[number] = now, reply
-            core.ask(number, verb, one_line(name, 100))
+            core.ask(number, verb, one_line(name, 100), one_line(share, 100))
 
         self.call(put)
         return reply.result()

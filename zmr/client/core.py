@@ -84,7 +84,7 @@ class Client:
         self.jobs: dict[JobId, _Job] = {}
         self.slots = 0
         self.advice: Callable[[], str] = str  # for when no broker answers
-        self.questions: dict[int, tuple[Verb, str]] = {}  # asked until they are answered
+        self.questions: dict[int, tuple[Verb, str, str]] = {}  # asked until they are answered
         self._store = store
         self._endings: dict[JobId, Ending] = {}
         self._commands: list[Command] = []
@@ -122,8 +122,8 @@ class Client:
             self._store.drop(job)
             self._commands.append(Ended(job, end, results or []))
 
-    def ask(self, number: int, verb: Verb, name: str) -> None:
-        self.questions[number], self._due = (verb, name), 0
+    def ask(self, number: int, verb: Verb, name: str, share: str) -> None:
+        self.questions[number], self._due = (verb, name, share), 0
 
     def hear(self, message: FromBroker, now: float) -> None:
         if self.session.handle(message, now):
@@ -186,6 +186,8 @@ class Client:
                 state.sent_at = now
             state.sent = first + len(splits)
         faults, state.faults = state.faults, []
+        if state.checkpoint:
+            state.checkpoint.stats.seconds = now - state.began
         return Wish(
             job,
             state.spec,

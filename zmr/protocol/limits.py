@@ -9,6 +9,7 @@ LATE = 2.0  # a worker's work may be redone elsewhere
 LOST = 10.0  # a worker is shown as failed
 SEARCH = 1.5  # silence from the broker after which a machine looks for another
 TAKEOVER = 2.0  # silence from the broker after which a standby serves
+SETTLE = 1.0  # after a car first brings a share, for those that were started with it
 LEASE = 30.0  # the least time for which a job outlasts its client's silence, or its broker
 ORPHANED = 600.0  # a worker with no broker drops every job
 

@@ -278,6 +278,7 @@ class Ask(Message):
     number: Count
     verb: Verb
     name: Name = ""
+    share: Name = ""  # to remove only this of the worker's
 
 
 class Reply(Message):
