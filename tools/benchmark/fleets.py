@@ -5,6 +5,7 @@ import shutil
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
+from statistics import median
 
 import psutil
 
@@ -99,17 +100,23 @@ def _word_count(cluster):
 
 
 def sandbox():
+    """A worker keeps one layout in memory, which is worth a few percent, so use many fleets."""
+    ratios, added = zip(*(_sandbox_once() for _ in range(9)), strict=True)
+    yield "word count: with the sandbox / without", f"{median(ratios):.3f}"
+    yield "two records: what the sandbox adds", f"{1000 * median(added):.1f} ms"
+
+
+def _sandbox_once():
     with ExitStack() as stack:
         clusters = {
             name: stack.enter_context(stack.enter_context(_fleet()).up(2, *options).connect())
             for name, options in {"on": [], "off": ["--no-sandbox"]}.items()
         }
-        row = race({n: _word_count(c) for n, c in clusters.items()}, dict.fromkeys(clusters, 15))
-        yield "word count: with the sandbox / without", f"{row['on'] / row['off']:.3f}"
+        big = race({n: _word_count(c) for n, c in clusters.items()}, dict.fromkeys(clusters, 9))
         two = lambda s: [(word, 1) for word in s.split()], lambda _, ones: sum(ones), ["a b", "b c"]
         runs = {name: timed(zmr.run, *two, cluster=cluster) for name, cluster in clusters.items()}
-        row = race(runs, dict.fromkeys(clusters, 41))
-        yield "two records: what the sandbox adds", f"{1000 * (row['on'] - row['off']):.1f} ms"
+        small = race(runs, dict.fromkeys(clusters, 15))
+        return big["on"] / big["off"], small["on"] - small["off"]
 
 
 def page():
@@ -124,7 +131,7 @@ def page():
             return once
 
         runs = {"open": with_tab_at(fleet.page()), "closed": with_tab_at("about:blank")}
-        row = race(runs, dict.fromkeys(runs, 15))
+        row = race(runs, dict.fromkeys(runs, 61))
         yield "word count: with the page open / closed", f"{row['open'] / row['closed']:.3f}"
         tab.goto(fleet.page())
         job = zmr.submit(lambda _: time.sleep(0.5), None, range(100), split_size=1, cluster=cluster)
