@@ -218,7 +218,7 @@ def test_a_full_disk_moves_the_work_or_names_worker_and_folder(cars):
     assert f"car1: can't write to {cars.folder}/car1/home/scratch" in error
     cars.worker("car2")
     cars.joined("car2")
-    assert "{'car1': \"can't write" in cars.run(BULKY, 200_000, 0)
+    assert "{'car1': \"can't write" in cars.run(BULKY, 600_000, 0)  # so that one map is too many
 
 
 def test_a_transfer_resumes_after_resets(cars):

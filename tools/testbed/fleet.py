@@ -13,6 +13,7 @@ import textwrap
 import time
 from contextlib import suppress
 from pathlib import Path
+from signal import SIGCONT
 
 import psutil
 
@@ -44,6 +45,9 @@ class Fleet:
         return self
 
     def __exit__(self, *_):
+        for name in [name for name, process in self.processes.items() if process.poll() is None]:
+            with suppress(psutil.NoSuchProcess):
+                self.signal(name, SIGCONT)  # a frozen child would never see its daemon go
         for process in self._started:
             with process:
                 process.kill()
