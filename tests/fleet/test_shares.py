@@ -14,7 +14,7 @@ def two_cars(fleet):
     fleet.broker()
     for car in ("car1", "car2"):
         fleet.worker(car, share(fleet, car, {"a.log": f"{car} a\n", "june/b.log": f"{car} b\n"}))
-    fleet.joined("car1", "car2")
+    until(lambda: fleet.log("broker").count("worker joined") == 2)
 
 
 def test_a_file_is_known_by_its_car_and_stays_within_its_share(fleet, tmp_path):
