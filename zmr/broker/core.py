@@ -127,12 +127,13 @@ class Broker:
             reply.body = json.encode(board.facts(now, ask.name))
         elif ask.verb is Verb.PROBE:
             reply.body = json.encode(probes.run(board, asker, ask.name))
-        elif ask.verb is Verb.REMOVE and ask.share:
-            reply.error = holders.forget(board, ask.name, ask.share)
         elif ask.verb is Verb.REMOVE:
-            if key := board.roster.named(ask.name):
+            key = board.roster.named(ask.name)
+            if key and ask.share:
+                reply.error = holders.forget(board, board.nodes[key], ask.share)
+            elif key:
                 self.gate.remove(key)
-            elif not any(member.name == ask.name for member in board.roster.members.values()):
+            elif ask.share or not any(m.name == ask.name for m in board.roster.members.values()):
                 reply.error = f"the fleet has no worker named {ask.name!r}; see `zmr status`"
         elif job := board.jobs.get(ask.name):
             board.finish(job, Update(job.id, State.CANCELLED), now)

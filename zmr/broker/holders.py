@@ -31,12 +31,10 @@ def vet(board: Board, job: Job, car: Node) -> None:
         faults.bar(job, car, Bar(reason, lasting=True))
 
 
-def forget(board: Board, name: str, share: str) -> str:
+def forget(board: Board, car: Node, share: str) -> str:
     """Expect a share of a car no more. Gives the reason, if that can't be done."""
-    if (car := board.nodes.get(board.roster.named(name) or "")) is None:
-        return f"the fleet has no worker named {name!r}; see `zmr status`"
     if car.open and share in car.machine.shares:
-        return f"{name} still shares {share}; restart it without that --share first"
+        return f"{car.name} still shares {share}; restart it without that --share first"
     for job in board.jobs.values():
         if car.id in job.cars and share in job.spec.shares:
             faults.bar(job, car, Bar(f"it no longer shares {share}", lasting=True))
