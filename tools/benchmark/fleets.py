@@ -100,7 +100,7 @@ def _word_count(cluster):
 
 
 def sandbox():
-    """A worker keeps one layout in memory, which is worth a few percent, so use many fleets."""
+    """The ratio moves by a few percent from one pair of fleets to the next, so use many."""
     ratios, added = zip(*(_sandbox_once() for _ in range(9)), strict=True)
     yield "word count: with the sandbox / without", f"{median(ratios):.3f}"
     yield "two records: what the sandbox adds", f"{1000 * median(added):.1f} ms"
