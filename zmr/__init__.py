@@ -1,9 +1,16 @@
 """MapReduce for fleets of cars, and for any few Linux machines on a bad network."""
 
+import sys as _sys
 from importlib import import_module as _import
 from typing import TYPE_CHECKING
 
 from zmr.errors import Cancelled, ClusterError, Error, InputError, TaskError
+
+if _sys.platform == "win32":
+    raise ImportError(
+        "zmr doesn't run on Windows. It runs on Linux, which includes WSL 2, "
+        "and a caller or a local cluster also runs on macOS"
+    )
 
 if TYPE_CHECKING:
     from zmr.client.api import run, submit

@@ -1,5 +1,7 @@
 """The errors that a job can end with."""
 
+import errno
+
 
 class Error(Exception):
     """The base of every error that zmr raises for a job or a cluster."""
@@ -38,3 +40,11 @@ class ClusterError(Error):
 
 class Cancelled(Error):
     """The job was cancelled."""
+
+
+def explain(error: BaseException) -> str:
+    """Say what stopped one of zmr's own loops, with the fix where there is a usual one."""
+    said = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+    if getattr(error, "errno", None) == errno.EMFILE:
+        return f"{said}; raise `ulimit -n`, or use fewer slots"
+    return said

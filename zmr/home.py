@@ -1,14 +1,18 @@
 """Where a machine keeps its keys, its state and its scratch files."""
 
+import errno
 import fcntl
 import os
 import shutil
 import stat
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
+
+from zmr.errors import ClusterError, explain
 
 
 def state() -> Path:
@@ -35,6 +39,39 @@ def private(folder: Path) -> Path:
         private(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
     return folder
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Replace a private file, whole or not at all, even if the power goes."""
+    with tempfile.NamedTemporaryFile(dir=private(path.parent), delete=False) as draft:
+        try:
+            draft.write(data)
+            draft.flush()
+            os.fsync(draft.fileno())
+        except OSError:
+            os.unlink(draft.name)
+            raise
+    os.replace(draft.name, path)
+    # The new name is on disk only once its folder is, and those above may be just as new.
+    for folder in path.parents:
+        with suppress(OSError):  # Some can't be opened, and some file systems can't sync one.
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """Turn a failure to write in zmr's home into an error that gives the fix."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.EMFILE:
+            raise ClusterError(explain(error)) from None
+        fix = "set ZMR_HOME to a folder that this user can write in"
+        raise ClusterError(f"can't write in {folder}: {error.strerror}; {fix}") from None
 
 
 def lock(folder: Path, *, wait: bool = False, shared: bool = False) -> int | None:
@@ -66,7 +103,10 @@ class Scratch:
     """A process's own scratch folder. Making one removes those whose processes crashed."""
 
     def __init__(self) -> None:
-        root = private(cache() / "scratch")
+        with writing_in(cache()):
+            self._make(private(cache() / "scratch"))
+
+    def _make(self, root: Path) -> None:
         turn = lock(root, wait=True)
         assert turn is not None
         try:

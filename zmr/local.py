@@ -3,17 +3,17 @@
 import os
 import signal
 import sys
-import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
 from msgspec import msgpack
 
-from zmr import home
+from zmr import home, resources
 from zmr.broker.roster import Roster
 from zmr.broker.server import Server
 from zmr.client.plan import Plan
+from zmr.errors import explain
 from zmr.net.keys import Keys, Token, new_secret
 from zmr.net.loop import Loop
 from zmr.net.sockets import Identity
@@ -21,7 +21,7 @@ from zmr.net.station import Directions
 from zmr.protocol.messages import Role
 from zmr.protocol.work import Address
 from zmr.worker.daemon import Daemon
-from zmr.worker.settings import Settings
+from zmr.worker.settings import Settings, budget_for
 
 
 def _serve(loop: Loop, turn: Callable[[], None], parent: int) -> None:
@@ -38,9 +38,16 @@ def _work(plan: Plan, token: Token, number: int, parent: int) -> None:
     directions = Directions(Identity(Keys.new()), token, lambda: [broker], host=plan.sockets)
     directions.ports = [Plan.CLIENT + number]
     settings = Settings(f"local-{number}", plan.slots, home.cache() / "environments")
+    settings.budget = budget_for(resources.memory() // (plan.workers * plan.slots))
     scratch = Path(os.fsdecode(plan.scratch), settings.name)
     with closing(Daemon(loop := Loop(), directions, settings, scratch)) as daemon:
         _serve(loop, daemon.turn, parent)
+
+
+def _tell_caller(error: BaseException) -> None:
+    """The caller reads this process's standard output, to say why its cluster ended."""
+    with suppress(OSError):
+        os.write(sys.stdout.fileno(), f"{explain(error)}\n".encode(errors="replace"))
 
 
 def _reap(workers: list[int]) -> None:
@@ -54,6 +61,7 @@ def main() -> None:
     plan = msgpack.decode(bytes.fromhex(sys.stdin.readline()), type=Plan)
     token, me = Token(Role.WORKER, plan.keys.public, new_secret()), os.getpid()
     workers: list[int] = []
+    resources.allow_many_descriptors()
     try:
         for number in range(1, plan.workers + 1):
             if pid := os.fork():  # before any ZeroMQ thread exists
@@ -61,14 +69,16 @@ def main() -> None:
                 continue
             try:
                 _work(plan, token, number, me)
-            except BaseException:
-                traceback.print_exc()
+            except BaseException as error:
+                _tell_caller(error)
             os._exit(0)
         secrets = {Role.WORKER: token.secret, Role.CLIENT: plan.secret, Role.STANDBY: new_secret()}
         address = Address(plan.sockets, Plan.BROKER)
         server = Server(loop := Loop(), plan.keys, Roster(secrets, {}), address)
         signal.signal(signal.SIGCHLD, lambda *_: _reap(workers))
         _serve(loop, server.turn, plan.caller)
+    except Exception as error:
+        _tell_caller(error)
     finally:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for pid in workers:

@@ -26,7 +26,3 @@ def command(
         f"import {module}; {module}.main()"
     )
     return [python or sys.executable, "-ISBc" if python else "-Pc", code, *map(str, arguments)]
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -3,7 +3,8 @@
 import os
 import sqlite3
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 from msgspec import json
@@ -26,29 +27,51 @@ _TABLES = [
 ]
 
 
+def _new_fleet() -> bytes:
+    """A database with a new key and new tokens."""
+    with closing(sqlite3.connect(":memory:")) as database:
+        with database:
+            for table in _TABLES:
+                database.execute(table)
+            database.execute("INSERT INTO fleet VALUES (?, ?, '', 0)", Keys.new())
+            tokens = [(role, new_secret()) for role in Role]
+            database.executemany("INSERT INTO tokens VALUES (?, ?)", tokens)
+            database.execute(f"PRAGMA user_version = {FORMAT}")
+        return database.serialize()
+
+
+def _found_if_absent(path: Path) -> None:
+    """The file appears whole, so one that is there but empty can only have been damaged."""
+    with home.writing_in(path.parent):
+        turn = home.lock(home.private(home.state()), wait=True)  # `zmr token` may found it too.
+        assert turn is not None
+        try:
+            if not path.exists():
+                home.write_whole(path, _new_fleet())
+        finally:
+            os.close(turn)
+
+
 class State:
     """Opening it for the first time founds a fleet."""
 
     def __init__(self) -> None:
-        path = home.private(home.broker()) / "state.sqlite"
-        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # its journal gets the same mode
-        self._db = sqlite3.connect(path)
+        path = home.broker() / "state.sqlite"
+        _found_if_absent(path)
         try:
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
-                if not (version := self._db.execute("PRAGMA user_version").fetchone()[0]):
-                    self._found()
+            self._db = sqlite3.connect(path)
+            self._db.execute("PRAGMA synchronous = EXTRA")  # A commit then syncs the folder too.
+            [version] = self._db.execute("PRAGMA user_version").fetchone()
         except sqlite3.DatabaseError as error:
             raise Error(f"can't open {path}: {error}") from None
+        if not version:
+            raise Error(
+                f"{path} is empty, perhaps after a power cut, so the fleet's key and roster are "
+                "lost. Restore it from a backup or a standby's home, or delete it to found a new "
+                "fleet, which every machine must join again"
+            )
         if version > FORMAT:
             raise Error(f"{path} is from a later zmr; upgrade this one")
-
-    def _found(self) -> None:
-        for table in _TABLES:
-            self._db.execute(table)
-        self._db.execute("INSERT INTO fleet VALUES (?, ?, '', 0)", Keys.new())
-        self._db.executemany("INSERT INTO tokens VALUES (?, ?)", [(r, new_secret()) for r in Role])
-        self._db.execute(f"PRAGMA user_version = {FORMAT}")
 
     def close(self) -> None:
         self._db.close()

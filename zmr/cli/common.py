@@ -2,7 +2,6 @@
 
 import ipaddress
 import os
-import resource
 import signal
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import click
 
 import zmr
-from zmr import log
+from zmr import log, resources
 from zmr.net.loop import Loop
 from zmr.net.sockets import ANY
 from zmr.text import printable
@@ -51,8 +50,7 @@ class Daemon:
 
     def __init__(self) -> None:
         os.umask(0o077)
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # a few for each peer
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+        resources.allow_many_descriptors()
         log.start()
         self.loop = Loop()
         self.stopped = False

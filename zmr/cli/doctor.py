@@ -54,8 +54,8 @@ def examine() -> Iterator[Finding]:
 def _disk() -> Finding:
     try:
         home.Scratch().close()
-    except OSError as error:
-        return FAIL, "disk", f"can't write in {home.cache()} ({error.strerror}); set ZMR_HOME"
+    except Error as error:
+        return FAIL, "disk", str(error)
     free = shutil.disk_usage(home.cache()).free
     found = f"{text.size(free)} is free in {home.cache()}"
     if free < 200 * limits.MB:

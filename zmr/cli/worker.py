@@ -11,9 +11,8 @@ from itertools import count
 from pathlib import Path
 
 import click
-import psutil
 
-from zmr import home, log, membership, spawn, text
+from zmr import home, log, membership, resources, text
 from zmr.cli import common
 from zmr.errors import Error
 from zmr.net import credentials
@@ -23,7 +22,7 @@ from zmr.net.sockets import Identity
 from zmr.protocol import limits
 from zmr.protocol.messages import Role
 from zmr.worker.daemon import Daemon
-from zmr.worker.settings import Settings
+from zmr.worker.settings import Settings, budget_for
 
 
 def _claim_identity(name: str | None) -> Path:
@@ -62,6 +61,12 @@ def _size(given: str) -> int:
     if not 10**6 <= size < 1 << 60:
         raise ValueError(f"{given!r} is not a size of at least 1M, such as 500M, 2G or 2GiB")
     return int(size)
+
+
+def _default_memory(slots: int) -> int:
+    lent = resources.memory() // 2
+    least = min(lent, 256 * limits.MB)  # With less, a task could hardly import its libraries.
+    return max(lent // slots, least)
 
 
 def _sandbox() -> str:
@@ -141,9 +146,10 @@ def main(
     directions = membership.directions(Identity(stored.keys), token, broker, stored, bind)
     directions.remember = partial(credentials.note, folder, token.text() * given)
     directions.ports = directions.ports if port is None else [port]
-    slots, cache = slots or spawn.cores(), home.private(home.cache())
+    slots, cache = slots or resources.cores(), home.private(home.cache())
     settings = Settings(stored.name[:100], slots, cache / "environments", shares, sandbox)
-    settings.memory = memory or max(psutil.virtual_memory().total // 2 // slots, 256 * limits.MB)
+    settings.memory = memory or _default_memory(slots)
+    settings.budget = budget_for(settings.memory)
     settings.disk = disk or max(shutil.disk_usage(cache).free // 2, limits.MB)
     settings.record = folder / "jobs.jsonl"
     daemon = common.Daemon()

@@ -18,6 +18,7 @@ from zmr.client.progress import Bars
 from zmr.client.result import Result
 from zmr.client.run import Run
 from zmr.errors import InputError
+from zmr.inputs import splits
 from zmr.inputs.databases import Query
 from zmr.inputs.files import FileInput
 from zmr.inputs.items import Items, check_pair
@@ -103,6 +104,11 @@ def _prepare(
     source = _source(inputs, keyed, options, snapshot=snapshot)
     reader = source if isinstance(source, FileInput) else None
     files = list_files(reader) if reader else []
+    if isinstance(source, Items):
+        source.check_split_size(options.split_size)
+    else:
+        own_files = [file for _, run in files for file in run]
+        splits.check_split_size(source, own_files, {}, options.split_size)
     cluster = _venue(cluster, options, on_cars=bool(reader and reader.shares))
     fleet = cluster.remote and isinstance(cluster, Cluster)
     packer = Packer(ship=fleet)

@@ -7,7 +7,7 @@ import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
 from typing import Self
@@ -17,7 +17,7 @@ from zmr.client.core import Client, Command, Ended, News
 from zmr.client.run import Run
 from zmr.data.blobs import NoRoom
 from zmr.data.store import Store
-from zmr.errors import Cancelled, ClusterError, Error
+from zmr.errors import Cancelled, ClusterError, Error, explain
 from zmr.net import keys, sockets
 from zmr.net.loop import Loop
 from zmr.net.station import Directions, Station
@@ -36,6 +36,14 @@ def _who() -> str:
     return one_line(f"{user}@{socket.gethostname()}", 100)
 
 
+def _as_failure(error: BaseException) -> Error:
+    if isinstance(error, Error):
+        return error
+    failure = ClusterError(f"the cluster's thread failed: {explain(error)}")
+    failure.__cause__ = error
+    return failure
+
+
 class Cluster:
     """Where jobs run. A context manager; closing it cancels those that are still running."""
 
@@ -45,6 +53,7 @@ class Cluster:
         self.changed = threading.Condition()  # guards and announces everything that callers read
         self.slots = 0
         self.closed = False
+        self.failure: Error | None = None  # what closed it, if its caller didn't
         self._scratch = scratch
         self._loop = Loop()
         self._store = Store(scratch.path / "client")
@@ -54,7 +63,7 @@ class Cluster:
         if self.remote:
             self._core.advice = lambda: f"{self._station.advice()} {_LOCALLY}"
         self._numbers = count()
-        self._questions: dict[int, tuple[float, Future[bytes]]] = {}
+        self._questions: dict[int, tuple[float, Future[bytes]]] = {}  # guarded by `changed`
         self._jobs: dict[str, Run] = {}
         self._pid = os.getpid()
         self._thread = threading.Thread(target=self._run, name="zmr", daemon=True)
@@ -84,13 +93,14 @@ class Cluster:
 
     def ask(self, verb: Verb, name: str = "", share: str = "") -> bytes:
         """Put a question to the broker, or give it an order."""
-        number, reply = next(self._numbers), Future[bytes]()
-
-        def put(core: Client, now: float) -> None:
-            self._questions[number] = now, reply
-            core.ask(number, verb, one_line(name, 100), one_line(share, 100))
-
-        self.call(put)
+        number = next(self._numbers)
+        reply = Future[bytes]()
+        with self.changed:
+            self._require_open()
+            self._questions[number] = self._loop.now, reply
+            self.call(
+                lambda core, _: core.ask(number, verb, one_line(name, 100), one_line(share, 100))
+            )
         return reply.result()
 
     def folder(self, job: str) -> Path:
@@ -98,8 +108,7 @@ class Cluster:
 
     def adopt(self, job: Run) -> None:
         with self.changed:
-            if self.closed or os.getpid() != self._pid:
-                raise ClusterError("this cluster is closed, or belongs to another process")
+            self._require_open()
             self._jobs[job.id] = job
 
     def offer(self, job: str, spec: JobSpec, *changes: Callable[[Client], object]) -> None:
@@ -122,6 +131,12 @@ class Cluster:
                 self.closed = closing
                 self._loop.call(lambda: action(self._core, self._loop.now))
 
+    def _require_open(self) -> None:
+        if self.failure:
+            raise ClusterError(f"this cluster is closed, since {self.failure}")
+        if self.closed or os.getpid() != self._pid:
+            raise ClusterError("this cluster is closed, or belongs to another process")
+
     def _check(self) -> None:
         """Raise an `Error` if no job can succeed any more."""
 
@@ -129,7 +144,6 @@ class Cluster:
         self._scratch.close()
 
     def _run(self) -> None:
-        end: Error = Cancelled("the job's cluster was closed")
         try:
             while not self.closed:
                 self._carry_out(self._core.step(self._loop.now))
@@ -137,38 +151,50 @@ class Cluster:
                 self._give_up_questions()
                 self._loop.turn()
             self._loop.turn(0)
-        except Exception as error:
-            end = error if isinstance(error, Error) else ClusterError(f"zmr failed: {error!r}")
-            end.__cause__ = None if end is error else error
-        try:
+        except BaseException as error:
+            self.failure = _as_failure(error)
+        end = self.failure or Cancelled("the job's cluster was closed")
+        with suppress(Exception):  # What killed the loop may well spoil its goodbye too.
             for job in list(self._core.jobs):
                 self._core.end(job, end)
             self._carry_out(self._core.step(self._loop.now))
+        self._wake_everyone(end)
+        with ExitStack() as stack:
+            stack.callback(self._release)
+            stack.callback(self._loop.close)
             self._station.close()
-        finally:
-            with self.changed:
-                self.closed = True
-                for waiting in self._jobs.values():
-                    waiting.conclude(end, [])
-                self.changed.notify_all()
-            self._loop.close()
-            self._release()
+
+    def _wake_everyone(self, end: Error) -> None:
+        """Nothing here may fail, for no other thread would ever end these waits."""
+        with self.changed:
+            self.closed = True
+            for job in self._jobs.values():
+                job.conclude(end, [])
+            for _, reply in self._questions.values():
+                reply.set_exception(self.failure or ClusterError("the cluster was closed"))
+            self.changed.notify_all()
 
     def _give_up_questions(self) -> None:
-        for number, (since, reply) in list(self._questions.items()):
-            if error := self._core.brokerless(since, limits.LOST / 2, self._loop.now):
-                del self._questions[number], self._core.questions[number]
-                reply.set_exception(ClusterError(str(error).removesuffix(_LOCALLY).strip()))
+        with self.changed:
+            for number, (since, reply) in list(self._questions.items()):
+                if error := self._core.brokerless(since, limits.LOST / 2, self._loop.now):
+                    del self._questions[number]
+                    self._core.questions.pop(number, None)
+                    reply.set_exception(ClusterError(str(error).removesuffix(_LOCALLY).strip()))
+
+    def _answer(self, answer: Reply) -> None:
+        with self.changed:
+            _, reply = self._questions.pop(answer.number, (0, Future[bytes]()))
+        if answer.error:
+            reply.set_exception(Error(answer.error))
+        else:
+            reply.set_result(answer.body)
 
     def _carry_out(self, commands: list[Command]) -> None:
         news = [command for command in commands if isinstance(command, News | Ended)]
         for command in commands:
             if isinstance(command, Reply):
-                reply = self._questions.pop(command.number)[1]
-                if command.error:
-                    reply.set_exception(Error(command.error))
-                else:
-                    reply.set_result(command.body)
+                self._answer(command)
             elif not isinstance(command, News | Ended):
                 self._station.carry_out(command)
         self._station.flush()
@@ -180,7 +206,8 @@ class Cluster:
                         wake |= self._jobs[item.job].inform(item)
                     else:
                         wake = True
-                        self._jobs.pop(item.job).conclude(item.end, item.results)
+                        self._jobs[item.job].conclude(item.end, item.results)
+                        del self._jobs[item.job]
                         home.remove(self.folder(item.job))
                 if wake:
                     self.changed.notify_all()

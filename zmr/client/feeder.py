@@ -17,6 +17,7 @@ from zmr.client.run import Run
 from zmr.data.blobs import Held, NoRoom, Spool
 from zmr.errors import Cancelled, ClusterError, InputError
 from zmr.inputs import paths, pieces, splits
+from zmr.inputs.chunks import too_many_splits
 from zmr.inputs.files import FileInput
 from zmr.inputs.items import Items
 from zmr.inputs.pieces import Piece
@@ -98,7 +99,7 @@ class Feeder:
             self._sizes.append(split[0].blob.size)
             self._count += 1
             if self._count > limits.MAX_SPLITS:
-                raise InputError(f"a job may have {limits.MAX_SPLITS:,} splits; raise split_size=")
+                raise too_many_splits()
             if trickles or split[1].weight > limits.MB or perf_counter() - self._offered > 0.002:
                 self._offer()
                 self._job.wait_until(self._may_go_on)

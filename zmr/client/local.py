@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from msgspec import msgpack
 
-from zmr import home, spawn
+from zmr import home, resources, spawn
 from zmr.client.cluster import Cluster
 from zmr.client.options import whole_number
 from zmr.client.plan import Plan
@@ -28,7 +28,7 @@ class LocalCluster(Cluster):
 
     def __init__(self, workers: int = 1, slots: int | None = None) -> None:
         workers = whole_number("workers", workers, 1024)
-        slots = max(1, spawn.cores() // workers) if slots is None else slots
+        slots = max(1, resources.cores() // workers) if slots is None else slots
         slots = whole_number("slots", slots, 4096)
         scratch = home.Scratch()
         # A socket's whole path must fit in about 100 bytes.
@@ -39,11 +39,14 @@ class LocalCluster(Cluster):
         self._process = subprocess.Popen(
             spawn.command("zmr.local"),
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
             bufsize=0,
             start_new_session=True,  # Ctrl-C is for the caller, who then cancels one job
         )
-        assert self._process.stdin
+        assert self._process.stdin and self._process.stdout
+        self._last_words = self._process.stdout
+        self._listened = 0.0
+        os.set_blocking(self._last_words.fileno(), False)
         self._lifeline = self._process.stdin
         self._lifeline.write(msgpack.encode(plan).hex().encode() + b"\n")
         broker = Address(self._sockets, Plan.BROKER)
@@ -57,13 +60,19 @@ class LocalCluster(Cluster):
                     lambda: self.closed or self.slots == workers * slots, limits.ORPHANED / 5
                 )
             if self.closed or self.slots < workers * slots:
-                raise ClusterError("the local cluster didn't start; see its standard error")
+                raise self.failure or ClusterError("the local cluster didn't start in time")
         except BaseException:
             self.close()
             raise
 
     def _check(self) -> None:
-        if self._process.poll() is not None:
+        ended = self._process.poll() is not None
+        if ended or self._loop.now - self._listened > limits.TICK:
+            self._listened = self._loop.now
+            if said := self._last_words.read(4096):
+                reason = said.decode(errors="replace").splitlines()[0]
+                raise ClusterError(f"the local cluster failed: {reason}")
+        if ended:
             raise ClusterError("the local cluster was killed, perhaps for want of memory")
 
     def _release(self) -> None:
@@ -71,5 +80,6 @@ class LocalCluster(Cluster):
             self._lifeline.write(b"\n")  # a fork of the caller may hold the pipe open
         self._lifeline.close()
         self._process.wait()
+        self._last_words.close()
         home.remove(self._sockets)
         super()._release()

@@ -2,16 +2,15 @@
 
 import gc
 import heapq
-import os
-import weakref
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
 from msgspec.structs import asdict
 
+from zmr.client.uncollected import Uncollected
 from zmr.data import keys
-from zmr.data.blobs import Extent, Held, Stretch
+from zmr.data.blobs import Extent, Held
 from zmr.data.blocks import Block, read_blocks
 from zmr.data.codec import Codec
 from zmr.errors import TaskError
@@ -54,19 +53,14 @@ class Stats(dict[str, Any]):
 
 
 class Outputs:
-    """The reduces' blobs. Large ones are open files without names, so none can be left behind."""
+    """The reduces' blobs."""
 
     def __init__(self, results: list[Held], codec: Codec) -> None:
         self._codec = codec
-        self._descriptors: list[int] = []
-        weakref.finalize(self, _close, self._descriptors)
-        self._runs = [list(map(self._pin, held.extents)) for held in results if held.blob.size]
-
-    def _pin(self, extent: Extent) -> Extent:
-        if isinstance(extent, bytes):
-            return extent
-        self._descriptors.append(os.open(extent.path, os.O_RDONLY))
-        return Stretch(b"/dev/fd/%d" % self._descriptors[-1], extent.start, extent.size)
+        self._files = Uncollected()
+        self._runs = [
+            list(map(self._files.keep, held.extents)) for held in results if held.blob.size
+        ]
 
     def _blocks(self, run: list[Extent]) -> Iterator[Block]:
         try:
@@ -102,8 +96,3 @@ class Outputs:
         result.counters, result.skipped = summary.counters, summary.skipped
         result.missing, result.stats = summary.missing, Stats(asdict(summary.stats))
         return result
-
-
-def _close(descriptors: list[int]) -> None:
-    for descriptor in descriptors:
-        os.close(descriptor)

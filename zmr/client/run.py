@@ -13,7 +13,7 @@ from zmr.client.result import Outputs
 from zmr.data import blobs
 from zmr.data.blobs import Held
 from zmr.data.codec import Codec
-from zmr.errors import Error
+from zmr.errors import ClusterError, Error, explain
 from zmr.protocol import limits
 from zmr.protocol.messages import Printed, Summary, Update
 from zmr.protocol.work import JobSpec, NodeId
@@ -61,8 +61,13 @@ class Run:
         return bool(news.printed) or not self.planned
 
     def conclude(self, end: Summary | BaseException, results: list[Held]) -> None:
-        if self.end is None:
-            self.outputs, self.end = Outputs(results, self._codec), end
+        if self.end is not None:
+            return
+        try:
+            self.outputs = Outputs(results, self._codec)
+            self.end = end
+        except (OSError, Error) as error:
+            self.end = ClusterError(f"this machine can't store the result: {explain(error)}")
 
     def fail(self, error: BaseException) -> None:
         told = error if isinstance(error, Error) else Error(repr(error))

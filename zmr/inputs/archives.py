@@ -41,12 +41,18 @@ class _Streams:
         return b"".join(parts)
 
 
+def _open_zstd(window: Any) -> Any:
+    """With the largest window, so that what `zstd --long` wrote can be read."""
+    window_log = zstd.DecompressionParameter.window_log_max
+    return zstd.open(window, options={window_log: window_log.bounds()[1]})
+
+
 _OPENERS: dict[bytes, Callable[[Any], Any]] = {
     b".gz": gzip.open,
     b".bz2": partial(_Streams, new=bz2.BZ2Decompressor),
     b".xz": partial(_Streams, new=lzma.LZMADecompressor),
-    b".zst": zstd.open,
-    b".zstd": zstd.open,
+    b".zst": _open_zstd,
+    b".zstd": _open_zstd,
 }
 
 

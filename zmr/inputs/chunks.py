@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from zmr.errors import InputError
+from zmr.protocol import limits
 from zmr.protocol.work import Skipped
 from zmr.text import brief, one_line
 
@@ -44,3 +46,7 @@ def sift(name: str, numbered: Iterable[tuple[int, Any]], locate: Callable[[int],
 
 def numbered(word: str, first: int) -> Callable[[int], str]:
     return lambda index: f"{word} {first + index}"
+
+
+def too_many_splits() -> InputError:
+    return InputError(f"a job may have {limits.MAX_SPLITS:,} splits; raise split_size=")

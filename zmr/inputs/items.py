@@ -10,7 +10,7 @@ from zmr.data.blobs import Extent, Held, Spool
 from zmr.data.codec import Codec
 from zmr.data.keys import PLAIN
 from zmr.errors import InputError
-from zmr.inputs.chunks import Chunk, numbered
+from zmr.inputs.chunks import Chunk, numbered, too_many_splits
 from zmr.protocol import limits
 from zmr.text import brief
 
@@ -42,6 +42,10 @@ class Items:
         self.total = len(items) if isinstance(items, Sized) else None
         self._settled = fresh or isinstance(items, list | tuple | range | set | frozenset)
         self._keyed = keyed
+
+    def check_split_size(self, size: int | None) -> None:
+        if size and self.total and self.total > size * limits.MAX_SPLITS:
+            raise too_many_splits()
 
     def splits(
         self, slots: int, size: int | None, dumps: Dumps, spools: Iterator[Spool]

@@ -16,7 +16,7 @@ from zmr.data import blobs
 from zmr.data.blobs import Damaged, Extent, Held, Stretch
 from zmr.errors import InputError
 from zmr.inputs import archives, paths, pieces
-from zmr.inputs.chunks import Chunk
+from zmr.inputs.chunks import Chunk, too_many_splits
 from zmr.inputs.files import FileInput, Opened
 from zmr.inputs.pieces import Piece, Window
 from zmr.protocol import limits
@@ -24,6 +24,8 @@ from zmr.protocol.work import Skipped
 
 _HEAD = struct.Struct("<I?")  # the size of the list, and whether the bytes follow
 _OPENING = 2 * limits.KB  # what opening a file costs, in bytes that could have been read
+_SAMPLE = 20_000  # splits, from whose sizes the number in all is estimated
+_MARGIN = 1.1  # by which that estimate must pass the limit
 
 
 def weight(split: list[Piece]) -> int:
@@ -68,6 +70,24 @@ def plan(
             room -= cost
     if split:
         yield split
+
+
+def check_split_size(
+    reader: FileInput, files: list[Piece], shares: Mapping[str, str], size: int | None
+) -> None:
+    """Refuse, before any work, a size that would give more splits than a job may have."""
+    most = limits.MAX_SPLITS
+    if size is None or 2 * weight(files) // size + len(files) <= most:
+        return
+    # A split holds at least one record, so only cutting some files tells how many there will be.
+    planned = covered = 0
+    for split in plan(reader, files, shares, slots=1, size=size):
+        planned += 1
+        covered += weight(split)
+        if planned % _SAMPLE == 0:
+            hopeless = planned * weight(files) > _MARGIN * most * covered
+            if hopeless or planned > most:
+                raise too_many_splits()
 
 
 def locate(piece: Piece, shares: Mapping[str, str]) -> str:

@@ -1,7 +1,5 @@
 """A worker's or a client's key and token, in a file for its owner's eyes only."""
 
-import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -52,12 +50,8 @@ def load(folder: Path) -> Credentials:
 
 
 def save(folder: Path, credentials: Credentials) -> None:
-    """Whole or not at all, even if the power goes."""
-    with tempfile.NamedTemporaryFile(dir=home.private(folder), delete=False) as draft:
-        draft.write(msgspec.json.encode(credentials))
-        draft.flush()
-        os.fsync(draft.fileno())
-    os.replace(draft.name, _path(folder))
+    with home.writing_in(folder):
+        home.write_whole(_path(folder), msgspec.json.encode(credentials))
 
 
 def note(folder: Path, token: str, broker: Address, standbys: list[Address]) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import sys
 import tempfile
 from contextlib import suppress
@@ -33,9 +34,22 @@ def _be_modest(setup: Setup) -> None:
 
 
 def prepare() -> None:
-    """While there is nothing to do, build the filter, which takes half of the time to confine."""
-    if syscalls := sys.modules.get("zmr.task.sandbox.syscalls"):
-        syscalls.allowed(os.getpid())
+    """While there is nothing to do, get ready to confine, if the nursery has loaded the means."""
+    if fence := sys.modules.get("zmr.task.sandbox.fence"):
+        fence.prepare()
+
+
+def adapt_shutil() -> None:
+    """Let `shutil.copy` and its kin copy a file's bytes, and leave its mode and times alone.
+
+    Landlock can't tell whose file a chmod is for, so the sandbox refuses them all. Libraries such
+    as asammdf call `shutil.copy` just to get a copy that they can write to.
+    """
+
+    def leave_as_it_is(source: object, copy: object, *, follow_symlinks: bool = True) -> None:
+        pass
+
+    vars(shutil).update(copymode=leave_as_it_is, copystat=leave_as_it_is)
 
 
 def enter(setup: Setup, channel: int, page: int) -> None:

@@ -51,6 +51,8 @@ def main() -> None:
 
 def _serve(line: socket.socket, cursor: Cursor, setup: Setup) -> None:
     line.set_inheritable(False)
+    if setup.sandbox:
+        confinement.adapt_shutil()
     sys.stdout, sys.stderr = streams = [
         open(number, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         for number in (1, 2)

@@ -65,7 +65,7 @@ class Runner:
         loader = self._loader
         loader.load(work.program)
         if not self._budget:
-            self._budget = Budget((loader.caller or self._setup).budget)
+            self._budget = Budget(min(self._setup.budget, (loader.caller or self._setup).budget))
         attempt = Attempt(
             work, loader.program, loader.codec, self._cursor, self._budget, spool, counters.begin()
         )

@@ -19,7 +19,7 @@ from zmr.protocol.work import REQUIREMENT, JobSpec
 from zmr.spawn import PYTHON
 from zmr.worker import usage
 
-_TASKS_NEED = ["cloudpickle>=3", "msgspec>=0.19", "platformdirs", "xxhash"]
+_TASKS_NEED = ["cloudpickle>=3", "msgspec>=0.20", "platformdirs", "xxhash"]
 _TASKS_NEED += ['backports.zstd; python_version < "3.14"', 'psutil; sys_platform != "linux"']
 _PATIENCE = 1800  # seconds for one step of a build
 

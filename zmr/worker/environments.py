@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import subprocess
 import sys
 import threading
 from collections.abc import Callable
@@ -80,7 +79,7 @@ class Environments:
                 end.packages = str(folder / packages.name)
                 with self._turn:
                     self._keep(end, packages.parent, folder)
-        except (Error, OSError, subprocess.SubprocessError) as error:
+        except Exception as error:  # Whatever it is, the jobs that wait must hear of it.
             end = Error(text.printable(str(error), 3000))
         self._call(announce)
 
@@ -89,6 +88,7 @@ class Environments:
         (draft / "environment.json").write_bytes(msgspec.json.encode(built))
         if not _read(folder):  # else another worker in this home was quicker
             home.remove(folder)
+            os.sync()  # A power cut must not leave a finished environment of empty files.
             draft.rename(home.private(self._root) / folder.name)
 
     def _make_room(self, size: int) -> None:

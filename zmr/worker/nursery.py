@@ -19,6 +19,10 @@ def _bare_environment() -> dict[str, str]:
         **{name: os.environ[name] for name in kept if name in os.environ},
         **dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"], "1"),  # a slot is one core
         "LANG": "C.UTF-8",
+        # The list of the owner's users is private, so libraries get a name from here.
+        **dict.fromkeys(["USER", "LOGNAME"], "zmr"),
+        "TAR_OPTIONS": "--touch --no-same-owner --no-same-permissions",  # It can't set those.
+        "JOBLIB_MULTIPROCESSING": "0",  # Its pools can't start, and it would warn of that.
     }
 
 

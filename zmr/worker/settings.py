@@ -16,7 +16,9 @@ class Settings:
     memory: int = 0  # for each task; 0, as in a local cluster, sets no limit on anything
     disk: int = 20 * limits.GB
     record: Path | None = None  # of the jobs that ran
+    budget: int = limits.TASK_BUDGET  # for the pairs that a task holds before it spills
 
-    @property
-    def budget(self) -> int:
-        return min(limits.TASK_BUDGET, self.memory // 3 or limits.TASK_BUDGET)
+
+def budget_for(memory: int) -> int:
+    """The rest of a task's memory is for its libraries, its records and the spill itself."""
+    return min(limits.TASK_BUDGET, memory // 3)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from landlock import FSAccess, LandlockError, Ruleset
 from landlock.plumbing import landlock_abi_version
@@ -13,9 +14,31 @@ from landlock.plumbing import landlock_abi_version
 from zmr.errors import Error
 from zmr.task.sandbox import reach
 
+if TYPE_CHECKING:
+    from pyseccomp import SyscallFilter
+
 LANDLOCK, BUBBLEWRAP = "landlock", "bubblewrap"
 _READ_ANY = 1 << 2  # CAP_DAC_READ_SEARCH: a root worker's shares needn't belong to root
+_GUARDS_TRUNCATE = 3  # the first version of Landlock that does
 _OR_ELSE = "or pass --no-sandbox, which lets jobs do all that this user can"
+
+
+def _landlock_version() -> int:
+    """Or 0, where the kernel lacks it."""
+    ctypes.set_errno(0)  # The library takes any errno for its own.
+    try:
+        return int(landlock_abi_version())
+    except (LandlockError, ValueError):
+        # To word its error, the library parses the kernel's release, and fails on a Raspberry Pi's.
+        return 0
+
+
+def prepare() -> "SyscallFilter":
+    """Do the slow half of confining with Landlock, which needs no job. Gives the filter."""
+    from zmr.task.sandbox import syscalls
+
+    reach.cgroup_limits()
+    return syscalls.allowed(os.getpid(), truncate=_landlock_version() >= _GUARDS_TRUNCATE)
 
 
 def choose() -> str:
@@ -23,15 +46,12 @@ def choose() -> str:
     try:
         from zmr.task.sandbox import syscalls
 
-        syscalls.allowed(None)
+        syscalls.allowed(None, truncate=True)
     except (RuntimeError, OSError) as error:
         raise Error(f"the sandbox needs libseccomp2 ({error}); install it, {_OR_ELSE}") from None
-    ctypes.set_errno(0)  # the library takes any errno for its own
-    try:
-        landlock_abi_version()
+    if _landlock_version():
         return LANDLOCK
-    except LandlockError:
-        problem = "bubblewrap isn't installed"
+    problem = "bubblewrap isn't installed"
     if shutil.which("bwrap"):
         trial = subprocess.run([*_bwrap(reach.libraries(), []), "true"], capture_output=True)
         if not trial.returncode:
@@ -45,19 +65,17 @@ def choose() -> str:
 
 def landlock(readable: Sequence[str], writable: str) -> None:
     """Confine this process, which must have no other thread."""
-    from zmr.task.sandbox import syscalls
-
-    calls = syscalls.allowed(os.getpid())
+    calls = prepare()
     ctypes.set_errno(0)
     rules = Ruleset()
     for path in filter(os.path.exists, readable):
         listing = FSAccess.READ_DIR if os.path.isdir(path) else FSAccess(0)
         rules.allow(path, rules=FSAccess.READ_FILE | FSAccess.EXECUTE | listing)
-    for path in ("/proc/self/statm", "/proc/self/stat", "/proc/self/status", "/proc/stat"):
+    for path in filter(os.path.exists, reach.ABOUT_ITSELF):
         # A rule is for one inode, and /proc keeps the same one only while the file is open.
         os.set_inheritable(os.open(path, os.O_RDONLY), True)
         rules.allow(path, rules=FSAccess.READ_FILE)
-    rules.allow("/proc/cpuinfo", "/proc/meminfo", rules=FSAccess.READ_FILE)
+    rules.allow("/proc/cpuinfo", "/proc/meminfo", *reach.cgroup_limits(), rules=FSAccess.READ_FILE)
     rules.allow(*reach.DEVICES, rules=FSAccess.READ_FILE | FSAccess.WRITE_FILE)
     rules.allow(writable, rules=FSAccess.all() & ~(FSAccess.MAKE_CHAR | FSAccess.MAKE_BLOCK))
     rules.apply()
@@ -74,7 +92,7 @@ def bubblewrap(readable: Sequence[str], writable: str) -> list[str]:
     from zmr.task.sandbox import syscalls
 
     with tempfile.TemporaryFile() as file:
-        syscalls.allowed(None).export_bpf(file)
+        syscalls.allowed(None, truncate=True).export_bpf(file)
         file.seek(0)
         os.set_inheritable(program := os.dup(file.fileno()), True)
     return _bwrap(readable, ["--bind", writable, writable, "--seccomp", str(program)])

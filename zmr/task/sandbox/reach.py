@@ -2,8 +2,11 @@
 
 import os
 import sys
+from functools import cache
+from pathlib import Path
 
 import zmr
+from zmr import resources
 
 _SYSTEM = """
     /bin /sbin /lib /lib32 /lib64 /usr/bin /usr/sbin /usr/lib /usr/lib32 /usr/lib64 /usr/libexec
@@ -11,6 +14,9 @@ _SYSTEM = """
     /etc/localtime /etc/fonts /etc/mime.types /sys/devices/system/cpu
 """
 DEVICES = ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"]
+# DuckDB reads its cgroup, and scikit-learn the list of its own libraries.
+ABOUT_ITSELF = [f"/proc/self/{name}" for name in ("statm", "stat", "status", "maps", "cgroup")]
+ABOUT_ITSELF += ["/proc/stat"]
 
 
 def installation(prefix: str) -> list[str]:
@@ -23,3 +29,9 @@ def libraries() -> list[str]:
     python = [*installation(sys.prefix), *installation(sys.base_prefix), *packages]
     found = dict.fromkeys([*_SYSTEM.split(), *python, os.path.dirname(zmr.__file__)])
     return [path for path in found if os.path.exists(path)]
+
+
+@cache
+def cgroup_limits() -> list[Path]:
+    """Under Landlock these can be seen, so a library that finds it can't read them gives up."""
+    return resources.limit_files()

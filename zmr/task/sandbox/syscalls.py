@@ -18,7 +18,7 @@ _ALWAYS = """
     stat stat64 lstat lstat64 fstat fstat64 newfstatat fstatat64 statx statfs statfs64 fstatfs
     fstatfs64 access faccessat faccessat2 readlink readlinkat getdents getdents64 getcwd chdir
     fchdir mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 link linkat symlink
-    symlinkat
+    symlinkat creat
     brk mmap mmap2 munmap mremap mprotect madvise msync mincore mbind get_mempolicy membarrier
     cacheflush set_tls
     poll ppoll ppoll_time64 select _newselect pselect6 pselect6_time64 epoll_create epoll_create1
@@ -42,8 +42,11 @@ _NAMESPACES = 0x7E028000  # every CLONE_NEW*, and CLONE_PARENT
 
 
 @cache
-def allowed(pid: int | None) -> seccomp.SyscallFilter:
-    """`pid` is the only one that may be signalled. None: no stranger is in sight anyway."""
+def allowed(pid: int | None, *, truncate: bool) -> seccomp.SyscallFilter:
+    """`pid` is the only one that may be signalled. None: no stranger is in sight anyway.
+
+    `truncate` says that the mechanism keeps a task from truncating what it may not write.
+    """
     rules = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM))
 
     def allow(names: str, *when: Arg) -> None:
@@ -52,6 +55,8 @@ def allowed(pid: int | None) -> seccomp.SyscallFilter:
                 rules.add_rule(seccomp.ALLOW, name, *when)
 
     allow(_ALWAYS)
+    if truncate:
+        allow("truncate truncate64")
     # Older kernels let a read-only `open` truncate, whatever Landlock says.
     for name, flags in (("open", 1), ("openat", 2)):
         allow(name, Arg(flags, MASKED_EQ, os.O_TRUNC, 0))
