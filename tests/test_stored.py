@@ -12,6 +12,7 @@ from zmr.broker.state import State
 from zmr.net import credentials
 from zmr.net.keys import Token
 from zmr.protocol.messages import Role
+from zmr.worker.shares import Shares, Unmounted
 
 STORED = Path(__file__).with_name("stored")
 
@@ -37,3 +38,12 @@ def test_credentials_from_a_later_release_are_refused_untouched(tmp_path):
     with pytest.raises(zmr.Error, match="from a later zmr"):
         credentials.load(tmp_path)
     assert path.read_text() == '{"format": 2}'
+
+
+def test_mount_points_of_format_1(tmp_path):
+    memory = Path(shutil.copy(STORED / "mounts-1.json", tmp_path))
+    with pytest.raises(Unmounted, match="sample disk isn't mounted"):
+        Shares({"trips": "/media/zmr sample disk/trips"}, memory).folders(["trips"])
+    memory.write_text('{"format": 2}')
+    with pytest.raises(zmr.Error, match="from a later zmr"):
+        Shares({}, memory)

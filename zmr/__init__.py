@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from zmr.inputs.jsonl import jsonl
     from zmr.inputs.tables import csv
     from zmr.inputs.text import files, lines
+    from zmr.inputs.whole import paths
     from zmr.task.counters import count
 
 __version__ = "0.1.0"
@@ -40,6 +41,7 @@ __all__ = [
     "files",
     "jsonl",
     "lines",
+    "paths",
     "run",
     "sql",
     "submit",
@@ -56,6 +58,7 @@ _HOMES = {
     "files": "inputs.text",
     "jsonl": "inputs.jsonl",
     "lines": "inputs.text",
+    "paths": "inputs.whole",
     "run": "client.api",
     "sql": "inputs.databases",
     "submit": "client.api",

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from msgspec import msgpack
 
 import zmr
+from tests.conftest import share
 from tests.jobs import total, until
 from zmr.membership import parse_address
 from zmr.net import credentials, keys, sockets
@@ -215,3 +216,51 @@ def test_daemons_outlive_their_logs_and_their_scratch_folders(fleet):
         until(lambda: job._run.update.mapped)
         shutil.rmtree(fleet.folder / "car1/home/scratch", ignore_errors=True)
         assert len(job.result()) == 4
+
+
+def test_an_empty_state_file_founds_no_new_fleet(fleet):
+    fleet.token("worker")
+    (state := fleet.folder / "broker/home/broker/state.sqlite").write_bytes(b"")
+    assert fleet.broker().wait(60) == 1
+    assert "state.sqlite is empty" in fleet.log("broker")
+    assert state.read_bytes() == b""
+
+
+def test_a_renamed_file_has_its_folder_synced(tmp_path, monkeypatch):
+    synced, sync = [], os.fsync
+
+    def note(descriptor):
+        if (tmp_path / "credentials.json").exists():
+            synced.append(os.readlink(f"/proc/self/fd/{descriptor}"))
+        sync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", note)
+    credentials.load(tmp_path)
+    assert str(tmp_path) in synced
+
+
+def test_no_car_is_admitted_until_the_roster_is_saved(cars):
+    disk, host = cars.folder / "broker/home", cars.host("broker")
+    host.sh(f"mkdir {disk}; mount -t tmpfs -o size=1m,mode=700 none {disk}")
+    cars.broker()
+    cars.worker("car1", share(cars, "car1", {"a.log": "one"}))
+    cars.joined("car1")
+    host.sh(f"cat /dev/zero > {disk}/filler 2>/dev/null || true")
+    cars.worker("car2", share(cars, "car2", {"a.log": "two"}))
+    until(lambda: "can't save its roster" in cars.log("car2") or "joined" in cars.log("car2"))
+    assert "joined" not in cars.log("car2")
+    job = """
+        import zmr
+        lines = zmr.lines("fleet://trips")
+        result = zmr.run(lambda line: [(line, 1)], None, lines, wait=4, partial=True)
+        print(*result, result.missing)
+    """
+    assert cars.run(job) == "one ['car2']\n"
+    host.sh(f"rm {disk}/filler")
+    cars.joined("car2")
+    for name in ("car2", "broker"):
+        cars.processes[name].kill()
+        cars.processes[name].wait()
+    cars.broker()
+    until(lambda: cars.log("car1").count('"joined"') == 2)
+    assert cars.run(job) == "one ['car2']\n"

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import zmr
-from tests.conftest import ROOT, share
+from tests.conftest import ROOT, share, shared
 from tests.jobs import until
 from tools.testbed import network
 from tools.testbed.fleet import Fleet
@@ -111,7 +111,7 @@ def forbidden(car, other_job):
     import resource
 
     home, worker = str(car.folder), car.fleet.processes["car"].pid
-    port, shared = car.listeners[0].getsockname()[1], f"{home}/trips/a.log"
+    port, log = car.listeners[0].getsockname()[1], f"{home}/trips/a.log"
 
     def spawned(*command):
         if subprocess.run(command, capture_output=True).returncode:
@@ -136,18 +136,22 @@ def forbidden(car, other_job):
         "read it through a child": lambda: spawned("cat", f"{home}/private"),
         "read it through a link": lambda: os.symlink(f"{home}/private", "l") or open("l").close(),
         "link it into scratch": lambda: os.link(f"{home}/private", "hard"),
+        "read the list of users": lambda: open("/etc/passwd").close(),
         "list the owner's folder": lambda: os.listdir(f"{home}/other"),
         "read a share that the job doesn't name": lambda: open(f"{home}/other/a.log").close(),
         "read the worker's key": lambda: open(f"{home}/home/workers/1/credentials.json").close(),
         "read another job's data": lambda: open(other_job).close(),
         "write outside scratch": lambda: open(f"{home}/new", "w").close(),
-        "write to a share": lambda: open(shared, "a").close(),
+        "write outside scratch with tar": lambda: spawned(
+            "tar", "cf", f"{home}/new.tar", "/dev/null"
+        ),
+        "write to a share": lambda: open(log, "a").close(),
         "write among its blobs": lambda: os.makedirs("../../blobs/new"),
-        "truncate": lambda: os.truncate(shared, 7),
+        "truncate": lambda: os.truncate(log, 7),
         "truncate by opening": lambda: os.open(f"{home}/other/a.log", os.O_RDONLY | os.O_TRUNC),
-        "change a mode": lambda: os.chmod(shared, 0o644),
-        "change a mode by descriptor": lambda: os.fchmod(os.open(shared, os.O_RDONLY), 0o644),
-        "change times": lambda: os.utime(shared),
+        "change a mode": lambda: os.chmod(log, 0o644),
+        "change a mode by descriptor": lambda: os.fchmod(os.open(log, os.O_RDONLY), 0o644),
+        "change times": lambda: os.utime(log),
         "connect by TCP": lambda: socket.create_connection(("127.0.0.1", port)).close(),
         "open UDP": lambda: socket.socket(type=socket.SOCK_DGRAM).close(),
         "open netlink": lambda: socket.socket(socket.AF_NETLINK, socket.SOCK_RAW).close(),
@@ -205,6 +209,109 @@ def test_usual_libraries_run(car):
         )
 
     assert car.do(work) == (6.0, "CET", b"hi\n", min(os.getpriority(0, 0) + 10, 19))
+
+
+def data_libraries():
+    """Each does a little real work, and gives 3."""
+
+    def duckdb():
+        import duckdb
+
+        Path("duck.csv").write_text("n\n1\n2\n")
+        with duckdb.connect("duck.db") as database:
+            database.sql("CREATE OR REPLACE TABLE t AS SELECT * FROM 'duck.csv'")
+            return database.sql("SELECT sum(n) FROM t").fetchall()[0][0]
+
+    def scikit_learn():
+        from sklearn.cluster import KMeans
+
+        return len(set(KMeans(3).fit([[0], [10], [20], [21]]).labels_))
+
+    def scipy():
+        from scipy import linalg
+
+        return linalg.solve([[2.0]], [6.0])[0]
+
+    def polars():
+        import polars as pl
+
+        pl.DataFrame({"n": [1, 2]}).write_parquet("polars.parquet")
+        return pl.scan_parquet("polars.parquet").sum().collect().item()
+
+    def pyarrow():
+        import pyarrow as pa
+        from pyarrow import dataset, parquet
+
+        parquet.write_table(pa.table({"n": [1, 2, 3]}), "arrow.parquet")
+        return dataset.dataset("arrow.parquet").to_table().num_rows
+
+    def asammdf():
+        from asammdf import MDF, Signal
+
+        with MDF() as log:
+            log.append([Signal([1, 2], [0.0, 1.0], name="rpm")])
+            log.save("log.mf4")
+        with MDF(shutil.copy("log.mf4", "copy.mf4")) as log:
+            return int(log.get("rpm").samples.sum())
+
+    def python_can():
+        import can
+
+        with can.Logger("bus.blf") as log:
+            log(can.Message(arbitration_id=3))
+        return next(iter(can.LogReader("bus.blf"))).arbitration_id
+
+    def files_and_programs():
+        import getpass
+
+        Path("long").write_text("12345")
+        os.truncate("long", 3)
+        subprocess.run("tar cf a.tar long && rm long && tar xf a.tar", shell=True, check=True)
+        return getpass.getuser() and os.path.getsize("long")
+
+    return [duckdb, scikit_learn, scipy, polars, pyarrow, asammdf, python_can, files_and_programs]
+
+
+@pytest.mark.parametrize("work", data_libraries(), ids=lambda work: work.__name__)
+def test_data_libraries_run(car, work):
+    if car.mechanism == "none":
+        pytest.skip("nothing confines it")
+    assert car.do(work) == 3
+
+
+def test_a_can_log_that_was_never_finalised_is_decoded(car):
+    for file in shared("can").iterdir():
+        shutil.copyfile(file, car.folder / "trips" / file.name)
+
+    def engine_speeds(path):
+        from asammdf import MDF
+
+        database = {"CAN": [(path.with_name("j1939-demo.dbc"), 0)]}
+        yield "samples", len(MDF(path).extract_bus_logging(database).get("EngineSpeed"))
+
+    result = zmr.run(engine_speeds, None, zmr.paths("fleet://trips/*.mf4"), cluster=car.cluster)
+    assert result == {"samples": [12_719]}
+
+
+def test_a_link_out_of_a_share_is_named_and_never_read(car):
+    (folder := car.folder / "trips" / "linked").mkdir()
+    (folder / "own.log").write_text("own")
+    (folder / "alias.log").symlink_to("own.log")
+    (folder / "file.log").symlink_to(car.folder / "private")
+    (folder / "folder").symlink_to(car.folder / "other")
+
+    def read(pattern, **options):
+        lines = zmr.lines(f"fleet://trips/linked/{pattern}")
+        return zmr.run(lambda line: [(line, 1)], None, lines, cluster=car.cluster, **options)
+
+    for pattern in ("file.log", "f*.log", "folder/a.log", "folder/*", "*/a.log", "**/a.log"):
+        with pytest.raises(zmr.InputError, match=r"/linked/f[\w.]+: this link leads out"):
+            read(pattern)
+    for pattern in ("", "**/*.log"):
+        result = read(pattern, skip_bad_records=True)
+        skipped = [os.path.basename(link.where) for link in result.skipped]
+        assert (result, skipped) == ({"own": [1, 1]}, ["file.log", "folder"])
+    shutil.rmtree(folder)
 
 
 def test_a_denial_says_who_did_it_and_what_could_be_shared(car):
@@ -278,3 +385,16 @@ def test_with_neither_mechanism_the_worker_says_what_to_install(fleet):
 def test_a_share_may_not_hold_the_workers_keys(fleet):
     refused = fleet.call("car", "zmr-worker", f"--share=all={fleet.folder}")
     assert (refused.returncode, "zmr's own keys" in refused.stderr) == (2, True)
+
+
+def test_without_landlock_a_raspberry_pis_kernel_gets_bubblewrap(fleet):
+    if not shutil.which("bwrap"):
+        pytest.skip("bubblewrap isn't installed")
+    code = (
+        "import platform; platform.release = lambda: '6.18.39+rpt-rpi-v8';"
+        "from zmr.cli.main import main; main(['doctor'])"
+    )
+    doctor = fleet.call(
+        "car", sys.executable, "-c", NO_LANDLOCK, sys.executable, "-c", code, env={"ZMR_BROKER": ""}
+    )
+    assert "would use bubblewrap" in doctor.stdout, doctor.stderr

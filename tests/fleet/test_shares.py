@@ -1,7 +1,9 @@
 """Data that stays on the cars."""
 
 import os
+import signal
 import time
+from datetime import UTC, datetime
 
 import pytest
 
@@ -21,9 +23,6 @@ def test_a_file_is_known_by_its_car_and_stays_within_its_share(fleet, tmp_path):
     two_cars(fleet)
     (tmp_path / "private.log").write_text("private\n")
     (tmp_path / "mine.log").write_text("mine\n")
-    trips = fleet.folder / "car1" / "trips"
-    (trips / "link.log").symlink_to(tmp_path / "private.log")
-    (trips / "out").symlink_to(tmp_path)
     with fleet.connect() as cluster:
 
         def read(*paths):
@@ -44,13 +43,115 @@ def test_a_file_is_known_by_its_car_and_stays_within_its_share(fleet, tmp_path):
             "car1 a",
             "car2 a",
         ]
-        for outside in ("link.log", "out/private.log", "out/*", f"/{tmp_path}/private.log"):
-            with pytest.raises(zmr.InputError, match="no file on any car"):
-                read(f"fleet://trips/{outside}")
+        with pytest.raises(zmr.InputError, match="no file on any car"):
+            read(f"fleet://trips//{tmp_path}/private.log")
         with pytest.raises(ValueError, match=r"no '\.\.'"):
             read("fleet://trips/../home")
-        with pytest.raises(zmr.InputError, match=r"the fleet shares trips; .* --share trps=DIR"):
-            read("fleet://trps")
+
+
+def test_a_mistyped_share_is_refused_without_waiting(fleet):
+    two_cars(fleet)
+    lines = zmr.lines(["fleet://trips", "fleet://trps"])
+    advice = r"^no car shares trps; the fleet shares trips; .* --share trps=DIR"
+    with fleet.connect() as cluster, pytest.raises(zmr.InputError, match=advice):
+        zmr.submit(lambda _: None, None, lines, cluster=cluster, wait=10_000).result(timeout=60)
+
+
+def test_the_result_says_what_each_car_gave(fleet):
+    fleet.broker()
+    fleet.worker("car1", share(fleet, "car1", {"a.csv": "n\n" + "1\n" * 500, "b.csv": "n\n"}))
+    fleet.worker("car2", share(fleet, "car2", {"notes.txt": "no log"}))
+    fleet.joined("car1", "car2")
+    began = datetime.now(UTC)
+    with fleet.connect() as cluster:
+        logs = zmr.csv("fleet://trips/*.csv")
+        cars = zmr.run(lambda _: None, None, logs, cluster=cluster, split_size=100).cars
+        assert zmr.run(lambda _: None, None, [0], cluster=cluster).cars == {}
+    gave = {name: (car.files, car.bytes, car["records"]) for name, car in cars.items()}
+    assert gave == {"car1": (2, 1004, 500), "car2": (0, 0, 0)}
+    assert all(began < car.as_of < datetime.now(UTC) for car in cars.values())
+
+
+def test_files_of_several_shares_have_different_names(fleet):
+    options = [share(fleet, "car1", {"day1.csv": name}, name) for name in ("can", "obd")]
+    lines = zmr.lines(["fleet://can", "fleet://obd"])
+    with fleet.up(1, *options).connect() as cluster:
+        result = zmr.run(lambda name, line: [(name, line)], None, lines, cluster=cluster)
+    assert result == {"car1/can/day1.csv": ["can"], "car1/obd/day1.csv": ["obd"]}
+
+
+def test_with_every_car_off_there_is_no_partial_result(fleet):
+    fleet.up(1, share(fleet, "car1", {"a.log": "a"})).processes["car1"].terminate()
+    fleet.processes["car1"].wait()
+    fleet.worker("helper")
+    lines = zmr.lines("fleet://trips")
+    with fleet.connect() as cluster, pytest.raises(zmr.ClusterError, match=r"no car gave.* car1"):
+        zmr.run(lambda _: None, None, lines, cluster=cluster, partial=True, wait=1)
+
+
+def test_a_share_follows_its_link_from_job_to_job(fleet):
+    for month in ("may", "june"):
+        share(fleet, "car1", {"a.log": month}, month)
+    (current := fleet.folder / "car1/current").symlink_to("may")
+    job = lambda line: [(line, 1)], None, zmr.lines("fleet://logs")
+    with fleet.up(1, "--share=logs=current").connect() as cluster:
+        assert list(zmr.run(*job, cluster=cluster)) == ["may"]
+        current.unlink()
+        current.symlink_to("june")
+        assert list(zmr.run(*job, cluster=cluster)) == ["june"]
+        current.unlink()
+        current.symlink_to(".")
+        with pytest.raises(zmr.ClusterError, match="zmr's own keys"):
+            zmr.run(*job, cluster=cluster)
+
+
+@pytest.mark.parametrize("disk", ["trips", "trips/sd card"])
+def test_a_car_whose_disk_is_not_mounted_is_away(cars, disk):
+    options = {car: share(cars, car, {"a.log": car}) for car in ("car1", "car2")}
+    point, host = cars.folder / "car2" / disk, cars.host("car2")
+    point.mkdir(exist_ok=True)
+    mount = f"mount -t tmpfs none '{point}'; echo disk > '{point}/b.log'"
+    host.sh(mount)
+    cars.broker()
+    for car, option in options.items():
+        cars.worker(car, option)
+    cars.joined(*options)
+    cars.processes["car2"].kill()
+    cars.processes["car2"].wait()
+    host.sh(f"umount '{point}'")
+    cars.worker("car2", options["car2"])
+    cars.joined("car2")
+    client = cars.script("""
+        import pytest, zmr
+        job = lambda line: [(line, 1)], None, zmr.lines("fleet://trips")
+        with pytest.raises(zmr.ClusterError, match="(?s)^car2 stayed away.*isn't mounted"):
+            zmr.run(*job, wait=2)
+        result = zmr.run(*job, wait=2, partial=True)
+        assert (list(result), result.missing, list(result.cars)) == (["car1"], ["car2"], ["car1"])
+        waiting = zmr.submit(*job, wait=100)
+        print(waiting.id)
+        assert "disk" in waiting.result()
+    """)
+    job = client.stdout.readline().strip()
+    assert job, client.stderr.read()
+    until(lambda: (job, "car2") in [(j["id"], j["waiting"]) for j in cars.status()["jobs"]])
+    cars.signal("car2", signal.SIGSTOP)  # The disk has its file from the start, as a real one has.
+    host.sh(mount)
+    cars.signal("car2", signal.SIGCONT)
+    assert client.wait() == 0, client.stderr.read()
+
+
+def test_a_disk_in_fstab_is_missed_though_it_was_never_seen(cars):
+    option = share(cars, "car1", {})
+    (fstab := cars.folder / "car1/fstab").write_text(
+        f"# logs\n/dev/sdz1 {cars.folder}/car1/trips/ ext4 nofail 0 0\n"
+    )
+    cars.host("car1").sh(f"mount --bind {fstab} /etc/fstab")
+    cars.up(1, option).run("""
+        import pytest, zmr
+        with pytest.raises(zmr.ClusterError, match="trips isn't mounted.*/etc/fstab"):
+            zmr.run(lambda _: None, None, zmr.lines("fleet://trips"), wait=1)
+    """)
 
 
 def test_the_broker_remembers_a_car_that_is_away(fleet):

@@ -2,7 +2,6 @@
 
 import os
 
-from zmr.client.feeder import list_files
 from zmr.inputs import splits
 from zmr.protocol.work import Skipped
 
@@ -10,7 +9,7 @@ from zmr.protocol.work import Skipped
 def plan(reader, size=None, sent=False):
     make = splits.Sender() if sent else splits.in_place
     planned = (
-        splits.plan(reader, files, {}, 1, size or 1 << 40) for _, files in list_files(reader)
+        splits.plan(reader, files, {}, 1, size or 1 << 40) for _, files in splits.list_files(reader)
     )
     return [make(split) for each in planned for split in each]
 

@@ -1,5 +1,8 @@
 import os
 import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -8,7 +11,7 @@ from hypothesis import strategies as st
 
 import zmr
 from tests.conftest import share
-from tests.jobs import total
+from tests.jobs import total, until
 
 HOSTILE = "x'; DROP TABLE trips; --"
 
@@ -86,7 +89,7 @@ def test_postgresql_is_streamed(run, autocommit):
         query = zmr.sql(connection, text, [HOSTILE])
         result = run(lambda row: [((row["car"], row["key"]), row["n"])], total, query)
         assert result == {(HOSTILE, k): sum(range(k, 30001, 3)) for k in range(3)}
-        next(batches := query.source(keyed=False, elsewhere=False))
+        next(batches := query.source(keyed=False))
         assert connection.execute("SELECT name FROM pg_cursors").fetchone()[0].startswith("zmr_")
         batches.close()
 
@@ -95,11 +98,107 @@ def test_a_writer_never_makes_the_rows_wrong(run, tmp_path):
     path = database(tmp_path / "db", [("a", 1)] * 2000, "wal")
     (tmp_path / "latest").symlink_to(path)
     query = zmr.sql(tmp_path / "latest", "SELECT km FROM trips")
-    next(begun := query.source(keyed=False, elsewhere=False))
-    os.utime(path, (0, 0))
-    with pytest.raises(zmr.InputError, match="written to"):
-        list(begun)
+    next(begun := query.source(keyed=False))
     with closing(sqlite3.connect(path)) as writer:
         with writer:
             writer.execute("UPDATE trips SET km = 2")
+        writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        assert {row["km"] for rows in begun for row in rows} == {1}
         assert run(lambda row: [(row["km"], 1)], total, query) == {2: 2000}
+
+
+def in_another_process(path, statements, *, power_cut=False):
+    code = f"""
+import os, sqlite3
+connection = sqlite3.connect({str(path)!r}, isolation_level=None, timeout=20)
+connection.executescript({statements!r})
+{"os._exit(0)" if power_cut else "connection.close()"}
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def kilometres(row):
+    yield "km", row["km"]
+
+
+@pytest.mark.parametrize("way", ["sql", "a loop", "files", "paths", "files="])
+def test_the_callers_open_database_loses_nothing(steady, tmp_path, way):
+    path = database(tmp_path / "db", [("a", 1)], "wal")
+    with closing(sqlite3.connect(path, isolation_level=None)) as mine, steady.connect() as cluster:
+        mine.execute("INSERT INTO trips VALUES ('a', 2)")
+        query, nothing = zmr.sql(path, "SELECT km FROM trips"), lambda _: None
+        if way == "sql":
+            assert zmr.run(lambda row: [(0, row["km"])], None, query, cluster=cluster) == {
+                0: [1, 2]
+            }
+        elif way == "a loop":
+            assert list(query) == [{"km": 1}, {"km": 2}]
+        elif way == "files=":
+            zmr.run(nothing, None, [0], files=path, cluster=cluster)
+        else:
+            reader = zmr.paths(path) if way == "paths" else zmr.files(path, encoding=None)
+            zmr.run(nothing, None, reader, cluster=cluster)
+        # Finding no lock, this one would take itself for the last user, and delete the log.
+        in_another_process(path, "SELECT * FROM trips")
+        mine.execute("INSERT INTO trips VALUES ('a', 4)")
+        in_another_process(path, "INSERT INTO trips VALUES ('b', 8)")
+    with closing(sqlite3.connect(path)) as later:
+        assert later.execute("SELECT sum(km) FROM trips").fetchone() == (15,)
+
+
+@pytest.mark.parametrize("given", ["path", "connection", "share"])
+def test_a_slow_map_keeps_no_writer_waiting(fleet, tmp_path, given):
+    option = share(fleet, "car1", {})
+    path = database(fleet.folder / "car1/trips/db", [("a", 1)] * 50_000)
+    began, written = tmp_path / "began", tmp_path / "written"
+
+    def slow(row):
+        began.touch()
+        until(written.exists)
+        yield "km", row["km"]
+
+    def log_a_row():
+        until(began.exists)
+        try:
+            with closing(sqlite3.connect(path, timeout=5)) as logger, logger:
+                logger.execute("INSERT INTO trips VALUES ('a', 1000000)")
+        finally:
+            written.touch()
+
+    with (
+        fleet.up(1, option, "--no-sandbox").connect() as cluster,
+        closing(sqlite3.connect(path)) as connection,
+        ThreadPoolExecutor() as threads,
+    ):
+        source = {"path": path, "connection": connection, "share": "fleet://trips/db"}[given]
+        logging = threads.submit(log_a_row)
+        query = zmr.sql(source, "SELECT km FROM trips")
+        assert zmr.run(slow, total, query, cluster=cluster, split_size=50) == {"km": 50_000}
+        logging.result()
+
+
+def test_a_slow_query_moves_to_a_copy(tmp_path, monkeypatch):
+    monkeypatch.setattr("zmr.inputs.snapshots._QUICK", 0)
+    path = database(tmp_path / "db", [("a", n) for n in range(2000)])
+    rows = iter(zmr.sql(path, "SELECT km FROM trips"))
+    first = next(rows)
+    in_another_process(path, "DELETE FROM trips")
+    assert [row["km"] for row in (first, *rows)] == list(range(2000))
+
+
+@pytest.mark.parametrize("left", ["db-journal", "db-wal", "db-shm db-wal"])
+def test_what_a_power_cut_left_reads_as_its_committed_rows(run, fleet, left):
+    option, folder = share(fleet, "car1", {}), fleet.folder / "car1/trips"
+    path = database(folder / "db", [("a", 1)] * 5000, "wal" if "wal" in left else "delete")
+    statements = "INSERT INTO trips VALUES ('a', 2); PRAGMA cache_size = 1; BEGIN;"
+    in_another_process(path, f"{statements} UPDATE trips SET km = 1000", power_cut=True)
+    if "shm" not in left:
+        (folder / "db-shm").unlink(missing_ok=True)
+    before = {file.name: file.read_bytes() for file in folder.iterdir()}
+    assert sorted(before) == ["db", *left.split()]
+    assert run(kilometres, total, zmr.sql(path, "SELECT km FROM trips")) == {"km": 5002}
+    with fleet.up(1, option).connect() as cluster:
+        query = zmr.sql("fleet://trips", "SELECT km FROM trips")
+        result = zmr.run(lambda row: [("km", row["km"])], total, query, cluster=cluster)
+    assert (result, result.cars["car1"].files) == ({"km": 5002}, 1)
+    assert {file.name: file.read_bytes() for file in folder.iterdir()} == before

@@ -24,6 +24,7 @@ class Board:
         }
         self.jobs: dict[JobId, Job] = {}
         self.placement = Placement(epoch)
+        self.wall_time = 0.0  # only for telling users when; its loop keeps it up to date
         self.settled = 0.0  # until then, more cars with a new share may be about to join
         self.ended: OrderedDict[JobId, Update | None] = OrderedDict()  # None: it may be resumed
         self.just_ended: list[tuple[Job, Update]] = []  # since the last step

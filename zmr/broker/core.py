@@ -135,6 +135,8 @@ class Broker:
                 self.gate.remove(key)
             elif ask.share or not any(m.name == ask.name for m in board.roster.members.values()):
                 reply.error = f"the fleet has no worker named {ask.name!r}; see `zmr status`"
+            if not reply.error and (problem := board.roster.save()):
+                reply.error = f"the broker can't save this, so a restart may undo it: {problem}"
         elif job := board.jobs.get(ask.name):
             board.finish(job, Update(job.id, State.CANCELLED), now)
         elif (end := board.ended.get(ask.name)) is None or end.state is not State.CANCELLED:

@@ -5,7 +5,7 @@ Each function gives the fault that ends the job, if there is one.
 
 from collections.abc import Mapping
 
-from zmr.broker.job import Bar, Job
+from zmr.broker.job import Bar, Job, Unmounted
 from zmr.broker.roster import Node
 from zmr.broker.strikes import Strikes
 from zmr.broker.tasks import Attempt
@@ -24,6 +24,11 @@ def attempt_failed(attempt: Attempt, fault: Fault, nodes: Nodes, now: float) -> 
     if fault.cause is Cause.UNFIT:
         bar(job, worker, Bar(fault.error, lasting=True))
         return None
+    if fault.cause is Cause.ABSENT:
+        job.unmounted[worker.id] = Unmounted(fault.error, tried=now)
+        return None
+    if fault.cause is Cause.PROGRAM:
+        return fault
     if fault.cause in (Cause.DAMAGED, Cause.UNREACHABLE):
         return fetch_failed(job, worker, fault, nodes, now, task.id.kind)
     if task.strikes and not attempt.careful:
@@ -91,13 +96,7 @@ def overdue(job: Job, nodes: Nodes, present: Nodes, now: float) -> Fault | None:
     waits = job.waits
     waits.what = ""
     if job.spec.shares and not job.cars:
-        names = " and ".join(map(one_line, job.spec.shares))[:1000]
-        waits.what = f"a car that shares {names}"
-        fix = f"start a worker with --share {one_line(job.spec.shares[-1])}=DIR"
-        if known := sorted({share for node in nodes.values() for share in node.machine.shares}):
-            fix = f"the fleet shares {', '.join(known)[:1000]}; for another, {fix}"
-        error = f"no car shares {names}; {fix}"
-        return Fault(Cause.INPUT, error) if now - job.began >= job.spec.wait else None
+        return _unknown_share(job, nodes, now)
     progress = job.mapped + sum(map(job.finished, job.tasks[Kind.REDUCE]))
     if progress > waits.best:
         waits.best, waits.link = progress, None
@@ -130,24 +129,52 @@ def overdue(job: Job, nodes: Nodes, present: Nodes, now: float) -> Fault | None:
     return None
 
 
+def _unknown_share(job: Job, nodes: Nodes, now: float) -> Fault | None:
+    """A fleet with other shares has been set up, so the name is wrong. A new one may yet get it."""
+    known = sorted({share for node in nodes.values() for share in node.machine.shares})
+    unknown = [one_line(share) for share in job.spec.shares if share not in known]
+    names = " and ".join(unknown)[:1000]
+    job.waits.what = f"a car that shares {names}"
+    if not unknown or (not known and now - job.began < job.spec.wait):
+        return None
+    fix = f"start a worker with --share {unknown[-1]}=DIR"
+    if known:
+        fix = f"the fleet shares {', '.join(known)[:1000]}; for another, {fix}"
+    return Fault(Cause.INPUT, f"no car shares {names}; {fix}")
+
+
 def _overdue_cars(job: Job, cars: list[NodeId], present: Nodes, now: float) -> Fault | None:
     unfit = [car for car in cars if (why := job.barred.get(car)) and why.lasting]
-    job.away = {car: job.away.get(car, now) for car in cars if car not in present}
+    unlisted = {task.car for task in job.tasks[Kind.SURVEY] if not job.finished(task)}
+    unmounted = unlisted.intersection(job.unmounted)
+    away = unmounted.union(car for car in cars if car not in present)
+    job.away = {car: job.away.get(car, now) for car in job.cars if car in away}
     given_up = [car for car, since in job.away.items() if now - since >= job.spec.wait]
-    job.waits.what = ", ".join(job.cars.get(car, car) for car in job.away)[:1000]
+    job.waits.what = ", ".join(job.cars[car] for car in job.away)[:1000]
+    for car in unmounted.intersection(given_up):
+        job.stats.left_out[job.cars[car]] = job.unmounted[car].reason
     if job.spec.partial:
         for car in unfit + given_up:
             job.leave_out(car)
+        if job.cars and job.cars.keys() <= job.missing.keys():
+            names = ", ".join(sorted(job.cars.values()))[:1000]
+            error = f"no car gave its part, so there is no partial result; it needs {names}"
+            return _fail("\n".join([error, *_left_out(job)]))
     elif unfit:
         name = job.cars.get(unfit[0])
         return _fail(f"{name} holds data but can't run the job: {job.barred[unfit[0]].reason}")
     elif given_up:
-        names = ", ".join(job.cars.get(car, car) for car in given_up)
-        return _fail(
+        names = ", ".join(job.cars[car] for car in given_up)
+        error = (
             f"{names} stayed away for {job.spec.wait:g} s, with files that the job needs; "
             "raise wait=, pass partial=True to do without, or `zmr remove` a car that has left"
         )
+        return _fail("\n".join([error, *_left_out(job)]))
     return None
+
+
+def _left_out(job: Job) -> list[str]:
+    return [f"{name}: {reason}" for name, reason in job.stats.left_out.items()]
 
 
 def _reasons(job: Job, nodes: Nodes) -> list[str]:

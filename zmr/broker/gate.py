@@ -10,7 +10,17 @@ from zmr.broker.board import Board
 from zmr.broker.job import Bar
 from zmr.broker.roster import Node
 from zmr.protocol import limits
-from zmr.protocol.messages import Follow, Hello, Refused, Replica, Role, Unknown, Welcome
+from zmr.protocol.messages import (
+    Deferred,
+    Follow,
+    Hello,
+    Member,
+    Refused,
+    Replica,
+    Role,
+    Unknown,
+    Welcome,
+)
 from zmr.protocol.work import Address, NodeId
 from zmr.text import one_line
 
@@ -43,6 +53,9 @@ class Gate:
             if set(hello.machine.shares).difference(known.shares if known else ()):
                 board.settled = now + limits.SETTLE
             name = self._roster.enrol(sender, hello, address).name
+            if (problem := self._roster.save()) and not self._roster.remembers(sender):
+                self._defer(sender, problem)
+                return
         if hello.role is Role.STANDBY:
             self._notice = self._write_notice()
         if node is None:
@@ -87,9 +100,9 @@ class Gate:
                 node.open &= node.role is not Role.CLIENT
         self._roster.secrets = secrets
 
-    def brief(self, standby: Node, follow: Follow, secret: str) -> None:
-        """Learn who came and went while the standby served, and give it a copy of the roster."""
-        for key, member in follow.members.items():
+    def learn(self, members: dict[NodeId, Member]) -> None:
+        """Take in whatever is later in another broker's roster."""
+        for key, member in members.items():
             known = self._roster.members.get(key)
             later = not known or (member.revision > known.revision and not known.removed)
             if later and not member.removed:
@@ -102,10 +115,23 @@ class Gate:
             elif member.removed and not (known and known.removed):
                 self._roster.put(key, known or member)
                 self.remove(key)
+        self._roster.save()
+
+    def brief(self, standby: Node, follow: Follow, secret: str) -> None:
+        """Learn who came and went while the standby served, and give it a copy of the roster."""
+        if follow.members:
+            self.learn(follow.members)
         copy = Replica(standby.session, 0, secret, self._roster.secrets, self._roster.members)
         copy.edition = crc32(msgpack.encode(copy))
         same = follow.copy == copy.edition
         self._board.answer(standby.id, Replica(standby.session, copy.edition) if same else copy)
+
+    def _defer(self, key: NodeId, problem: str) -> None:
+        """A restart would forget this car. Until one, jobs wait for it as for any that is away."""
+        if node := self._board.nodes.get(key):
+            self._board.lose(node, "restarted")
+        self._board.nodes[key] = self._roster.node(key)
+        self._board.answer(key, Deferred(f"the broker can't save its roster: {problem}"))
 
     def _welcome(self, node: Node) -> Welcome:
         return replace(self._notice, session=node.session, name=node.name)

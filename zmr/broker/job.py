@@ -29,6 +29,11 @@ class Bar(NamedTuple):
     reduces_only: bool = False
 
 
+class Unmounted(NamedTuple):
+    reason: str
+    tried: float
+
+
 @dataclass
 class Waits:
     """Since when the job has lacked what."""
@@ -78,6 +83,8 @@ class Job:
         self.timeline = Timeline(now)
         self.waits = Waits()
         self.away: dict[NodeId, float] = {}
+        self.unmounted: dict[NodeId, Unmounted] = {}  # cars that are here without their disks
+        self.listed = dict(saved.listed)
         self.awaited = set(saved.workers)  # after a change of broker: they may hold outputs
         self.printed: list[Printed] = []
         self.printed_size = self.printed_seen = self.mapped_seen = 0
@@ -138,6 +145,11 @@ class Job:
     def in_order(self) -> list[Task]:
         maps = self.tasks[Kind.MAP]
         return sorted(maps, key=Task.place) if self.cars else maps
+
+    def own_queue(self, car: NodeId, now: float) -> Queue | None:
+        """What only this car can run. One without its disk is asked again only now and then."""
+        unmounted = self.unmounted.get(car)
+        return None if unmounted and now - unmounted.tried < limits.RELIST else self.queues.get(car)
 
     def may_run(self, worker: Node, kind: Kind) -> bool:
         bar = self.barred.get(worker.id)

@@ -132,7 +132,7 @@ class Placement:
         for job in sorted(jobs, key=lambda job: len(job.attempts)) if len(jobs) > 1 else jobs:
             if not (job.needs_maps and job.may_run(worker, Kind.MAP)):
                 continue
-            own = job.queues.get(worker.id)
+            own = job.own_queue(worker.id, now)
             for task in islice((own or job.queues[ANYWHERE]).values(), 8):
                 if not (
                     has_slot(worker) or (ahead and self._may_wait(job, task, worker, len(jobs)))

@@ -121,6 +121,8 @@ class Reports:
             if attempt:
                 job.end(attempt)
             job.commit(task, outcome, worker)
+            if task.id.kind is Kind.SURVEY:
+                job.listed.setdefault(task.car, max(self._board.wall_time - outcome.seconds, 0))
         if job.totals.skipped > job.spec.skips and outcome.tally.skipped:
             where, record, error = outcome.tally.skipped[-1]
             error = f"more than {job.spec.skips} bad records; the last: {error[:1000]}"

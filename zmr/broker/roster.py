@@ -1,6 +1,6 @@
 """Who belongs to the fleet, and who is here now."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from hmac import compare_digest
 from typing import TYPE_CHECKING
@@ -14,6 +14,9 @@ from zmr.text import one_line
 
 if TYPE_CHECKING:
     from zmr.broker.tasks import Attempt
+
+# Writes members to disk, and gives the reason if it can't.
+Store = Callable[[dict[NodeId, Member]], str]
 
 
 @dataclass(eq=False)
@@ -67,11 +70,28 @@ class Node:
 class Roster:
     """The part that is stored: the tokens' secrets, and each enrolled machine."""
 
-    def __init__(self, secrets: dict[Role, bytes], members: dict[NodeId, Member]) -> None:
+    def __init__(
+        self, secrets: dict[Role, bytes], members: dict[NodeId, Member], store: Store | None = None
+    ) -> None:
         self.secrets = secrets
         self.members = members
-        self.changed: dict[NodeId, Member] = {}  # to be stored
+        self._store = store
+        self._stored = dict(members)
+        self._changed: dict[NodeId, Member] = {}  # since they were last stored
         self._names = {member.name: key for key, member in members.items() if not member.removed}
+
+    def save(self) -> str:
+        """Store what has changed. Gives the reason, if that can't be done."""
+        if self._changed and self._store and (problem := self._store(self._changed)):
+            return problem
+        self._stored |= self._changed
+        self._changed.clear()
+        return ""
+
+    def remembers(self, key: NodeId) -> bool:
+        """Whether a job after a restart would still know to wait for this member's shares."""
+        stored = self._stored.get(key)
+        return stored is not None and set(self.members[key].shares) <= set(stored.shares)
 
     def node(self, key: NodeId) -> Node:
         """A member as it stands before it has been heard from."""
@@ -120,7 +140,7 @@ class Roster:
                 del self._names[old.name]
             if not member.removed:
                 self._names[member.name] = node
-            self.members[node] = self.changed[node] = member
+            self.members[node] = self._changed[node] = member
         return member
 
     def named(self, name: str) -> NodeId | None:

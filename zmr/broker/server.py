@@ -1,6 +1,7 @@
 """The broker's loop: pass messages to its core, and carry out the core's commands."""
 
 import secrets
+import time
 
 from zmr import log
 from zmr.broker.core import Broker
@@ -33,6 +34,7 @@ class Server:
     def _deliver(self, sender: NodeId, address: Address, message: ToBroker) -> None:
         if isinstance(message, Hello):
             self._before_hello()
+        self.core.board.wall_time = time.time()
         self.core.handle(sender, address, message, self._loop.now)
 
     def _before_hello(self) -> None:

@@ -1,6 +1,9 @@
 """A fleet's broker: the server, with its stored state and its mDNS record."""
 
 import sqlite3
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 from zmr import log
 from zmr.broker.roster import Roster
@@ -10,11 +13,14 @@ from zmr.net.discovery import Discovery
 from zmr.net.loop import Loop
 from zmr.protocol.work import Address
 
+T = TypeVar("T")
+
 
 class Service(Server):
     def __init__(self, loop: Loop, state: State, address: Address) -> None:
         keys = state.keys()
-        super().__init__(loop, keys, Roster(state.secrets(), state.members()), address)
+        roster = Roster(state.secrets(), state.members(), partial(self._write, state.save_members))
+        super().__init__(loop, keys, roster, address)
         self.core.board.recent += state.jobs()
         self._state = state
         self._saved, self._failing = 0.0, False
@@ -33,23 +39,25 @@ class Service(Server):
         self.core.gate.set_secrets(self._state.secrets())
 
     def _before_answers(self) -> None:
-        """Nobody is told of an enrolment or a removal that a crash could undo."""
-        urgent = self.core.board.roster.changed and not self._failing
-        if urgent or self._loop.now - self._saved > 1:
+        if self._loop.now - self._saved > 1:
             self._before_hello()
             self._save()
 
     def _save(self) -> None:
         board, self._saved = self.core.board, self._loop.now
+        board.roster.save()
+        unsaved = list(board.recent)[-board.unsaved :] if board.unsaved else []
+        if unsaved and not self._write(self._state.save_jobs, unsaved):
+            board.unsaved = 0
+
+    def _write(self, save: Callable[[T], None], what: T) -> str:
+        """Gives the reason if it fails, since a full disk shouldn't stop the fleet."""
         try:
-            if board.roster.changed:
-                self._state.save_members(board.roster.changed)
-                board.roster.changed.clear()
-            if board.unsaved:
-                self._state.save_jobs(list(board.recent)[-board.unsaved :])
-                board.unsaved = 0
-            self._failing = False
-        except sqlite3.OperationalError as error:  # a full disk shouldn't stop the fleet
+            save(what)
+        except sqlite3.OperationalError as error:
             if not self._failing:
                 log.write("error", "can't save the broker's state", error=str(error))
             self._failing = True
+            return str(error)
+        self._failing = False
+        return ""

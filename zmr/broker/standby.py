@@ -14,9 +14,9 @@ from zmr.net.keys import Keys
 from zmr.net.loop import Loop
 from zmr.net.station import Directions
 from zmr.protocol import limits
-from zmr.protocol.messages import Follow, FromBroker, Machine, Ping, Replica
+from zmr.protocol.messages import Follow, FromBroker, Machine, Member, Ping, Replica
 from zmr.protocol.session import Session
-from zmr.protocol.work import Address
+from zmr.protocol.work import Address, NodeId
 
 
 class Standby:
@@ -28,6 +28,7 @@ class Standby:
         self._session = Session(keys.hello(directions.token, Machine(name)))
         self.service: Service | None = None
         self._copy = 0
+        self._unsaved: dict[NodeId, Member] = {}  # the last roster, if the disk wouldn't take it
         self._asked = 0.0
         self._discovery = directions.discovery(loop)
         if self._discovery:
@@ -66,6 +67,7 @@ class Standby:
         rank, old = self._directions.identity.id, self.link
         self.service = Service(self._loop, self._state, self._address)
         self.service.switchboard.rank = rank
+        self.service.core.gate.learn(self._unsaved)
         # From now on only a broker that outranks this one answers, so exactly one of two yields.
         old.close()
         self.link = self._directions.link(
@@ -88,7 +90,9 @@ class Standby:
             except sqlite3.OperationalError as error:
                 log.write("error", "can't save the roster", error=str(error))
                 self._asked = self._loop.now + limits.HEARTBEAT
+                self._unsaved = message.members
                 return
+            self._unsaved = {}
             if not self._copy:
                 log.write("info", "joined", members=len(message.members))
             self._copy = message.edition

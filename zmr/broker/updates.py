@@ -1,12 +1,14 @@
 """What the broker tells a client about its job."""
 
+from collections import Counter
+
 from msgspec.structs import replace
 
 from zmr.broker.job import Job
 from zmr.broker.placement import Sources
 from zmr.broker.totals import Totals
-from zmr.protocol.messages import Checkpoint, Stats, Summary, Update
-from zmr.protocol.work import Kind, Outcome
+from zmr.protocol.messages import CarTally, Checkpoint, Stats, Summary, Update
+from zmr.protocol.work import Kind, NodeId, Outcome
 
 
 def update(job: Job, now: float) -> Update:
@@ -40,7 +42,9 @@ def update(job: Job, now: float) -> Update:
 def _checkpoint(job: Job) -> Checkpoint:
     workers = [key for key, worker in job.workers.items() if worker.present]
     bad = {task.id.number: dict(task.strikes.bad) for task in job.struck if task.strikes}
-    return Checkpoint(workers, job.cars, list(job.missing), bad, replace(job.stats))
+    return Checkpoint(
+        workers, job.cars, list(job.missing), bad, replace(job.stats), dict(job.listed)
+    )
 
 
 def outputs(job: Job, kind: Kind) -> list[Outcome]:
@@ -79,4 +83,14 @@ def _summary(job: Job, now: float) -> Summary:
         [record for output in counted for record in output.tally.skipped],
         sorted(job.cars.get(car, car) for car in job.missing),
         stats(job, now),
+        _cars(job),
     )
+
+
+def _cars(job: Job) -> dict[NodeId, CarTally]:
+    records = Counter[NodeId]()
+    for task in job.tasks[Kind.MAP]:
+        if task.output:
+            records[task.car] += task.output.tally.records
+    counted = (car for car in job.cars if car not in job.missing)
+    return {car: CarTally(records=records[car], as_of=job.listed.get(car, 0)) for car in counted}

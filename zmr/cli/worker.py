@@ -21,6 +21,7 @@ from zmr.net.keys import Token
 from zmr.net.sockets import Identity
 from zmr.protocol import limits
 from zmr.protocol.messages import Role
+from zmr.worker import shares
 from zmr.worker.daemon import Daemon
 from zmr.worker.settings import Settings, budget_for
 
@@ -33,25 +34,6 @@ def _claim_identity(name: str | None) -> Path:
         if (not name or not stored or stored.name in ("", name)) and home.lock(folder) is not None:
             return folder
     raise AssertionError
-
-
-def _shares(given: tuple[str, ...]) -> dict[str, str]:
-    shares: dict[str, str] = {}
-    for share in given:
-        name, _, folder = share.partition("=")
-        if not folder or not re.fullmatch(r"\w[\w.-]{0,63}", name) or name in shares:
-            raise ValueError(f"--share takes NAME=DIR, with each NAME a new word, not {share!r}")
-        shares[name] = real = os.path.realpath(os.path.expanduser(folder))
-        if not os.path.isdir(real):
-            raise ValueError(f"--share {name}: {folder} is not a folder")
-        os.listdir(real)
-        for private in (home.state().resolve(), home.cache().resolve()):
-            if private.is_relative_to(real):
-                raise ValueError(
-                    f"--share {name} would share zmr's own keys and files, in {private}; "
-                    "share a smaller folder, or set ZMR_HOME to one outside it"
-                )
-    return shares
 
 
 def _size(given: str) -> int:
@@ -134,7 +116,7 @@ def main(
     no_sandbox: bool,
 ) -> None:
     """Lend this car's cores, and any folders that you share, to a fleet."""
-    shares = _shares(share)
+    shared = shares.parse(share)
     sandbox = "" if no_sandbox else _sandbox()
     stored = credentials.load(folder := _claim_identity(name))
     token = _token(join, stored)
@@ -147,11 +129,12 @@ def main(
     directions.remember = partial(credentials.note, folder, token.text() * given)
     directions.ports = directions.ports if port is None else [port]
     slots, cache = slots or resources.cores(), home.private(home.cache())
-    settings = Settings(stored.name[:100], slots, cache / "environments", shares, sandbox)
+    settings = Settings(stored.name[:100], slots, cache / "environments", shared, sandbox)
     settings.memory = memory or _default_memory(slots)
     settings.budget = budget_for(settings.memory)
     settings.disk = disk or max(shutil.disk_usage(cache).free // 2, limits.MB)
     settings.record = folder / "jobs.jsonl"
+    settings.mounts = folder / "mounts.json"
     daemon = common.Daemon()
     with (
         closing(home.Scratch()) as scratch,

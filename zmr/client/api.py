@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from zmr import spawn
 from zmr.client import default
 from zmr.client.cluster import Cluster
-from zmr.client.feeder import Feeder, list_files
+from zmr.client.feeder import Feeder
 from zmr.client.job import Job
 from zmr.client.options import Fold, Options, check_fold, takes_key
 from zmr.client.packing import Packer
@@ -21,7 +21,7 @@ from zmr.errors import InputError
 from zmr.inputs import splits
 from zmr.inputs.databases import Query
 from zmr.inputs.files import FileInput
-from zmr.inputs.items import Items, check_pair
+from zmr.inputs.items import Items, check_pair, refuse_readers
 from zmr.protocol.work import JobSpec
 from zmr.task.program import Program
 from zmr.text import one_line
@@ -29,7 +29,7 @@ from zmr.text import one_line
 if TYPE_CHECKING:
     from zmr.client.dask import DaskVenue
 
-Inputs = Iterable[Any] | FileInput | Query
+Inputs = Iterable[Any]
 
 
 class Keywords(TypedDict, total=False):
@@ -103,7 +103,7 @@ def _prepare(
     check_fold("fn_reduce", fn_reduce)
     source = _source(inputs, keyed, options, snapshot=snapshot)
     reader = source if isinstance(source, FileInput) else None
-    files = list_files(reader) if reader else []
+    files = splits.list_files(reader) if reader else []
     if isinstance(source, Items):
         source.check_split_size(options.split_size)
     else:
@@ -162,7 +162,7 @@ def _source(inputs: Any, keyed: bool, options: Options, *, snapshot: bool) -> Fi
     if keyed and options.batch:
         raise TypeError("with batch=True, only a map over files can take a key as well")
     if isinstance(inputs, Query):
-        rows = inputs.source(keyed=keyed, elsewhere=snapshot)
+        rows = inputs.source(keyed=keyed)
         return (
             rows
             if isinstance(rows, FileInput)
@@ -170,6 +170,8 @@ def _source(inputs: Any, keyed: bool, options: Options, *, snapshot: bool) -> Fi
         )
     if isinstance(inputs, str | bytes | os.PathLike):
         raise TypeError(f"inputs is one string; to read files, pass zmr.lines({inputs!r:.100})")
+    if isinstance(inputs, Mapping | list | tuple | set | frozenset):
+        refuse_readers(inputs.values() if isinstance(inputs, Mapping) else inputs)
     if isinstance(inputs, Mapping):
         inputs = list(inputs.items() if keyed else inputs.values())
     elif snapshot and isinstance(inputs, list | set):

@@ -154,7 +154,7 @@ class Cluster:
         except BaseException as error:
             self.failure = _as_failure(error)
         end = self.failure or Cancelled("the job's cluster was closed")
-        with suppress(Exception):  # What killed the loop may well spoil its goodbye too.
+        with suppress(BaseException):  # What killed the loop may well spoil its goodbye too.
             for job in list(self._core.jobs):
                 self._core.end(job, end)
             self._carry_out(self._core.step(self._loop.now))

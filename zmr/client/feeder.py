@@ -1,6 +1,5 @@
 """Turn a job's inputs into splits, only a little ahead of the maps."""
 
-import os
 from collections import deque
 from collections.abc import Iterator
 from itertools import count
@@ -13,10 +12,11 @@ from zmr import home
 from zmr.client.cluster import Cluster
 from zmr.client.options import Options
 from zmr.client.packing import Packer
+from zmr.client.result import Listing
 from zmr.client.run import Run
 from zmr.data.blobs import Held, NoRoom, Spool
 from zmr.errors import Cancelled, ClusterError, InputError
-from zmr.inputs import paths, pieces, splits
+from zmr.inputs import paths, splits
 from zmr.inputs.chunks import too_many_splits
 from zmr.inputs.files import FileInput
 from zmr.inputs.items import Items
@@ -29,23 +29,6 @@ if TYPE_CHECKING:
     from zmr.client.dask import DaskVenue
 
 Made = Iterator[tuple[Held, Split]]
-
-
-def list_files(reader: FileInput) -> list[tuple[int, list[Piece]]]:
-    """The caller's own files as they are now, in runs, each with the index of its first path."""
-    runs: list[tuple[int, list[Piece]]] = []
-    here, after_share = os.getcwd(), True
-    for index, pattern in enumerate(reader.patterns):
-        if paths.in_share(pattern):
-            after_share = True
-            continue
-        if not (names := paths.find(pattern, here)):
-            raise InputError(f"no file matches {pattern!r} (from {here})")
-        if after_share:
-            runs.append((index, []))
-        runs[-1][1].extend(pieces.whole_file(name, here, name) for name in names)
-        after_share = False
-    return runs
 
 
 class Feeder:
@@ -160,6 +143,9 @@ class Feeder:
                     survey = msgspec.msgpack.decode(data, type=Survey)
                 except msgspec.DecodeError as error:
                     raise ClusterError(f"{job.cars.get(car)} sent nonsense: {error}") from None
+                last_pieces = (piece for _, split in survey for piece in split if piece.ends_file)
+                sizes = [piece.size for piece in last_pieces]
+                job.listings[car] = Listing(job.cars.get(car, ""), len(sizes), sum(sizes))
                 for index, split in survey:
                     matched.add(index)
                     held, order = splits.in_place(split), (index, job.cars.get(car, ""))

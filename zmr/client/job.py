@@ -45,7 +45,8 @@ class Job:
         with self._loading:
             if self._result is None:
                 assert self._run.outputs
-                self._result, self._run.outputs = self._run.outputs.load(summary), None
+                self._result = self._run.outputs.load(summary, self._run.listings)
+                self._run.outputs = None
             return self._result
 
     def stream(self) -> Iterator[tuple[Any, Any]]:

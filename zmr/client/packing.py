@@ -170,7 +170,8 @@ class Packer:
                 break
             # What is small is read now, so that it may be edited while the job runs.
             small = size < limits.MB and total < 32 * limits.MB
-            contents.append(path.read_bytes() if small else Stretch(os.fsencode(path), 0, size))
+            stretch = Stretch(os.fsencode(path), 0, size)
+            contents.append(blobs.read(stretch, 0, size) if small else stretch)
             runs = os.access(path, os.X_OK)
             parcel.files.append((os.fsencode(name), blobs.length(contents[-1]), runs))
         if total > limits.MAX_PROGRAM:

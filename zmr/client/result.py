@@ -2,9 +2,10 @@
 
 import gc
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
@@ -15,7 +16,7 @@ from zmr.data.blocks import Block, read_blocks
 from zmr.data.codec import Codec
 from zmr.errors import TaskError
 from zmr.protocol.messages import Summary
-from zmr.protocol.work import Skipped
+from zmr.protocol.work import NodeId, Skipped
 from zmr.text import brief, printable
 
 _SHOWN = 20
@@ -25,12 +26,14 @@ class Result(dict[Any, Any]):
     """A job's result: a dict in key order.
 
     `counters` has the totals of `zmr.count`, `skipped` the (where, record, error) of each skipped
-    record, `missing` the names of the cars left out, and `stats` the times, tasks and bytes.
+    record, `missing` the names of the cars left out, `cars` what each of the others gave, and
+    `stats` the times, tasks and bytes.
     """
 
     counters: dict[str, int | float]
     skipped: list[Skipped]
     missing: list[str]
+    cars: dict[str, "Stats"]
     stats: "Stats"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
@@ -43,13 +46,21 @@ class Result(dict[Any, Any]):
 
 
 class Stats(dict[str, Any]):
-    """A job's figures, by key or by attribute."""
+    """A job's or a car's figures, by key or by attribute."""
 
     def __getattr__(self, name: str) -> Any:
         try:
             return self[name]
         except KeyError:
             raise AttributeError(name) from None
+
+
+class Listing(NamedTuple):
+    """What one car found for the job in its shares."""
+
+    car: str
+    files: int
+    size: int
 
 
 class Outputs:
@@ -76,7 +87,7 @@ class Outputs:
 
         yield from heapq.merge(*map(pairs, self._runs), key=lambda pair: keys.form(pair[0]))
 
-    def load(self, summary: Summary) -> Result:
+    def load(self, summary: Summary, listings: Mapping[NodeId, Listing]) -> Result:
         result, collecting = Result(), gc.isenabled()
         gc.disable()  # it would search the growing result for cycles again and again
         try:
@@ -95,4 +106,13 @@ class Outputs:
                 gc.enable()
         result.counters, result.skipped = summary.counters, summary.skipped
         result.missing, result.stats = summary.missing, Stats(asdict(summary.stats))
+        result.cars = {}
+        for car, listing in sorted(listings.items(), key=lambda pair: pair[1].car):
+            if tally := summary.cars.get(car):
+                result.cars[listing.car] = Stats(
+                    files=listing.files,
+                    bytes=listing.size,
+                    records=tally.records,
+                    as_of=datetime.fromtimestamp(tally.as_of, UTC),
+                )
         return result

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from zmr.client.core import News
 from zmr.client.progress import Bars, Standing
-from zmr.client.result import Outputs
+from zmr.client.result import Listing, Outputs
 from zmr.data import blobs
 from zmr.data.blobs import Held
 from zmr.data.codec import Codec
@@ -39,6 +39,7 @@ class Run:
         self.cars: dict[NodeId, str] = {}
         self.missing: set[NodeId] = set()
         self.surveys: deque[tuple[NodeId, bytes]] = deque()
+        self.listings: dict[NodeId, Listing] = {}
         self.end: Summary | BaseException | None = None
         self.outputs: Outputs | None = None
         self._cluster = cluster

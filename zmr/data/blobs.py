@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_128
 
+from zmr.data import descriptors
 from zmr.protocol import limits
 from zmr.protocol.work import Blob, Count
 
@@ -43,11 +44,11 @@ def read(extent: Extent, start: int, size: int) -> bytes:
     if isinstance(extent, bytes):
         return extent[start : start + size]
     try:
-        descriptor = os.open(extent.path, os.O_RDONLY)
+        descriptor = descriptors.borrow(extent.path)
         try:
             data = os.pread(descriptor, size, extent.start + start)
         finally:
-            os.close(descriptor)
+            descriptors.give_back(descriptor)
     except OSError as error:
         raise Damaged(str(error)) from None
     if len(data) < size:

@@ -9,6 +9,10 @@ from zmr.protocol.work import Skipped
 from zmr.text import brief, one_line
 
 
+class Reader:
+    """What `zmr.csv`, `zmr.sql` and their kin give: the inputs of a job, or of a plain loop."""
+
+
 class Chunk(NamedTuple):
     name: str | None  # the file's; None where a two-parameter map's records are pairs
     records: list[Any]

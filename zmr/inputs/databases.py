@@ -6,27 +6,28 @@ import sqlite3
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import chain
 from secrets import token_hex
 from typing import IO, Any
 
 from zmr.errors import InputError
-from zmr.inputs import paths
-from zmr.inputs.chunks import Chunk, Reading, numbered
+from zmr.inputs import paths, snapshots
+from zmr.inputs.chunks import Chunk, Reader, Reading, numbered
 from zmr.inputs.files import FileInput, Opened
 from zmr.text import one_line
 
 Params = Sequence[Any] | Mapping[str, Any]
 Row = dict[str, Any]
+Batches = Iterator[list[Any]]
 _FETCH = 500  # rows
 
 
 def sql(database: Any, query: str, params: Params = ()) -> "Query":
     """Each row of a query, as a dict of column to value. Its key is its number, from 1.
 
-    `database` is a DB-API connection, or the path of an SQLite file, which is opened read-only.
+    `database` is a DB-API connection, or the path of an SQLite file, which is never changed.
     A `fleet://` path runs the query on each matching file, on its own car.
     """
     if not isinstance(query, str):
@@ -42,25 +43,6 @@ def sql(database: Any, query: str, params: Params = ()) -> "Query":
     return Query(database, query, params)
 
 
-@contextmanager
-def _opened(path: str, label: str) -> Iterator[sqlite3.Connection]:
-    try:
-        with open(path := os.path.realpath(path), "rb") as file:
-            before, logged = os.fstat(file.fileno()).st_mtime_ns, file.read(20)[18:] == b"\2\2"
-        # Even a reader of a write-ahead-log database would make files beside it, unless told that
-        # nobody is writing. With no log there nobody is, but then there are no locks either.
-        unlocked = logged and not os.path.exists(f"{path}-wal")
-        uri = f"{Path(path).as_uri()}?mode=ro&immutable={unlocked:d}"
-        connection = sqlite3.connect(uri, uri=True)
-    except (OSError, sqlite3.Error) as error:
-        raise InputError(f"can't open {label}: {error}") from None
-    connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # ATTACH and VACUUM INTO could write
-    with closing(connection):
-        yield connection
-    if unlocked and os.stat(path).st_mtime_ns != before:
-        raise InputError(f"{label} was written to while the query ran; run the job again")
-
-
 def _cursor(connection: Any) -> Any:
     if any(kind.__module__.startswith("psycopg") for kind in type(connection).__mro__):
         # Without a name, the driver would load the whole answer at once.
@@ -69,41 +51,59 @@ def _cursor(connection: Any) -> Any:
 
 
 @dataclass
-class Query:
+class Query(Reader):
     database: Any
     text: str
     params: Params
 
-    def batches(self, connection: Any, label: str, *, keyed: bool) -> Iterator[list[Any]]:
-        try:
-            with closing(_cursor(connection)) as cursor:
-                cursor.execute(self.text, *[self.params] * bool(self.params))
-                number = 1
-                while fetched := cursor.fetchmany(_FETCH):
-                    rows = _as_dicts(fetched, [column[0] for column in cursor.description])
-                    yield list(enumerate(rows, number)) if keyed else rows
-                    number += len(rows)
-        except InputError:
-            raise
-        except Exception as error:
-            raise InputError(f"the query failed on {label}: {one_line(str(error))}") from error
+    def __iter__(self) -> Iterator[Row]:
+        rows = self.source(keyed=False)
+        if isinstance(rows, FileInput):
+            raise paths.only_for_jobs(self)
+        return chain.from_iterable(rows)
 
-    def from_file(self, path: str, label: str, *, keyed: bool) -> Iterator[list[Any]]:
-        with _opened(path, label) as connection:
-            yield from self.batches(connection, label, keyed=keyed)
-
-    def source(self, *, keyed: bool, elsewhere: bool) -> FileInput | Iterator[list[Any]]:
-        """`elsewhere`: the rows will be read on another thread."""
+    def source(self, *, keyed: bool) -> FileInput | Batches:
         if not isinstance(self.database, str):
-            batches = self.batches(self.database, "the connection", keyed=keyed)
-            tied = elsewhere and isinstance(self.database, sqlite3.Connection)
-            return _set_aside(batches) if tied else batches
+            batches = _blamed(self._batches(self.database, keyed=keyed), "the connection")
+            is_sqlite = isinstance(self.database, sqlite3.Connection)
+            return _set_aside(batches) if is_sqlite else batches
         if paths.in_share(self.database):
             return Sql(self, keyed)
         path = os.path.abspath(os.path.expanduser(self.database))
         if not os.path.isfile(path):
             raise InputError(f"no SQLite file at {self.database!r}")
         return self.from_file(path, repr(self.database), keyed=keyed)
+
+    def from_file(self, path: str, label: str, *, keyed: bool) -> Batches:
+        return _blamed(self._from_snapshot(os.path.realpath(path), keyed=keyed), label)
+
+    def _from_snapshot(self, path: str, *, keyed: bool) -> Batches:
+        def all_at_once(connection: sqlite3.Connection) -> Batches:
+            return _set_aside(self._batches(connection, keyed=keyed))
+
+        if batches := snapshots.try_in_place(path, all_at_once):
+            yield from batches
+        else:
+            with snapshots.private_copy(path) as connection:
+                yield from self._batches(connection, keyed=keyed)
+
+    def _batches(self, connection: Any, *, keyed: bool) -> Batches:
+        with closing(_cursor(connection)) as cursor:
+            cursor.execute(self.text, *[self.params] * bool(self.params))
+            number = 1
+            while fetched := cursor.fetchmany(_FETCH):
+                rows = _as_dicts(fetched, [column[0] for column in cursor.description])
+                yield list(enumerate(rows, number)) if keyed else rows
+                number += len(rows)
+
+
+def _blamed(batches: Batches, label: str) -> Batches:
+    try:
+        yield from batches
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"the query failed on {label}: {one_line(str(error))}") from error
 
 
 def _as_dicts(rows: Sequence[Any], names: list[str]) -> list[Row]:
@@ -118,29 +118,38 @@ def _as_dicts(rows: Sequence[Any], names: list[str]) -> list[Row]:
     ]
 
 
-def _set_aside(batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
-    """Read now, into a temporary file: an SQLite connection works only on its own thread."""
+def _set_aside(batches: Batches) -> Batches:
+    """Read now, into a temporary file.
 
-    def again(file: IO[bytes], count: int) -> Iterator[list[Any]]:
+    An unfinished query keeps SQLite's writers waiting, and works only on its connection's thread.
+    """
+
+    def again(file: IO[bytes], count: int) -> Batches:
         with file:
             file.seek(0)
             yield from (pickle.load(file) for _ in range(count))
 
-    file = tempfile.TemporaryFile()  # noqa: SIM115
-    return again(file, len([file.write(pickle.dumps(batch)) for batch in batches]))
+    with ExitStack() as unless_read:
+        file = unless_read.enter_context(tempfile.TemporaryFile())
+        count = len([file.write(pickle.dumps(batch)) for batch in batches])
+        unless_read.pop_all()
+    return again(file, count)
 
 
 class Sql(FileInput):
-    opens_files = True  # a database may change, and SQLite's own locks make that safe
+    opens_files = True  # A database may change, which its snapshot allows for.
 
     def __init__(self, query: Query, keyed: bool) -> None:
         super().__init__(query.database)
         self._query = query
         self._keyed = keyed
 
+    def reads(self, name: str) -> bool:
+        return not name.endswith(snapshots.SIDE_FILES)
+
     def read(self, source: Opened) -> Reading:
+        assert source.path  # This reader is only for shares, which are read where they lie.
         label, first = source.piece.label, 1
-        if source.path and not source.path.endswith(("-wal", "-shm", "-journal")):
-            for rows in self._query.from_file(source.path, label, keyed=self._keyed):
-                yield Chunk(None, rows, numbered(f"{label}, row", first))
-                first += len(rows)
+        for rows in self._query.from_file(source.path, label, keyed=self._keyed):
+            yield Chunk(None, rows, numbered(f"{label}, row", first))
+            first += len(rows)

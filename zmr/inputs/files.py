@@ -5,10 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO
+from typing import IO, Any
 
+from zmr.data import descriptors
 from zmr.inputs import paths
-from zmr.inputs.chunks import Reading
+from zmr.inputs.chunks import Reader, Reading
 from zmr.inputs.decoding import Read
 from zmr.inputs.pieces import Piece, count_lines
 
@@ -38,15 +39,15 @@ class Opened:
     def _lines_before(self) -> int:
         if self.path is None or not self.piece.start:
             return self.piece.line or 0
-        with open(self.path, "rb") as file:
+        with descriptors.reading(self.path) as file:
             return count_lines(file, 0, self.piece.start)
 
 
-class FileInput(ABC):
+class FileInput(Reader, ABC):
     """Files to read, as `zmr.lines` and its kin describe them."""
 
     swell = 2  # roughly, the memory that its records take for each byte read
-    opens_files = False  # by their paths, and not through `Opened.read`
+    opens_files = False  # by their paths, so it gets them as they are, compressed or not
 
     def __init__(self, where: paths.Paths) -> None:
         self.patterns = paths.patterns(where)
@@ -54,6 +55,16 @@ class FileInput(ABC):
     @property
     def shares(self) -> tuple[str, ...]:
         return tuple(sorted({found[0] for p in self.patterns if (found := paths.in_share(p))}))
+
+    def __iter__(self) -> Iterator[Any]:
+        """The values that a map would get, read here and now."""
+        from zmr.inputs.splits import read_here  # It builds on this module.
+
+        return read_here(self)
+
+    def reads(self, name: str) -> bool:
+        """Whether a file that matches a path in a share is one for this reader."""
+        return True
 
     def can_cut(self, piece: Piece) -> bool:
         return False

@@ -10,7 +10,7 @@ from zmr.data.blobs import Extent, Held, Spool
 from zmr.data.codec import Codec
 from zmr.data.keys import PLAIN
 from zmr.errors import InputError
-from zmr.inputs.chunks import Chunk, numbered, too_many_splits
+from zmr.inputs.chunks import Chunk, Reader, numbered, too_many_splits
 from zmr.protocol import limits
 from zmr.text import brief
 
@@ -30,6 +30,14 @@ def check_pair(item: object) -> None:
         raise TypeError(
             f"fn_map has two parameters, so the inputs must be (key, value) pairs, "
             f"but one is {brief(item)}; pass enumerate(inputs), or give fn_map one parameter"
+        )
+
+
+def refuse_readers(items: Iterable[object]) -> None:
+    if any(issubclass(kind, Reader) for kind in set(map(type, items))):
+        raise TypeError(
+            "inputs holds readers; give one reader all of the paths, as in zmr.csv([a, b]), "
+            "or use zmr.paths([a, b]) and read each file in the map"
         )
 
 
@@ -79,6 +87,8 @@ class Items:
             if kind in _IMMUTABLE or (kind is tuple and _IMMUTABLE.issuperset(map(type, item))):
                 yield item
             else:
+                if issubclass(kind, Reader):
+                    refuse_readers([item])
                 yield Frozen(_pickled([item], number, dumps))
 
 

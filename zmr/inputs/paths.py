@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
+from itertools import accumulate, takewhile
 
 from zmr.errors import InputError
 
@@ -34,25 +35,53 @@ def in_share(pattern: str) -> tuple[str, str] | None:
     return match[1], match[2] or ""
 
 
+def only_for_jobs(reader: object) -> TypeError:
+    return TypeError(
+        f"{reader!r:.200} is on the cars, so it can't be iterated here; "
+        "pass it to zmr.run as the inputs"
+    )
+
+
 def inside(path: str, root: str) -> bool:
     return os.path.commonpath([os.path.realpath(path), root]) == root
 
 
 def _searched(pattern: str, root: str) -> Iterator[str]:
+    """What a glob looks into on its way to its matches: folders, and perhaps other things."""
     parts = pattern.split("/")
     wild = [number for number, part in enumerate(parts) if glob.escape(part) != part]
     for depth in range(min(wild, default=len(parts)), len(parts) + (parts[-1] == "**")):
-        above = "/".join([*parts[:depth], ""])
-        for name in glob.glob(above, root_dir=root, recursive=True) if above else [""]:
-            yield os.path.join(root, name)
+        above = "/".join(parts[:depth])
+        yield from glob.glob(above, root_dir=root, recursive=True) if above else [""]
+
+
+def _link_out(name: str, root: str) -> str | None:
+    """The first link on the way to a name that leads outside `root`, if that is where it ends."""
+    if inside(os.path.join(root, name), root):
+        return None
+    steps = accumulate(name.split("/"), os.path.join)
+    return next(step for step in steps if not inside(os.path.join(root, step), root))
+
+
+def _links_in_the_way(pattern: str, root: str) -> Iterator[str]:
+    """A sandbox hides what such a link leads to, so a glob would find nothing there."""
+    fixed = takewhile(lambda part: glob.escape(part) == part, pattern.split("/"))
+    for name in ["/".join(fixed), *_searched(pattern, root)]:
+        if not os.path.isfile(os.path.join(root, name)) and (link := _link_out(name, root)):
+            yield link
 
 
 def find(pattern: str, root: str, *, confined: bool = False) -> list[str]:
-    """Sorted names from `root`. `confined` leaves out whatever a link takes outside it."""
+    """Sorted names from `root`.
+
+    If `confined`, a link that leads outside it is not followed, and is named in place of whatever
+    lies beyond it.
+    """
 
     def walk(name: str, above: frozenset[str]) -> Iterator[str]:
         path = os.path.join(root, name)
-        if confined and not inside(path, root):
+        if confined and (link := _link_out(name, root)):
+            yield link
             return
         mode = os.stat(path).st_mode
         if stat.S_ISREG(mode):
@@ -72,9 +101,12 @@ def find(pattern: str, root: str, *, confined: bool = False) -> list[str]:
             matches = [pattern]
         else:
             matches = glob.glob(pattern, root_dir=root, recursive=True)
-            for folder in _searched(pattern, root):  # glob passes over those that it can't read
-                if not confined or inside(folder, root):
-                    os.scandir(folder).close()
+            if confined:
+                matches += _links_in_the_way(pattern, root)
+            for name in _searched(pattern, root):
+                folder = os.path.join(root, name)
+                if os.path.isdir(folder) and (not confined or inside(folder, root)):
+                    os.scandir(folder).close()  # A glob passes over those that it can't read.
         return sorted({name for match in matches for name in walk(match, frozenset())})
     except OSError as error:
         raise InputError(f"can't read {error.filename!r}: {error.strerror}") from None

@@ -3,10 +3,11 @@
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 from zlib import crc32
 
+from zmr.data import descriptors
 from zmr.errors import InputError
 from zmr.protocol import limits
 from zmr.protocol.work import Count, Record
@@ -23,6 +24,11 @@ class Piece(Record):
     stop: Count
     line: Count | None = None  # the lines before `start`, where the reader can't count them
     layout: list[str] | None = None  # what the reader learned from the top of the file
+    leads_out: bool = False  # it is a link out of its share, which is reported and never read
+
+    @property
+    def ends_file(self) -> bool:
+        return self.stop == self.size and not self.leads_out
 
     @property
     def label(self) -> str:
@@ -37,16 +43,20 @@ def _stamp(descriptor: int, status: os.stat_result, size: int) -> tuple[int, int
 
 def whole_file(name: str, root: str, path: str, share: str = "") -> Piece:
     try:
-        descriptor = os.open(os.path.join(root, path), os.O_RDONLY)
+        descriptor = descriptors.borrow(os.path.join(root, path))
     except OSError as error:
         raise InputError(f"can't read {name!r}: {error.strerror}") from None
     try:
         size = (status := os.fstat(descriptor)).st_size
         stamp = _stamp(descriptor, status, size)
     finally:
-        os.close(descriptor)
+        descriptors.give_back(descriptor)
     where = path if share else os.path.join(root, path)
     return Piece(os.fsencode(name), os.fsencode(where), share, size, stamp, 0, size)
+
+
+def link_out(name: str, path: str, share: str) -> Piece:
+    return Piece(os.fsencode(name), os.fsencode(path), share, 0, (0, 0, 0), 0, 0, leads_out=True)
 
 
 def changed(name: str) -> InputError:
@@ -56,8 +66,9 @@ def changed(name: str) -> InputError:
 @contextmanager
 def opened(piece: Piece, path: str) -> Iterator[IO[bytes]]:
     """The piece's file, which may have grown but must not otherwise change."""
+    stack = ExitStack()
     try:
-        file = open(path, "rb", buffering=0)  # noqa: SIM115
+        file = stack.enter_context(descriptors.reading(path))
     except FileNotFoundError:
         raise changed(piece.label) from None
     except OSError as error:
@@ -72,7 +83,7 @@ def opened(piece: Piece, path: str) -> Iterator[IO[bytes]]:
             raise changed(piece.label)
 
     inode, ends, time = piece.stamp
-    with file:
+    with stack:
         verify()
         yield file
         verify()

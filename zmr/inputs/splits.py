@@ -7,6 +7,7 @@ import os
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from itertools import chain
 from math import ceil
 from typing import Any
 
@@ -24,12 +25,33 @@ from zmr.protocol.work import Skipped
 
 _HEAD = struct.Struct("<I?")  # the size of the list, and whether the bytes follow
 _OPENING = 2 * limits.KB  # what opening a file costs, in bytes that could have been read
+_LEADS_OUT = (
+    "this link leads out of its share, so it can't be read; "
+    "the car's owner could share the folder that it leads to"
+)
 _SAMPLE = 20_000  # splits, from whose sizes the number in all is estimated
 _MARGIN = 1.1  # by which that estimate must pass the limit
 
 
 def weight(split: list[Piece]) -> int:
     return sum(piece.stop - piece.start for piece in split)
+
+
+def list_files(reader: FileInput) -> list[tuple[int, list[Piece]]]:
+    """The caller's own files as they are now, in runs, each with the index of its first path."""
+    runs: list[tuple[int, list[Piece]]] = []
+    here, after_share = os.getcwd(), True
+    for index, pattern in enumerate(reader.patterns):
+        if paths.in_share(pattern):
+            after_share = True
+            continue
+        if not (names := paths.find(pattern, here)):
+            raise InputError(f"no file matches {pattern!r} (from {here})")
+        if after_share:
+            runs.append((index, []))
+        runs[-1][1].extend(pieces.whole_file(name, here, name) for name in names)
+        after_share = False
+    return runs
 
 
 def plan(
@@ -80,9 +102,8 @@ def check_split_size(
     if size is None or 2 * weight(files) // size + len(files) <= most:
         return
     # A split holds at least one record, so only cutting some files tells how many there will be.
-    planned = covered = 0
-    for split in plan(reader, files, shares, slots=1, size=size):
-        planned += 1
+    covered = 0
+    for planned, split in enumerate(plan(reader, files, shares, slots=1, size=size), 1):
         covered += weight(split)
         if planned % _SAMPLE == 0:
             hopeless = planned * weight(files) > _MARGIN * most * covered
@@ -147,6 +168,9 @@ def read(
     split = msgpack.decode(blob.read(size), type=list[Piece])
     total, done = weight(split), 0
     for piece in split:
+        if piece.leads_out:
+            yield Skipped(piece.label, "", _LEADS_OUT), done, total
+            continue
         with ExitStack() as stack:
             stream: Any = blob
             path = None if sent else locate(piece, shares)
@@ -154,7 +178,24 @@ def read(
                 (stream := stack.enter_context(pieces.opened(piece, path))).seek(piece.start)
             window = Window(stream, piece)
             done += window.left
-            for chunk in reader.read(Opened(piece, archives.contents(piece, window), block, path)):
-                yield chunk, done - window.left, total
+            contents = window.read if reader.opens_files else archives.contents(piece, window)
+            for chunk in reader.read(Opened(piece, contents, block, path)):
+                unread = 0 if path and reader.opens_files else window.left
+                yield chunk, done - unread, total
             while sent and window.read(limits.BLOCK):  # what follows an archive's end
                 pass
+
+
+def read_here(reader: FileInput) -> Iterator[Any]:
+    """Every record of the reader's files, in this process."""
+    if reader.shares:
+        raise paths.only_for_jobs(reader)
+    files = [file for _, run in list_files(reader) for file in run]
+    return chain.from_iterable(_runs_of_records(reader, files))
+
+
+def _runs_of_records(reader: FileInput, files: list[Piece]) -> Iterator[list[Any]]:
+    for chunk, _, _ in read(reader, in_place(files).extents, {}, limits.READ):
+        if isinstance(chunk, Skipped):
+            raise InputError(": ".join(filter(None, [chunk.where, chunk.error, chunk.record])))
+        yield chunk.records

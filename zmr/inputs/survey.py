@@ -1,6 +1,7 @@
 """List and split the files that one car shares. The client turns the answer into maps."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 
 from zmr.inputs import paths, pieces, splits
 from zmr.inputs.files import FileInput
@@ -17,7 +18,18 @@ def survey(
     for index, pattern in enumerate(reader.patterns):
         share, rest = paths.in_share(pattern) or ("", "")
         if root := shares.get(share):
-            names = paths.find(rest, root, confined=True)
-            files = [pieces.whole_file(f"{car}/{name}", root, name, share) for name in names]
+            prefix = f"{car}/{share}" if len(reader.shares) > 1 else car
+            files = list(_files(reader, rest, root=root, share=share, prefix=prefix))
+            splits.check_split_size(reader, files, shares, size)
             found += [(index, split) for split in splits.plan(reader, files, shares, slots, size)]
     return found
+
+
+def _files(
+    reader: FileInput, pattern: str, *, root: str, share: str, prefix: str
+) -> Iterator[Piece]:
+    for path in filter(reader.reads, paths.find(pattern, root, confined=True)):
+        if paths.inside(os.path.join(root, path), root):
+            yield pieces.whole_file(f"{prefix}/{path}", root, path, share)
+        else:
+            yield pieces.link_out(f"{prefix}/{path}", path, share)

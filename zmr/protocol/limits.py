@@ -10,6 +10,7 @@ LOST = 10.0  # a worker is shown as failed
 SEARCH = 1.5  # silence from the broker after which a machine looks for another
 TAKEOVER = 2.0  # silence from the broker after which a standby serves
 SETTLE = 1.0  # after a car first brings a share, for those that were started with it
+RELIST = 2.0  # between tries to list a share whose disk isn't mounted
 LEASE = 30.0  # the least time for which a job outlasts its client's silence, or its broker
 ORPHANED = 600.0  # a worker with no broker drops every job
 
@@ -55,6 +56,7 @@ SLOW_LINK = 2 * MB  # bytes a second, when weighing a move against a wait
 
 # Tasks
 TASK_BUDGET = 256 * MB  # pairs held in memory before they spill
+READ = 64 * KB  # of a file at a time, for a map that takes one record
 BLOCK = 512 * KB
 MERGE_WIDTH = 24
 MAX_RECORD = 64 * MB

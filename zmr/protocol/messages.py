@@ -29,7 +29,7 @@ from zmr.protocol.work import (
     Text,
 )
 
-VERSION = 1
+VERSION = 2
 PROBE_JOB = "0"
 ShareName = Annotated[str, Meta(pattern=r"\A\w[\w.-]{0,63}\Z")]
 
@@ -103,6 +103,12 @@ class Unknown(Message):
 class Refused(Message):
     reason: Text
     session: Count | None = None  # the only one that is refused, if not all of a key's are
+
+
+class Deferred(Message):
+    """The broker can't admit this node just now. It should go on saying hello."""
+
+    reason: Text
 
 
 class Goodbye(Message):
@@ -195,6 +201,7 @@ class Checkpoint(Record):
     missing: list[NodeId] = []
     bad: dict[Count, dict[Count, Skipped]] = {}  # records that kill their process, by map
     stats: Stats = field(default_factory=Stats)
+    listed: dict[NodeId, Seconds] = {}  # when each car listed its files, by the wall clock
 
 
 class Wish(Record):
@@ -230,6 +237,13 @@ class Demand(Message):
     edition: Count = 0
 
 
+class CarTally(Record):
+    """What one car gave to a job over shares."""
+
+    records: Count
+    as_of: Seconds  # when it listed its files, by the broker's wall clock
+
+
 class Summary(Record):
     """The blobs that are the job's result, all made from one version of every map."""
 
@@ -238,6 +252,7 @@ class Summary(Record):
     skipped: list[Skipped]
     missing: list[Name]
     stats: Stats
+    cars: dict[NodeId, CarTally] = {}
 
 
 class Update(Record):
@@ -334,7 +349,9 @@ class Gone(Message):
 
 
 ToBroker = Ping | Hello | Goodbye | Report | Demand | Ask | Follow
-FromBroker = Ping | Welcome | Unknown | Refused | Orders | Outlook | Probe | Reply | Replica
+FromBroker = (
+    Ping | Welcome | Unknown | Refused | Deferred | Orders | Outlook | Probe | Reply | Replica
+)
 BetweenPeers = Want | Chunk | Gone
 
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from zmr.protocol import limits
 from zmr.protocol.commands import Tell
-from zmr.protocol.messages import FromBroker, Hello, Refused, Unknown, Welcome
+from zmr.protocol.messages import Deferred, FromBroker, Hello, Refused, Unknown, Welcome
 
 
 class Session:
@@ -12,6 +12,7 @@ class Session:
         self.hello = hello
         self.welcome: Welcome | None = None
         self.refusal = ""
+        self.deferral = ""  # why the broker has not admitted it yet
         self.heard = 0.0
         self._greeted = -limits.HEARTBEAT
 
@@ -34,6 +35,9 @@ class Session:
                 self.hello, self.welcome = replace(self.hello, session=self.id + 1), None
             case Refused(session=None | self.id):
                 self.refusal = message.reason
+                return False
+            case Deferred():
+                self.deferral = message.reason
                 return False
         if not self.welcome:
             self._greeted = -limits.HEARTBEAT

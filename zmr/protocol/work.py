@@ -141,6 +141,8 @@ class Cause(IntEnum):
     UNFIT = 4  # this worker can't run the job: its disk is full, say
     DAMAGED = 5  # a blob is gone, or isn't what its digest says
     UNREACHABLE = 6
+    ABSENT = 7  # the disk of one of this car's shares isn't mounted
+    PROGRAM = 8  # the job's functions can't give the plain loop's result, on any try
 
 
 class Fault(Record):

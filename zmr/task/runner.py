@@ -82,7 +82,7 @@ class Runner:
         if program.reader is None:
             return Mapper(attempt).run(items.read(work.inputs[0].extents, attempt.codec))
         if work.task.kind is Kind.MAP:
-            block = 64 * limits.KB
+            block = limits.READ
             if program.batch:
                 block = max(block, attempt.budget.size // (8 * program.reader.swell))
             reading = splits.read(program.reader, work.inputs[0].extents, self._shares, block)

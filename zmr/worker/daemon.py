@@ -33,6 +33,7 @@ class Daemon:
         self._settings = settings
         self._joined = -1  # session
         self._warned = 0.0
+        self._deferral = ""
         self._slots = Slots(loop, self.core, store, settings)
 
     def turn(self) -> None:
@@ -53,6 +54,9 @@ class Daemon:
         if session.welcome and session.id != self._joined:
             self._joined, self._settings.name = session.id, session.welcome.name
             log.write("info", "joined", name=session.welcome.name)
+        if session.deferral != self._deferral:
+            self._deferral = session.deferral
+            log.write("warning", "not admitted yet", reason=session.deferral)
         if now - max(session.heard, self._warned) > limits.LOST / 2:
             self._warned = now + 60
             log.write("warning", "no broker answers", advice=self.station.advice())

@@ -42,6 +42,7 @@ class Process:
         self.number = number
         self.pid = 0
         self.job = ""
+        self.shares: dict[str, str] = {}  # the folders that it was confined with
         self.attempt: int | None = None
         self.doomed = False
         self._loop = loop

@@ -15,7 +15,7 @@ from zmr.data.store import Store
 from zmr.errors import Error
 from zmr.net.loop import Loop
 from zmr.protocol import limits
-from zmr.protocol.work import Assignment, Cause, Fault, Tally
+from zmr.protocol.work import Assignment, Cause, Fault, Kind, Tally
 from zmr.task import layout
 from zmr.task.sandbox import reach
 from zmr.task.work import Done, Note, Setup, Work
@@ -27,6 +27,7 @@ from zmr.worker.nursery import Nursery
 from zmr.worker.process import Process
 from zmr.worker.record import Record
 from zmr.worker.settings import Settings
+from zmr.worker.shares import Shares, Unmounted
 
 
 class Slots:
@@ -38,10 +39,12 @@ class Slots:
         self._processes: dict[int, Process] = {}
         self._numbers = count()
         self._released: set[str] = set()  # jobs whose folders go when their processes have
-        self._looked = self._used = 0.0
+        self._looked = self._used = self._noted_disks = 0.0
         self._environments = Environments(settings.environments, settings.disk, loop.call)
         self._guard = Guard(settings, store, self._environments)
         self._record = Record(settings)
+        self._shares = Shares(settings.shares, settings.mounts)
+        self._folders: dict[str, dict[str, str]] = {}  # where each job found its shares
         self._nursery = self._new_nursery()
         self._add_spares(settings.slots)
 
@@ -64,7 +67,22 @@ class Slots:
                 process.send(work)
 
         self._record.began(order)
-        self._environments.provide(order.job, order.spec, begin)
+        if fault := self._find_shares(order):
+            self._fail(order.attempt, fault)
+        else:
+            self._environments.provide(order.job, order.spec, begin)
+
+    def _find_shares(self, order: Assignment) -> Fault | None:
+        """A job keeps the folders that it first found, even if a link is pointed elsewhere."""
+        if order.job in self._folders:
+            return None
+        try:
+            self._folders[order.job] = self._shares.folders(order.spec.shares)
+        except (Unmounted, ValueError) as error:
+            # Any other task can run without them, and a map that needs one says so itself.
+            cause = Cause.ABSENT if isinstance(error, Unmounted) else Cause.UNFIT
+            return Fault(cause, str(error)) if order.task.kind is Kind.SURVEY else None
+        return None
 
     def kill(self, attempt: int) -> None:
         for process in self._processes.values():
@@ -74,6 +92,7 @@ class Slots:
     def release(self, job: str, sent: int) -> None:
         self._record.ended(job, sent)
         self._environments.release(job)
+        self._folders.pop(job, None)
         self._released.add(job)
         for process in (theirs := [p for p in self._processes.values() if p.job == job]):
             self._doom(process)
@@ -91,7 +110,9 @@ class Slots:
             elif not process.job and now - self._used > limits.LOST and not process.doomed:
                 self._doom(process)
                 memory.trim(0)
-
+        if now - self._noted_disks > limits.LOST:
+            self._noted_disks = now
+            self._shares.note_disks()
         if self._settings.memory and self._store.shelves:
             self._enforce(now)
 
@@ -115,16 +136,18 @@ class Slots:
             self._processes.popitem()[1].close()
 
     def _process_for(self, order: Assignment, environment: Environment) -> Process:
+        folders = self._folders.get(order.job, {})
         idle = [p for p in self._processes.values() if p.attempt is None and not p.doomed]
         for process in idle:
-            if process.job == order.job:
+            if process.job == order.job and process.shares == folders:
                 return process
         if len(bound := [p for p in idle if p.job]) > self._settings.slots:
             self._doom(bound[0])
         process = next((p for p in idle if not p.job), None) or self._fork()
         process.job, settings = order.job, self._settings
         self._released.discard(order.job)
-        shares = {n: os.fsencode(p) for n, p in settings.shares.items() if n in order.spec.shares}
+        process.shares = folders
+        shares = {name: os.fsencode(path) for name, path in folders.items()}
         folder = os.fsencode(self._folder(order.job))
         setup = Setup(folder, settings.name, settings.slots, shares, settings.budget)
         setup.memory, setup.disk, setup.sandbox = settings.memory, settings.disk, settings.sandbox
