@@ -7,7 +7,8 @@ from tests.test_examples import expected
 from tools.testbed import network
 
 DASK = """
-    import contextlib, os, runpy, sys, time, distributed, pytest, zmr, zmr.client.default
+    import contextlib, logging.handlers, os, runpy, sys, time
+    import distributed, pytest, zmr, zmr.client.default
 
     def main(client, examples, books):
         zmr.client.default.cluster = lambda: client
@@ -23,6 +24,26 @@ DASK = """
             zmr.run(lambda n: [(n, 1 / (n - 3))], None, range(9))
         with pytest.raises(ValueError, match="can't honour skip_bad_records=, files="):
             zmr.run(lambda n: None, None, [1], skip_bad_records=True, files=["x"])
+        with open("large.bin", "wb") as file:
+            file.truncate(100_000_000)
+        size = lambda path: [(path.name, path.stat().st_size)]
+        assert zmr.run(size, None, zmr.paths("large.bin")) == {"large.bin": [100_000_000]}
+
+        import config
+        heard = logging.handlers.BufferingHandler(1000)
+        logging.basicConfig(level=logging.INFO, handlers=[heard])
+        def clock(stamp):
+            logging.getLogger("trips").info("at %d", stamp)
+            yield time.strftime("%H", time.localtime(stamp)), config.LIMIT
+        jobs = []
+        for os.environ["TZ"], config.LIMIT in [("Asia/Tokyo", 1), ("America/Lima", 2)]:
+            jobs.append(zmr.submit(clock, None, [0, 0]))
+        assert [job.result() for job in jobs] == [{"09": [1, 1]}, {"19": [2, 2]}]
+        assert [r.getMessage() for r in heard.buffer if r.name == "trips"] == ["at 0"] * 4
+        seen = []
+        with pytest.raises(zmr.TaskError, match="'seen'"):
+            zmr.run(lambda n: seen.append(n) or [(n, len(seen))], None, range(9))
+
         job = zmr.submit(lambda n: time.sleep(0.2), None, range(1000), split_size=1)
         job.cancel()
         with pytest.raises(zmr.Cancelled):
@@ -40,6 +61,7 @@ def test_the_examples_give_the_same_results_on_dask(script, books):
     if reason := network.unavailable():
         pytest.skip(reason)
     alone = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    (script.folder / "config.py").write_text("LIMIT = 0")
     script(DASK, ROOT / "examples", books, before=alone)
     for example in ("word_count", "grep", "sort", "inverted_index"):
         assert (script.folder / example).read_text().split("\n")[:-1] == expected(example, books)

@@ -1,6 +1,6 @@
 import sys
 
-from tools.benchmark import broker, compare, daemons, faults, fleets, inputs, memory
+from tools.benchmark import broker, compare, daemons, faults, fleets, inputs, memory, purity
 
 CASES = {
     "jobs": compare.four_jobs,
@@ -17,6 +17,8 @@ CASES = {
     "daemons": daemons.daemons,
     "faults": faults.faults,
     "skipping": faults.skipping,
+    "purity": purity.purity,
+    "paths": fleets.paths,
     "storm": faults.storm,
 }
 

@@ -10,7 +10,7 @@ from statistics import median
 import psutil
 
 import zmr
-from tools.benchmark import data
+from tools.benchmark import data, memory
 from tools.benchmark.compare import race
 from tools.benchmark.daemons import load, seconds_spent
 from tools.benchmark.inputs import timed
@@ -153,3 +153,25 @@ def page():
             time.sleep(0.5)
         tab.wait_for_selector("text=50,000 finished")
         yield "50,000 tasks: the page's slowest answer", f"{max(delays):.0f} ms"
+
+
+def paths():
+    """One 3 GB log on a sandboxed car, read row by row within one call of the map."""
+
+    def rows(path):
+        yield "rows", sum(1 for _ in zmr.csv(path))
+
+    table = data.table(3000 * data.MB)
+    with _fleet() as fleet, fleet.up(1, f"--share=logs={table.parent}").connect() as cluster:
+        job = zmr.submit(rows, None, zmr.paths("fleet://logs"), cluster=cluster)
+        peaks = dict.fromkeys(["client", "broker", "car1"], 0)
+        while job.status() == "running":
+            for name in peaks:
+                family = [psutil.Process()] if name == "client" else fleet.family(name)
+                peaks[name] = max(peaks[name], *map(memory.peak, family))
+            time.sleep(0.1)
+        result = job.result()
+    yield (
+        "3 GB through zmr.paths",
+        f"{result['rows'][0]:,} rows; {memory.show(result.stats.seconds, peaks)}",
+    )

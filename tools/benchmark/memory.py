@@ -15,16 +15,22 @@ from tools.benchmark import data, jobs
 ROLES = ["client", "broker", "worker", "nursery", "task"]  # by depth in a local cluster
 
 
+def peak(process):
+    """In MB, or 0 for one that has ended."""
+    with suppress(OSError, IndexError):
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024 // data.MB
+    return 0
+
+
 def watched(function, *arguments):
     """Run one of this module's functions in a new process. Gives seconds, and MB by role."""
     command = [sys.executable, "-m", __name__, function.__name__, *map(str, arguments)]
     peaks = dict.fromkeys(ROLES, 0)
 
     def note(process, depth):
-        with suppress(psutil.Error, OSError, IndexError):
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peak = int(status.split("VmHWM:")[1].split()[0]) * 1024 // data.MB
-            peaks[ROLES[depth]] = max(peaks[ROLES[depth]], peak)
+        with suppress(psutil.Error, IndexError):
+            peaks[ROLES[depth]] = max(peaks[ROLES[depth]], peak(process))
             for child in process.children():
                 note(child, depth + 1)
 

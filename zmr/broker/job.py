@@ -14,6 +14,7 @@ from zmr.broker.timeline import Timeline
 from zmr.broker.totals import Totals
 from zmr.data.blobs import EMPTY
 from zmr.protocol import limits
+from zmr.protocol.allowance import Allowance
 from zmr.protocol.messages import Checkpoint, Printed, Summary, Wish
 from zmr.protocol.work import Blob, Kind, NodeId, Outcome, Phase, Tally, TaskId
 
@@ -87,7 +88,8 @@ class Job:
         self.listed = dict(saved.listed)
         self.awaited = set(saved.workers)  # after a change of broker: they may hold outputs
         self.printed: list[Printed] = []
-        self.printed_size = self.printed_seen = self.mapped_seen = 0
+        self.allowance = Allowance(remote=self.spec.remote)
+        self.printed_seen = self.mapped_seen = 0
         self.stopped: list[Attempt] = []  # for the broker to call off
         self.fresh = self.news = True  # there is new work to place; the client should hear
         self.unsaved = True  # the client is due a checkpoint

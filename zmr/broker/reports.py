@@ -105,7 +105,8 @@ class Reports:
             )
         if outcome.fault:
             if attempt:
-                error = outcome.fault.error if outcome.fault.cause > Cause.INPUT else "it raised"
+                users_text = outcome.fault.cause in (Cause.RAISED, Cause.INPUT, Cause.PROGRAM)
+                error = "it raised" if users_text else outcome.fault.error
                 self._board.log(
                     "attempt failed", "warning", task=str(task.id), worker=worker.name, why=error
                 )
@@ -131,13 +132,10 @@ class Reports:
 
     def _relay(self, worker: Node, printed: Printed) -> None:
         job = self._board.jobs.get(printed.job)
-        if printed.number > worker.printed and job and job.printed_size <= limits.MAX_PRINTED:
-            text = printed.text[: limits.MAX_PRINTED - job.printed_size]
-            job.printed_size += len(printed.text) + 20
-            if job.printed_size > limits.MAX_PRINTED:
-                text += f"\n(a job may print {limits.MAX_PRINTED >> 10} KiB; the rest is dropped)\n"
-            job.printed.append(Printed(len(job.printed), job.id, printed.stream, text, worker.name))
-            job.news = True
+        if printed.number > worker.printed and job:
+            for stream, text in job.allowance.spend(printed.stream, printed.text):
+                job.printed.append(Printed(len(job.printed), job.id, stream, text, worker.name))
+                job.news = True
         worker.printed = max(worker.printed, printed.number)
 
     def _orders(self, worker: Node) -> Orders:

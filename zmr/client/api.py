@@ -111,12 +111,12 @@ def _prepare(
         splits.check_split_size(source, own_files, {}, options.split_size)
     cluster = _venue(cluster, options, on_cars=bool(reader and reader.shares))
     fleet = cluster.remote and isinstance(cluster, Cluster)
-    packer = Packer(ship=fleet)
+    packer = Packer(remote=cluster.remote, ship=fleet)
     program = Program(
         fn_map, fn_reduce, options.combine, keyed, options.batch, reader, options.split_size
     )
     program.allow = options.allow if fleet else None
-    packed = packer.program(program, options.files, local=not cluster.remote)
+    packed = packer.program(program, options.files)
     spec = JobSpec(
         name=one_line(str(getattr(fn_map, "__name__", type(fn_map).__name__)), 20),
         sender=cluster.name,

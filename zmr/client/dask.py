@@ -1,16 +1,17 @@
 """Run a job on an existing Dask cluster: zmr's maps and reduces, Dask's scheduling and retries."""
 
-import os
-import tempfile
 import threading
 from collections.abc import Callable
 from functools import partial
+from itertools import cycle
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from zmr import home
-from zmr.client.core import error_for
+from zmr.client import dask_tasks
+from zmr.client.core import News
+from zmr.client.dask_tasks import Report, Upload
 from zmr.client.run import Run
 from zmr.data import blobs
 from zmr.data.blobs import Held
@@ -18,25 +19,9 @@ from zmr.errors import ClusterError, Error
 from zmr.protocol import limits
 from zmr.protocol.messages import Stats, Summary
 from zmr.protocol.work import JobSpec, Kind, Split, Tally, TaskId
-from zmr.task.cursor import Cursor
-from zmr.task.runner import Runner
-from zmr.task.work import Setup, Work
 
 REFUSED = ["task_timeout", "skip_bad_records", "wait", "partial", "files", "requirements"]
-
-
-def _perform(task: TaskId, reducers: int, program: list[bytes], inputs: list[bytes]) -> list[Any]:
-    """On a Dask worker. Gives the task's blobs, then its tally."""
-    from distributed import get_worker
-
-    worker = get_worker()
-    with tempfile.TemporaryDirectory(dir=worker.local_directory) as folder:
-        setup = Setup(os.fsencode(folder), "", 1, {}, limits.TASK_BUDGET, guest=True)
-        parts, held = ([blobs.hold([data]) for data in each] for each in (program, inputs))
-        done = Runner(setup, Cursor()).run(Work(0, task, parts, held, reducers))
-        if done.fault:
-            raise error_for(done.fault, str(worker.name))
-        return [*map(_bytes, done.outputs), done.tally]
+_LARGE = 8 * limits.SENT_SPLIT  # A larger split is one whole file, and goes to a worker's disk.
 
 
 def _bytes(held: Held) -> bytes:
@@ -50,11 +35,14 @@ class DaskVenue:
 
     def __init__(self, client: Any) -> None:
         self.changed = threading.Condition()
-        self.slots = sum(client.nthreads().values()) or 1
+        threads = client.nthreads()
+        self.slots = sum(threads.values()) or 1
+        self._workers = cycle(threads or [None])
+        self._uploaded = False
         self._client = client
         self._submit = partial(client.submit, pure=False, retries=limits.TRIES - 1)
         self._program: list[Any] = []
-        self._maps: list[list[Any]] = []  # for each, a future for every partition, then its tally
+        self._maps: list[list[Any]] = []  # for each, a future for every partition, then its report
         self._futures: list[Any] = []
 
     def adopt(self, job: Run) -> None:
@@ -80,16 +68,22 @@ class DaskVenue:
         self._program += [self._submit(bytes, _bytes(held)) for held in program]
         for held, _ in made:
             task = TaskId(Kind.MAP, len(self._maps))
-            whole = self._submit(_perform, task, reducers, list(self._program), [_bytes(held)])
+            arguments = dask_tasks.perform, job, task, reducers, list(self._program)
+            if held.blob.size > _LARGE:
+                where = {"workers": next(self._workers), "allow_other_workers": True}
+                whole = self._submit(*arguments, [self._upload(held, where)], **where)
+            else:
+                whole = self._submit(*arguments, [_bytes(held)])
             self._maps.append([self._submit(itemgetter(n), whole) for n in range(reducers + 1)])
             self._maps[-1][-1].add_done_callback(self._mapped)
             self._futures += self._maps[-1]
         if last:
-            tasks = (TaskId(Kind.REDUCE, number) for number in range(reducers))
-            reduces = [
-                self._submit(_perform, t, 1, self._program, [of[t.number] for of in self._maps])
-                for t in tasks
-            ]
+            reduces = []
+            for number in range(reducers):
+                task, partition = TaskId(Kind.REDUCE, number), [of[number] for of in self._maps]
+                reduces.append(
+                    self._submit(dask_tasks.perform, job, task, 1, self._program, partition)
+                )
             self._futures += reduces
             threading.Thread(target=self._gather, args=[reduces], daemon=True).start()
 
@@ -101,25 +95,41 @@ class DaskVenue:
             self._scratch.close()
         if futures and self._client.status == "running":
             self._client.cancel(futures)
+        if self._uploaded and self._client.status == "running":
+            self._client.run(dask_tasks.remove_uploads, job, on_error="ignore")
 
-    def _mapped(self, tally: Any) -> None:
+    def _upload(self, held: Held, where: dict[str, Any]) -> Upload:
+        """A piece at a time, so that no process ever holds the file."""
+        self._uploaded = True
+        upload, reader = Upload(self._job.id, held.blob), blobs.Reader(held.extents)
+        for start in range(0, held.blob.size, limits.SENT_SPLIT):
+            if not self._job.ended:
+                piece = reader.read(limits.SENT_SPLIT)
+                self._submit(dask_tasks.write_upload, upload, start, piece, **where).result()
+        return upload
+
+    def _mapped(self, report: Any) -> None:
         with self.changed:
             self._job.update.mapped += 1
             self.changed.notify_all()
-        if tally.status != "finished" and not self._job.ended:
-            self._gather([tally])
+        if report.status != "finished" and not self._job.ended:
+            self._gather([report])
 
     def _gather(self, reduces: list[Any]) -> None:
         try:
-            results, tallies = [], list[Tally]()
+            results, reduced = [], list[Report]()
             for number, future in enumerate(reduces):
-                data, tally = future.result()
+                data, report = future.result()
                 spool = blobs.Spool(f"{self._scratch.path}/result-{number}")
                 results.append(blobs.hold([spool.append(data)] if data else []))
                 spool.close(keep=True)
-                tallies.append(tally)
-            mapped: list[Tally] = self._client.gather([parts[-1] for parts in self._maps])
-            self.end(self._job.id, _summary(mapped, tallies, results), results)
+                reduced.append(report)
+            mapped: list[Report] = self._client.gather([parts[-1] for parts in self._maps])
+            logged = [record for report in mapped + reduced for record in report.logged]
+            with self.changed:
+                self._job.inform(News(self._job.id, self._job.update, logged, {}))
+            summary = _summary([r.tally for r in mapped], [r.tally for r in reduced], results)
+            self.end(self._job.id, summary, results)
         except BaseException as error:  # Dask's cancellations aren't `Exception`s
             ours = error if isinstance(error, Error) else ClusterError(f"Dask failed: {error!r}")
             self.end(self._job.id, ours)

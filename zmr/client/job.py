@@ -1,6 +1,7 @@
 """`zmr.Job`."""
 
 import threading
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,8 @@ class Job:
         self._feeder = feeder
         self._result: Result | None = None
         self._loading = threading.Lock()
+        # Nobody could collect them any more, and a cluster may hold on to the run.
+        weakref.finalize(self, setattr, run, "outputs", None).atexit = False
 
     def __repr__(self) -> str:
         return f"<zmr.Job {self.id} {self.status()}>"

@@ -1,170 +1,161 @@
 """Pack a job's functions, the user's modules that they need, and `files=`, into its program."""
 
-import inspect
+import dis
 import io
-import marshal
 import os
-import random
+import pickle
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache, partial
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
-import cloudpickle
 from msgspec import msgpack
 
 from zmr import spawn, text
-from zmr.client import modules, variables
+from zmr.caller import modules, world
+from zmr.caller.pickler import CodePickler, found_by_name
+from zmr.caller.reach import Reach
+from zmr.caller.sending import VariablePacker
+from zmr.caller.values import Entry, How
+from zmr.client.culprit import culprit
 from zmr.data import blobs
 from zmr.data.blobs import Extent, Held, Stretch
-from zmr.data.codec import Codec, job_class
+from zmr.data.codec import Codec, job_own
 from zmr.errors import InputError
 from zmr.inputs import paths
 from zmr.protocol import limits
 from zmr.task.layout import FILES, MODULES
-from zmr.task.program import HEAD, Cached, Caller, Parcel, Program, shared_generator
-
-_CACHED: Any = type(cache(len))
+from zmr.task.program import HEAD, Caller, Parcel, Program
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Notes the modules and classes that it meets."""
+class _ProgramPickler(CodePickler):
+    """An object that is also a module's variable travels with those, so that it stays one."""
 
-    def __init__(self, file: io.BytesIO, packer: "Packer", *, numbered: bool) -> None:
-        super().__init__(file, 5)
-        self._packer = packer
-        self._numbered = numbered
+    def __init__(self, file: io.BytesIO, packer: "Packer") -> None:
+        super().__init__(file, remote=packer.remote, vet=packer.vet)
+        self.needs: set[int] = set()
+        self.markers: list[object] = []
+        self._references = packer.variables.references
+
+    def persistent_id(self, value: Any) -> Entry | None:
+        if type(value) is object:
+            self.markers.append(value)
+        entry = self._references.get(id(value))
+        if entry is None or entry[0] is not How.NUMBERED:
+            return None
+        if type(value) is FunctionType and not found_by_name(value):
+            return None  # A copy works without its module, which a task may be unable to import.
+        self.needs.add(entry[1])
+        return int(How.NUMBERED), entry[1]
+
+
+class _InputPickler(CodePickler):
+    def __init__(self, file: io.BytesIO, packer: "Packer") -> None:
+        super().__init__(file, remote=packer.remote, vet=packer.vet)
+        self._codec = packer.codec
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, CodeType):  # cloudpickle would drop its file's name from tracebacks
-            return marshal.loads, (marshal.dumps(value),)
-        if isinstance(value, ModuleType):
-            _by_value_if_unimportable(value.__name__)
-            self._packer.meet(value.__name__)
-        elif isinstance(value, type | FunctionType):
-            _by_value_if_unimportable(value.__module__ or "")
-            self._packer.code.append(value)
-        elif (owner := _generator_owner(value)) is not None:
-            return shared_generator, (owner,)
-        elif isinstance(value, _CACHED):  # pickled by name, which only an import could resolve
-            if value.__module__ == "__main__" or "<locals>" in value.__qualname__:
-                return Cached, (), (value.__wrapped__, value.cache_parameters())
-            self._packer.meet(value.__module__)
-        classes = self._packer.codec.classes
-        if self._numbered and isinstance(value, type) and value in classes:
-            return job_class, (classes.index(value),)
-        reduced = super().reducer_override(value)
-        if reduced is NotImplemented:
-            if isinstance(value, type | FunctionType):
-                self._packer.meet(value.__module__ or "")
-            return reduced
-        if isinstance(value, FunctionType):
-            self._packer.meet_imports(value)
-        elif value.__module__ != "builtins" and value not in classes:
-            classes.append(value)
-            if self._numbered:
-                return job_class, (len(classes) - 1,)
-        return reduced
-
-
-def _by_value_if_unimportable(name: str) -> None:
-    module = sys.modules.get(name)
-    path = getattr(module, "__file__", None)
-    top = name.partition(".")[0]
-    if module and path and top not in ("__main__", "zmr") and not modules.is_library(path):
-        # Importing a module that is still running would run this very job again.
-        running = getattr(module.__spec__, "_initializing", False)
-        if running or not modules.locate(top):
-            cloudpickle.register_pickle_by_value(module)
-
-
-def _generator_owner(value: object) -> str | None:
-    """`from random import random` captures a generator's state, which every task would replay."""
-    if value is random.random.__self__:  # type: ignore[attr-defined]
-        return "random"
-    numpy = sys.modules.get("numpy.random")
-    return "numpy.random" if numpy and value is numpy.random.__self__ else None
+        if id(value) not in self._codec.numbers and type(value) is not object:
+            reduced = super().reducer_override(value)
+            if not (self.classes and self.classes.pop() is value):
+                return reduced
+        return job_own, (self._codec.add_own(value),)
 
 
 class Packer:
-    def __init__(self, *, ship: bool) -> None:
-        """`ship`: send the user's modules too."""
+    def __init__(self, *, remote: bool, ship: bool) -> None:
+        """`ship`: send the files of the user's modules too."""
+        self.remote = remote
         self.codec = Codec()
-        self.code: list[object] = []  # the functions and classes that have been pickled
+        self.vet = modules.new_vet()
+        self._reach = Reach()
+        self.variables = VariablePacker(remote=remote, reach=self._reach, vet=self.vet)
         self._ship = ship
-        self._unpacked: list[str] = []  # top-level names, yet to be looked at
-        self._seen: set[str] = set()
-        self._classes = 0  # how many have been packed
+        self._looked_for: set[str] = set()  # top-level names, to ship if they are the user's
+        self._packed_own = 0  # how many of the codec's
+        self._packed_reach = 0
 
-    def program(self, program: Program, files: tuple[str, ...], *, local: bool) -> Held:
+    def program(self, program: Program, files: tuple[str, ...]) -> Held:
         self.codec.allow, self.codec.may_import = program.allow, False
         try:
-            pickles = self._pickles(program)
+            parcel, shipped = self._pack(program)
         except Exception as error:
-            raise TypeError(_culprit(program, error)) from None
-        return self._parcel(pickles, _attachments(files), _caller() if local else None)
+            raise TypeError(culprit(program, error)) from None
+        libraries = [*self._reach.top_level, "numpy"] if self.remote else []
+        parcel.interpreter = pickle.dumps(world.describe(remote=self.remote, libraries=libraries))
+        parcel.caller = None if self.remote else _caller()
+        return self._with_files(parcel, _attachments(files) | shipped)
 
     def dumps(self, value: object) -> bytes:
         """Pickle some of the inputs. Call `supplement` before they are sent."""
-        _Pickler(file := io.BytesIO(), self, numbered=True).dump(value)
+        pickler = _InputPickler(file := io.BytesIO(), self)
+        pickler.dump(value)
+        self._reach.add(pickler.reach)
         return file.getvalue()
 
     def supplement(self) -> list[Held]:
         """The classes and modules that the inputs have brought since the last call."""
-        self.code.clear()
-        self._unpacked = [name for name in self._unpacked if modules.users_own(name)]
-        if self._unpacked or self._classes < len(self.codec.classes):
-            return [self._parcel(self._pickles(None), {}, None)]
-        return []
+        if not self._has_news():
+            return []
+        own_before = self._packed_own
+        parcel, shipped = self._pack(None)
+        is_news = shipped or parcel.variables or self._packed_own > own_before
+        return [self._with_files(parcel, shipped)] if is_news else []
 
-    def meet_imports(self, function: FunctionType) -> None:
-        package = (function.__globals__.get("__package__") or "").partition(".")[0]
-        for name in modules.imported_by_code(function.__code__) if self._ship else ():
-            self.meet(name if name and (not package or modules.locate(name)) else package)
+    def _pack(self, program: Program | None) -> tuple[Parcel, dict[str, Path]]:
+        """The program, then the functions that need the script's variables, then `Codec.own`.
 
-    def meet(self, module: str) -> None:
-        if self._ship and (name := module.partition(".")[0]) and name not in self._seen:
-            self._seen.add(name)
-            self._unpacked.append(name)
-
-    def _pickles(self, program: Program | None) -> bytes:
-        pickler = _Pickler(file := io.BytesIO(), self, numbered=False)
+        Each of a variable, a class and a module's file may lead to more of the others.
+        """
+        pickler = _ProgramPickler(file := io.BytesIO(), self)
         pickler.dump(program)
-        pickler.dump(list(self._variables()) if program else [])
-        self.code.clear()
-        while new := self.codec.classes[self._classes :]:  # a class may bring others
-            self._classes += len(new)
-            pickler.dump(new)
+        readers = list(filter(_looks_up_the_script, pickler.functions))
+        if program and readers and self.variables.include_script():
+            return self._pack(program)
+        pickler.dump(readers)
+        while self._follow(pickler):
+            if new := self.codec.own[self._packed_own :]:
+                self._packed_own += len(new)
+                pickler.dump(new)
         pickler.dump([])
-        return file.getvalue()
+        shipped = dict(self._files_to_ship()) if self._ship else {}
+        variables = self.variables.collect(self._importable)
+        packed = pickle.dumps(variables, 5) if any(variables) else b""
+        return Parcel(pickles=file.getvalue(), variables=packed, files=[]), shipped
 
-    def _variables(self) -> Iterator[tuple[object, str, bytes]]:
-        by_value = cloudpickle.list_registry_pickle_by_value()
-        for owner, name, value in variables.read_by(self.code):
-            if (
-                getattr(owner, "__module__" if isinstance(owner, type) else "__name__")
-                not in by_value
-            ):
-                with suppress(Exception):  # what can't be sent is left as the import makes it
-                    yield owner, name, self.dumps(value)
+    def _follow(self, pickler: _ProgramPickler) -> bool:
+        """Take in what has been pickled so far. True means that this has led to more."""
+        self._reach.add(pickler.reach)
+        self._packed_reach = len(self._reach)
+        while pickler.needs:
+            self.variables.pack(pickler.needs.pop())
+        self.variables.follow()
+        for own in [*pickler.classes, *pickler.markers, *self.variables.own]:
+            self.codec.add_own(own)
+        return self._has_news()
 
-    def _modules(self) -> Iterator[tuple[str, Path]]:
-        while self._unpacked:
-            spec = modules.users_own(self._unpacked.pop())
-            self.codec.modules.update([spec.name] if spec else [])
-            for name, path in modules.files(spec) if spec else ():
-                yield f"{MODULES}/{name}", path
+    def _has_news(self) -> bool:
+        return (self._packed_own, self._packed_reach) != (len(self.codec.own), len(self._reach))
+
+    def _importable(self, module: str) -> bool:
+        return not self._ship or module.partition(".")[0] in self.codec.modules
+
+    def _files_to_ship(self) -> Iterator[tuple[str, Path]]:
+        names = list(self._reach.top_level)
+        for name in names:  # Each file's imports add more.
+            spec = None if name in self._looked_for else modules.users_own(name)
+            self._looked_for.add(name)
+            for relative, path in modules.files(spec) if spec else ():
+                self.codec.modules.add(name)
+                yield f"{MODULES}/{relative}", path
                 if path.suffix == ".py":
-                    for imported in sorted(modules.imported_by_source(path.read_bytes())):
-                        self.meet(imported)
+                    names += sorted(modules.imported_by_source(path.read_bytes()))
 
-    def _parcel(self, pickles: bytes, files: dict[str, Path], caller: Caller | None) -> Held:
-        parcel, contents = Parcel(pickles, [], [], caller), list[Extent]()
-        total = len(pickles)
-        for name, path in [*files.items(), *self._modules()]:
+    def _with_files(self, parcel: Parcel, files: dict[str, Path]) -> Held:
+        contents: list[Extent] = []
+        total = len(parcel.pickles) + len(parcel.variables)
+        for name, path in files.items():
             size = path.stat().st_size
             if (total := total + size) > limits.MAX_PROGRAM:
                 break
@@ -172,16 +163,31 @@ class Packer:
             small = size < limits.MB and total < 32 * limits.MB
             stretch = Stretch(os.fsencode(path), 0, size)
             contents.append(blobs.read(stretch, 0, size) if small else stretch)
-            runs = os.access(path, os.X_OK)
-            parcel.files.append((os.fsencode(name), blobs.length(contents[-1]), runs))
+            parcel.files.append((os.fsencode(name), size, os.access(path, os.X_OK)))
         if total > limits.MAX_PROGRAM:
             raise ValueError(
                 f"the functions, their modules and files= pass the limit of "
                 f"{text.size(limits.MAX_PROGRAM)}; give large data as the inputs"
             )
         parcel.modules = sorted(self.codec.modules)
+        parcel.remote = self.remote
         head = msgpack.encode(parcel)
         return blobs.hold([HEAD.pack(len(head)) + head, *contents])
+
+
+def _looks_up_the_script(function: FunctionType) -> bool:
+    """Whether one of the script's functions may read a variable that its code doesn't name."""
+    if function.__globals__.get("__name__") != "__main__":
+        return False
+    names = modules.names_in(function.__code__)
+    if "__main__" in names or {"sys", "modules"} <= names:
+        return True
+    if names.isdisjoint(("globals", "eval", "exec")):
+        return False
+    steps = (
+        step for code in modules.nested(function.__code__) for step in dis.get_instructions(code)
+    )
+    return any(s.opname == "LOAD_GLOBAL" and s.argval in ("globals", "eval", "exec") for s in steps)
 
 
 def _caller() -> Caller:
@@ -201,37 +207,3 @@ def _attachments(patterns: tuple[str, ...]) -> dict[str, Path]:
             if found.setdefault(f"{FILES}/{name}", path) != path:
                 raise ValueError(f"files= has two files named {str(name)!r}")
     return found
-
-
-def _culprit(program: Program, error: Exception) -> str:
-    """Name the variable through which a function holds what can't be pickled."""
-
-    def variables(value: Any) -> dict[str, Any]:
-        if isinstance(value, partial):
-            return {"func": value.func, "args": value.args, **value.keywords}
-        if inspect.ismethod(value):
-            return {"self": value.__self__, value.__name__: value.__func__}
-        if not isinstance(value, FunctionType):
-            return dict(getattr(value, "__dict__", {}))
-        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
-        names = modules.names_in(value.__code__)
-        defaults = inspect.signature(value, follow_wrapped=False).parameters.items()
-        return {
-            **{name: cell.cell_contents for name, cell in cells if "empty" not in repr(cell)},
-            **{name: value.__globals__[name] for name in names if name in value.__globals__},
-            **{name: parameter.default for name, parameter in defaults},
-        }
-
-    def trail(value: Any, seen: set[int]) -> list[str]:
-        for name, inner in variables(value).items():
-            if id(inner) not in seen:
-                seen.add(id(inner))
-                try:
-                    cloudpickle.dumps(inner)
-                except Exception:
-                    return [name, *trail(inner, seen)]
-        return []
-
-    owner, *names = trail(program, set()) or ["the job"]
-    through = f" uses {' -> '.join(map(repr, names))}, which" if names else ""
-    return f"{owner}{through} can't be sent to a worker ({error}); make it inside the function"

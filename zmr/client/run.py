@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from zmr.caller import logs
 from zmr.client.core import News
 from zmr.client.progress import Bars, Standing
 from zmr.client.result import Listing, Outputs
@@ -15,7 +16,7 @@ from zmr.data.blobs import Held
 from zmr.data.codec import Codec
 from zmr.errors import ClusterError, Error, explain
 from zmr.protocol import limits
-from zmr.protocol.messages import Printed, Summary, Update
+from zmr.protocol.messages import LOG, Printed, Summary, Update
 from zmr.protocol.work import JobSpec, NodeId
 from zmr.text import one_line, printable
 
@@ -107,6 +108,9 @@ class Run:
 
 
 def _show(printed: Printed) -> None:
+    if printed.stream == LOG:
+        logs.handle(printed.text, printed.worker)
+        return
     lines = printable(printed.text).removesuffix("\n").split("\n")
     if stream := sys.stdout if printed.stream == 1 else sys.stderr:
         text = "".join(f"[{one_line(printed.worker)}] {line}\n" for line in lines)

@@ -1,7 +1,7 @@
 """The exact list of what data from another machine may hold, and safe ways to rebuild the rest.
 
 Some usual types pickle through `getattr`, or through constructors that trust their arguments.
-Those travel as calls to the functions here instead.
+Those travel as calls to the functions here, and in `arrays`, `arrow` and `frames`, instead.
 """
 
 import enum
@@ -9,6 +9,8 @@ import pickletools
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
+
+from zmr.data import arrays, arrow, defaults, frames
 
 _NAMES = {
     "builtins": "bool bytearray bytes complex dict float frozenset int list range set slice "
@@ -25,9 +27,20 @@ _NAMES = {
     "types": "SimpleNamespace",
     "uuid": "SafeUUID UUID",
     "zoneinfo": "ZoneInfo",
-    __name__: "array objects scalar",
+    "dateutil.tz.tz": "tzutc tzoffset",
+    "pytz": "_UTC _p FixedOffset",
+    arrays.__name__: arrays.MAKERS,
+    arrow.__name__: arrow.MAKERS,
+    frames.__name__: frames.MAKERS,
+    defaults.__name__: "Default",
 }
 USUAL = frozenset(f"{module}.{name}" for module, names in _NAMES.items() for name in names.split())
+_LIBRARIES = {
+    "numpy": arrays.reduction,
+    "pandas": frames.reduction,
+    "polars": arrow.polars_reduction,
+    "pyarrow": arrow.arrow_reduction,
+}
 
 
 def reduction(value: Any) -> Any:
@@ -37,38 +50,9 @@ def reduction(value: Any) -> Any:
         return kind, (value.value,)
     if kind.__module__ == "zoneinfo" and value.key:
         return kind, (value.key,)
-    if kind.__module__ == "numpy":
-        import numpy as np
-
-        if kind is np.ndarray and value.dtype.kind in "OT":
-            return objects, (value.dtype.kind, value.shape, value.ravel().tolist())
-        if (kind is np.ndarray or isinstance(value, np.generic)) and not value.dtype.hasobject:
-            layout = (
-                np.lib.format.dtype_to_descr(value.dtype) if value.dtype.names else value.dtype.str
-            )
-            if kind is np.ndarray:
-                return array, (layout, value.shape, value.tobytes())
-            return scalar, (layout, value.tobytes())
+    if library_reduction := _LIBRARIES.get(kind.__module__.partition(".")[0]):
+        return library_reduction(value)
     return NotImplemented
-
-
-def array(layout: Any, shape: tuple[int, ...], data: bytes) -> Any:
-    import numpy as np
-
-    if (dtype := np.lib.format.descr_to_dtype(layout)).hasobject:
-        raise ValueError("an array of objects can't be made from bytes")
-    return np.ndarray(shape, dtype, bytearray(memoryview(data)))
-
-
-def scalar(layout: Any, data: bytes) -> Any:
-    return array(layout, (), data)[()]
-
-
-def objects(kind: str, shape: tuple[int, ...], items: list[Any]) -> Any:
-    import numpy as np
-
-    found = np.fromiter(items, object, len(items)).reshape(shape)
-    return found if kind == "O" else found.astype("T")
 
 
 def names_in(data: bytes) -> Iterator[tuple[str, str]]:

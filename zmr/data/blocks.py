@@ -3,10 +3,11 @@
 import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
-from zmr.data import blobs
+from zmr.data import blobs, sharing
 from zmr.data.blobs import Damaged, Extent, Held, Spool
 from zmr.data.codec import Codec
 from zmr.data.keys import PLAIN
@@ -39,7 +40,11 @@ class Unsendable(Exception):
 
 
 class BlockWriter:
-    def __init__(self, spool: Spool, codec: Codec, tick: Callable[[], None]) -> None:
+    def __init__(
+        self, spool: Spool, codec: Codec, tick: Callable[[], None], *, unshare: bool = False
+    ) -> None:
+        """`unshare`: an object that is among the values twice is read back as two."""
+        self._unshare = unshare
         self._blob = blobs.Writer(spool)
         self._codec = codec
         self._tick = tick
@@ -75,11 +80,19 @@ class BlockWriter:
     def held(self) -> Held:
         return self._blob.held()
 
+    def _dump_values(self, block: Block) -> bytes:
+        if self._unshare:
+            values = list(chain.from_iterable(block.values)) if block.grouped else block.values
+            if sharing.any_shared(values):
+                with suppress(ValueError, RecursionError):  # A cycle can't be written as a tree.
+                    return self._codec.dumps(block.values, tree=True)
+        return self._codec.dumps(block.values)
+
     def _write(self, block: Block) -> None:
         try:
             plain = PLAIN.issuperset(map(type, block.keys))
             keys = self._codec.dumps(block.keys, tree=plain)
-            values = self._codec.dumps(block.values)
+            values = self._dump_values(block)
         except MemoryError:
             raise
         except Exception:

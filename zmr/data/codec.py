@@ -3,6 +3,7 @@
 import io
 import pickle
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from itertools import islice
 from types import FunctionType
@@ -10,12 +11,12 @@ from typing import Any
 
 import cloudpickle
 
-from zmr.data import allowed
+from zmr.data import allowed, defaults
 from zmr.text import one_line
 
 
-def job_class(number: int) -> type:
-    """Stands, in a pickle, for a class that has no name to be imported by. See `Codec.classes`."""
+def job_own(number: int) -> object:
+    """Stands, in a pickle, for one of `Codec.own`."""
     raise pickle.UnpicklingError("this pickle belongs to a zmr job")
 
 
@@ -25,18 +26,28 @@ class NotAllowed(Exception):
 
 class Codec:
     def __init__(self) -> None:
-        # The classes that travel with the program, such as those of `__main__`. Data refers to
-        # them by number, so they return as the caller's own.
-        self.classes: list[type] = []
+        # What travels with the program and can't be imported: the classes of `__main__`, and
+        # markers such as `MISSING = object()`. Data refers to them by number, so they stay the
+        # same objects in every task, and return as the caller's own.
+        self.own: list[object] = []
+        self.numbers: dict[int, int] = {}  # of those, by id
         self.allow: Collection[str] | None = None  # None: all the data is this machine's own
         self.modules: set[str] = set()  # the user's, by top-level name
         self.may_import = True  # any part of those; the client imports only what its user would
+
+    def add_own(self, value: object) -> int:
+        if id(value) not in self.numbers:
+            self.numbers[id(value)] = len(self.own)
+            self.own.append(value)
+        return self.numbers[id(value)]
 
     def dumps(self, value: object, *, tree: bool = False) -> bytes:
         """`tree` promises that the value has no cycles, which makes this much quicker."""
         file = io.BytesIO()
         pickler = _Pickler(file, 5)
-        pickler.codec, pickler.fast = self, tree
+        pickler.codec = self
+        pickler.factories = {}
+        pickler.fast = tree
         pickler.dump(value)
         return file.getvalue()
 
@@ -62,20 +73,25 @@ class Codec:
     def expects(self, module: str, name: str) -> bool:
         top = module.partition(".")[0]
         own = top in self.modules and (self.may_import or module == top or module in sys.modules)
-        return own or self.listed(module, name) or (module, name) == (__name__, "job_class")
+        return own or self.listed(module, name) or (module, name) == (__name__, "job_own")
 
 
 class _Pickler(pickle.Pickler):
     codec: Codec
+    factories: dict[object, defaults.Default]
 
     def reducer_override(self, value: Any) -> Any:
-        if self.codec.allow is None and isinstance(value, FunctionType):  # a defaultdict's, say
+        if (number := self.codec.numbers.get(id(value))) is not None:
+            return job_own, (number,)
+        if isinstance(value, type):
+            return NotImplemented
+        if self.codec.allow is not None:
+            if type(value) is defaultdict:
+                return defaults.reduction(value, self.factories)
+            return allowed.reduction(value)
+        if isinstance(value, FunctionType):  # a defaultdict's, say
             named = value.__module__ != "__main__" and "<" not in value.__qualname__
             return NotImplemented if named else (pickle.loads, (cloudpickle.dumps(value),))
-        if not isinstance(value, type):
-            return NotImplemented if self.codec.allow is None else allowed.reduction(value)
-        if value in self.codec.classes:
-            return job_class, (self.codec.classes.index(value),)
         return NotImplemented
 
 
@@ -84,8 +100,8 @@ class _Unpickler(pickle.Unpickler):
     trusted: bool
 
     def find_class(self, module: str, name: str) -> Callable[..., Any]:
-        if (module, name) == (__name__, "job_class"):
-            return self.codec.classes.__getitem__
+        if (module, name) == (__name__, "job_own"):
+            return self.codec.own.__getitem__
         if self.trusted or self.codec.expects(module, name):
             found: Callable[..., Any] = super().find_class(module, name)
             if self.trusted or self.codec.listed(module, name):

@@ -40,15 +40,15 @@ class Groups:
         lists, get, pair = self.lists, self.lists.get, _NO_PAIR
         try:
             for pair in pairs:
+                if type(pair) is not tuple and type(pair) is not list:  # "ab" would unpack too.
+                    check(pair)
                 key, value = pair
                 values = get(key)
                 if values is not None:
                     values.append(value)
-                elif type(key) is str and type(pair) is tuple:
+                elif type(key) is str:
                     lists[key] = [value]
                 else:
-                    if type(pair) is not tuple:
-                        check(pair)
                     self._list_for(key).append(value)
         except (TypeError, ValueError):
             if pair is not _NO_PAIR:

@@ -18,6 +18,11 @@ class Chunk(NamedTuple):
     records: list[Any]
     locate: Callable[[int], str]  # says where the record at an index is, for an error
 
+    def part(self, start: int, stop: int) -> "Chunk":
+        if start == 0 and stop >= len(self.records):
+            return self
+        return Chunk(self.name, self.records[start:stop], lambda index: self.locate(start + index))
+
 
 Reading = Iterator[Chunk | Skipped]  # the latter for a record that can't be read
 

@@ -39,7 +39,10 @@ SENT_SPLIT = 8 * MB  # and the largest that crosses the network
 FEED_AHEAD = (512, 64 * MB)  # splits, and their bytes, that the client prepares ahead of the maps
 WORTH_MERGING = 2 * KB  # of one car's outputs
 MAX_PROGRAM = 2 * GB
+UNREACHED_VARIABLE = 1 * MB  # the most that is sent for one in a module that the job doesn't name
 MAX_PRINTED = 256 * KB  # for each job
+MAX_LOGGED = 16 * MB  # for each job on a local cluster...
+MAX_LOGGED_REMOTELY = 1 * MB  # ...and elsewhere
 MAX_COUNTERS = 1000
 SKIPS = 1000  # what `skip_bad_records=True` allows
 MAX_SKIPS = 50_000

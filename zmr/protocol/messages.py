@@ -1,7 +1,7 @@
 """Every message. Any of them may be lost, repeated or late, so each states a whole wish."""
 
 from enum import StrEnum
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 from msgspec import Meta, field
 
@@ -31,6 +31,7 @@ from zmr.protocol.work import (
 
 VERSION = 2
 PROBE_JOB = "0"
+LOG = 3  # the stream of log records, after standard output and standard error
 ShareName = Annotated[str, Meta(pattern=r"\A\w[\w.-]{0,63}\Z")]
 
 
@@ -121,7 +122,7 @@ class Goodbye(Message):
 class Printed(Record):
     number: Count
     job: JobId
-    stream: Literal[1, 2]
+    stream: Annotated[int, Meta(ge=1, le=LOG)]
     text: Annotated[str, Meta(max_length=limits.MAX_PRINTED)]
     worker: Name = ""
 

@@ -76,8 +76,10 @@ class Attempt:
     counters: Counters
     tally: Tally = field(default_factory=Tally)
 
-    def writer(self, tick: Callable[[], None] | None = None) -> BlockWriter:
-        return BlockWriter(self.spool, self.codec, tick or self.cursor.tick)
+    def writer(
+        self, tick: Callable[[], None] | None = None, *, unshare: bool = False
+    ) -> BlockWriter:
+        return BlockWriter(self.spool, self.codec, tick or self.cursor.tick, unshare=unshare)
 
     def skip(self, record: Skipped) -> None:
         self.tally.skipped.append(record)

@@ -16,9 +16,11 @@ from zmr.protocol.work import Cause, Fault, Skipped
 from zmr.task.attempt import Attempt, Failed, Pace, blame
 from zmr.task.cursor import NOWHERE
 from zmr.task.output import Output
+from zmr.task.purity import PurityCheck
 from zmr.text import brief
 
 _QUICK = 20e-6  # seconds for a record, under which noting each one's position would show
+_SMALL_BATCH = 50  # records
 
 
 def _returned(fn: Callable[[Any], Any], records: Iterable[Any]) -> Iterator[Iterable[Any]]:
@@ -42,8 +44,9 @@ def _as_pairs(given: Any) -> Iterable[Any]:
 
 
 class Mapper:
-    def __init__(self, attempt: Attempt) -> None:
+    def __init__(self, attempt: Attempt, purity: PurityCheck) -> None:
         self._attempt = attempt
+        self._purity = purity
         self._program = attempt.program
         self._output = Output(attempt, attempt.work.reducers)
         self._pace = Pace()
@@ -65,16 +68,48 @@ class Mapper:
                 attempt.skip(chunk)
                 self._position += 1
             elif chunk.records:
-                way(chunk, done)
-                self._position += len(chunk.records)
+                self._map_in_steps(chunk, done, way)
             self._done = done
             attempt.cursor.move(NOWHERE, done)
             attempt.cursor.tick()
         attempt.tally.records = self._position - len(attempt.tally.skipped)
         return self._output.finish()
 
-    def _pairs(self, name: str | None, records: Iterable[Any]) -> Iterator[Any]:
-        fn, spread = self._program.fn_map, self._program.keyed and name is None
+    def _map_in_steps(self, chunk: Chunk, done: float, way: Callable[[Chunk, float], None]) -> None:
+        """In one step, unless the purity check wants to look at a few records."""
+        purity, skipped = self._purity, self._attempt.tally.skipped
+        start, count, began = 0, len(chunk.records), self._done
+        while start < count:
+            looking = purity.due
+            stride = purity.stride if looking and not self._program.batch else count
+            step = chunk.part(start, start + stride)
+            start += len(step.records)
+            sample, share = self._sample(step.records) if looking else ([], 0)
+            call = partial(self._call, step.name)
+            reached = began + (done - began) * start / count
+            with purity.watching(sample, call, share=share) if looking else purity.not_watching():
+                skipped_before = len(skipped)
+                way(step, reached)
+                if len(skipped) > skipped_before:
+                    sample.clear()  # A bad record may crash the process if it is played again.
+            self._position += len(step.records)
+            self._done = reached
+
+    def _sample(self, records: list[Any]) -> tuple[list[Any], float]:
+        """What to give the map when a step is played again, and its part of the step's work."""
+        if not self._program.batch:
+            return list(records), 1
+        batches = [records[:_SMALL_BATCH], records[_SMALL_BATCH : 2 * _SMALL_BATCH]]
+        return list(filter(None, batches)), min(1, 2 * _SMALL_BATCH / len(records))
+
+    def _call(self, name: str | None, fn: Callable[..., Any], record: Any) -> Iterator[Any]:
+        return self._pairs(name, [record], fn)
+
+    def _pairs(
+        self, name: str | None, records: Iterable[Any], fn: Callable[..., Any] | None = None
+    ) -> Iterator[Any]:
+        fn = self._program.fn_map if fn is None else fn
+        spread = self._program.keyed and name is None
         if self._program.keyed and not spread:
             fn = partial(fn, name)
         if self._yields:

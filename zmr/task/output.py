@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import compress, islice
 from typing import Any
 
-from zmr.data import groups, keys
+from zmr.data import groups, keys, sharing
 from zmr.data.blobs import Held
 from zmr.data.blocks import read_blocks
 from zmr.task.attempt import Attempt, Pace, blame
@@ -17,7 +17,9 @@ class Output:
         self.groups = groups.Groups()
         self.stuck = False  # within one record: spilling then is no sign of progress
         self._attempt = attempt
-        self._writers = [attempt.writer(self._tick) for _ in range(partitions)]
+        # A reduce may change its values too. Those that a combiner has seen are copies already.
+        unshare = attempt.program.fn_reduce is not None and attempt.program.combine is None
+        self._writers = [attempt.writer(self._tick, unshare=unshare) for _ in range(partitions)]
 
     def make_room(self) -> None:
         if self._attempt.budget.spent():
@@ -65,6 +67,7 @@ class Output:
         self, combine: Callable[[Any, Any], Any], found: list[Any], lists: list[list[Any]]
     ) -> list[Any]:
         combined: list[Any] = []
+        codec = self._attempt.codec
         pending, pace = zip(found, lists, strict=True), Pace()
         try:
             while len(combined) < len(found):
@@ -73,7 +76,10 @@ class Output:
                     self._attempt.cursor.move(NOWHERE, 1)
                     self._attempt.cursor.note(f"combining key {brief(found[len(combined)])}", "")
                 for key, values in islice(pending, pace.stride):
-                    combined.append(combine(key, values) if len(values) > 1 else values[0])
+                    if not sharing.immutable(values):
+                        combined.append(sharing.combine_copies(combine, key, values, codec))
+                    else:
+                        combined.append(combine(key, values) if len(values) > 1 else values[0])
                 if pace.due():
                     self._tick()
         except BaseException as error:

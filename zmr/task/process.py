@@ -9,11 +9,12 @@ from typing import TypeVar
 
 from msgspec import msgpack
 
+from zmr.caller.logs import Forwarder
 from zmr.task import confinement, denials
 from zmr.task.cursor import Cursor
 from zmr.task.rehearsal import rehearse
 from zmr.task.runner import Runner
-from zmr.task.work import LENGTH, Setup, Work, framed
+from zmr.task.work import LENGTH, Logged, Setup, Work, framed
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ def begin(channel: int, page: int) -> None:
 
 
 def main() -> None:
-    """In the interpreter that `confinement.enter` started."""
+    """In the interpreter that `confinement.enter`, or a Dask worker, started."""
     channel, page, setup = sys.argv[1:]
     del sys.argv[1:]
     line, cursor = socket.socket(fileno=int(channel)), Cursor(int(page))
@@ -58,6 +59,7 @@ def _serve(line: socket.socket, cursor: Cursor, setup: Setup) -> None:
         for number in (1, 2)
     ]
     denials.current, runner, me = setup, Runner(setup, cursor), os.getpid()
+    forwarder = Forwarder(lambda text: line.sendall(framed(Logged(text))))
     # Grouping makes millions of lists and no cycles, so the collector should seldom look.
     # Cycles that a job makes are collected when they fill the task's budget.
     gc.set_threshold(1_000_000, 50, 100)
@@ -68,4 +70,6 @@ def _serve(line: socket.socket, cursor: Cursor, setup: Setup) -> None:
         for stream in streams:
             if not stream.closed:
                 stream.flush()
-        line.sendall(framed(done))
+        assert forwarder.lock
+        with forwarder.lock:  # A thread that the job left running may be logging.
+            line.sendall(framed(done))

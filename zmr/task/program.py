@@ -5,22 +5,22 @@ Each is a `Parcel`, followed by the bytes of its files.
 """
 
 import importlib
-import io
 import os
 import pickle
 import site
 import struct
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from msgspec import msgpack
 
 from zmr import home
+from zmr.caller.restoring import Restorer
+from zmr.caller.values import ValueUnpickler
+from zmr.caller.world import World
 from zmr.data import blobs
 from zmr.data.blobs import Extent, Held, NoRoom
 from zmr.data.codec import Codec
@@ -44,21 +44,6 @@ class Program:
     allow: tuple[str, ...] | None = None  # see `Codec.allow`
 
 
-def shared_generator(module: str) -> Any:
-    """This process's own generator behind `random.random` or `numpy.random.random`."""
-    return importlib.import_module(module).random.__self__
-
-
-class Cached:
-    """Stands for an `lru_cache` function that can't be imported. It may refer to itself."""
-
-    def __setstate__(self, state: tuple[Callable[..., Any], dict[str, Any]]) -> None:
-        self._call = lru_cache(**state[1])(state[0])
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
-
-
 class Caller(Record):
     """For a local cluster, whose tasks see what the caller would."""
 
@@ -70,10 +55,13 @@ class Caller(Record):
 
 
 class Parcel(Record):
-    pickles: bytes  # the `Program` or None, the variables that it reads, then lists of classes
+    pickles: bytes  # see `Packer._pack`
     files: list[tuple[bytes, int, bool]]  # path, size, and whether it is executable
+    variables: bytes = b""  # the pickled `Variables` of the user's modules
+    interpreter: bytes = b""  # the pickled `Interpreter`, in the first parcel
     modules: list[str] = []  # the top-level names of those among the files
     caller: Caller | None = None
+    remote: bool = False
 
 
 class Loader:
@@ -85,6 +73,7 @@ class Loader:
         self.program: Program
         self.codec = Codec()
         self.caller: Caller | None = None
+        self.world: World | None = None
         self._space = space
         self._loaded = 0
 
@@ -95,23 +84,30 @@ class Loader:
                 self._unpack(parcel, rest, part.blob.digest.hex())
             if not self._loaded and not self._guest:
                 self._settle(parcel)
-            unpickler = pickle.Unpickler(io.BytesIO(parcel.pickles))
-            self.program = unpickler.load() or self.program
-            variables = unpickler.load()
-            self.codec.allow = self.program.allow
-            self.codec.modules.update(parcel.modules)
-            while classes := unpickler.load():
-                self.codec.classes += classes
-            for owner, name, data in variables:
-                self._restore(owner, name, self.codec.loads(data, trusted=True))
+            if parcel.interpreter:
+                interpreter = pickle.loads(parcel.interpreter)
+                self.world = World(interpreter, remote=parcel.remote, scratch=self._space)
+            self._unpickle(parcel)
             self._loaded += 1
+        if self.world:
+            self.world.settle()
 
-    def _restore(self, owner: object, name: str, value: object) -> None:
-        """Give a module's or a class's variable the caller's value, unless it has it already."""
-        with suppress(Exception):
-            if self.codec.dumps(getattr(owner, name)) == self.codec.dumps(value):
-                return
-        setattr(owner, name, value)
+    def _unpickle(self, parcel: Parcel) -> None:
+        if self.world and parcel.variables:
+            self.world.add(pickle.loads(parcel.variables))
+        variables = self.world.variables if self.world else Restorer(remote=False)
+        unpickler = ValueUnpickler(parcel.pickles, variables.resolve)
+        self.program = unpickler.load() or self.program
+        for function in unpickler.load():
+            script = variables.script()
+            vars(sys.modules["__main__"]).update(script)
+            function.__globals__.update(script | function.__globals__)
+        self.codec.allow = self.program.allow
+        self.codec.modules.update(parcel.modules)
+        while more := unpickler.load():
+            for own in more:
+                self.codec.numbers.setdefault(id(own), len(self.codec.own))
+                self.codec.own.append(own)
 
     def _settle(self, parcel: Parcel) -> None:
         self.caller = caller = parcel.caller

@@ -12,9 +12,11 @@ from zmr.data.blocks import read_blocks
 from zmr.data.spill import Sorter
 from zmr.task.attempt import Attempt, Pace, blame
 from zmr.task.cursor import NOWHERE
+from zmr.task.purity import PurityCheck, call_reduce
 from zmr.text import brief
 
 _GATHERING = 0.3  # of a reduce's time, for its progress
+_SAMPLED_VALUES = 20  # of a key, for the purity check
 
 Group = tuple[Any, Sequence[Any]]
 
@@ -23,8 +25,15 @@ def _as_list(key: Any, values: Sequence[Any]) -> Sequence[Any]:
     return values
 
 
+def _sampled(groups: Iterator[Group], sample: list[Group]) -> Iterator[Group]:
+    for key, values in groups:
+        sample.append((key, values[:_SAMPLED_VALUES]))
+        yield key, values
+
+
 class Reducer:
-    def __init__(self, attempt: Attempt, stem: str) -> None:
+    def __init__(self, attempt: Attempt, stem: str, purity: PurityCheck) -> None:
+        self._purity = purity
         self._attempt = attempt
         self._fn = attempt.program.fn_reduce or _as_list
         self._sorter = Sorter(stem, attempt.codec, attempt.budget, attempt.cursor.tick)
@@ -43,10 +52,7 @@ class Reducer:
                 single = attempt.work.careful or pace.stride == 1
                 attempt.cursor.move(self._position if single else NOWHERE, done)
                 attempt.cursor.tick()
-                if attempt.work.careful:
-                    count = self._carefully(islice(groups, 1))
-                else:
-                    count = self._quickly(islice(groups, min(pace.stride, writer.stride)))
+                count = self._step(groups, min(pace.stride, writer.stride))
                 self._position += count
                 if pace.due() and attempt.budget.spent():
                     attempt.budget.settle()
@@ -58,6 +64,22 @@ class Reducer:
                     return [writer.held()]
         finally:
             self._sorter.close()
+
+    def _step(self, groups: Iterator[Group], stride: int) -> int:
+        """Reduce up to that many keys, and say how many there were."""
+        way, skipped = self._quickly, self._attempt.tally.skipped
+        if self._attempt.work.careful:
+            way, stride = self._carefully, 1
+        if self._fn is _as_list or not self._purity.due:
+            with self._purity.not_watching():
+                return way(islice(groups, stride))
+        sample: list[Group] = []
+        skipped_before = len(skipped)
+        with self._purity.watching(sample, call_reduce):
+            count = way(_sampled(islice(groups, min(stride, self._purity.stride)), sample))
+            if len(skipped) > skipped_before:
+                sample.clear()  # A bad key may crash the process if it is played again.
+        return count
 
     def _size(self) -> int:
         return self._sorter.keys or 1

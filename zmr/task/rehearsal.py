@@ -13,6 +13,7 @@ from itertools import repeat
 import cloudpickle
 from msgspec import msgpack
 
+from zmr.caller import world
 from zmr.data import blobs
 from zmr.data.blobs import Held, Spool
 from zmr.inputs.items import Items
@@ -32,9 +33,9 @@ def _script() -> tuple[Held, Held]:
     program = Program(letters, lambda _, ones: sum(ones), None, False, False, None, None)
     path = list(map(os.fsencode, sys.path))
     caller = Caller(path, b".", dict(os.environb), limits.TASK_BUDGET)
-    parcel = msgpack.encode(
-        Parcel(cloudpickle.dumps(program) + 2 * pickle.dumps([]), [], [], caller)
-    )
+    pickles = cloudpickle.dumps(program) + 2 * pickle.dumps([])
+    interpreter = pickle.dumps(world.describe(remote=False))
+    parcel = msgpack.encode(Parcel(pickles, [], interpreter=interpreter, caller=caller))
     split, _ = next(Items(["cars"], False).splits(1, 1, pickle.dumps, repeat(Spool(os.devnull))))
     return blobs.hold([HEAD.pack(len(parcel)) + parcel]), split
 
@@ -47,3 +48,4 @@ def rehearse() -> None:
         work = Work(0, TaskId(kind, 0), [program], inputs, 2)
         framed(done := runner.run(msgpack.decode(msgpack.encode(work), type=Work)))
         inputs = done.outputs
+    runner.close()

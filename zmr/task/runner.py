@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
+from zmr.caller import unsent
 from zmr.data import blobs
 from zmr.data.blobs import Damaged, Held, NoRoom, Spool
 from zmr.data.blocks import Unsendable
@@ -20,6 +22,7 @@ from zmr.task.cursor import NOWHERE, Cursor
 from zmr.task.mapper import Mapper
 from zmr.task.output import merge
 from zmr.task.program import Loader
+from zmr.task.purity import PurityCheck
 from zmr.task.reducer import Reducer
 from zmr.task.work import Done, Setup, Work
 from zmr.text import brief, printable
@@ -35,8 +38,23 @@ class Runner:
             layout.scratch(self._folder), os.fsdecode(setup.packages), guest=setup.guest
         )
         self._budget: Budget | None = None
+        self._purity: dict[str, PurityCheck] = {}  # by function
 
     def run(self, work: Work) -> Done:
+        done = self._run(work)
+        if unsent.uses:  # The job may have caught the error, or skipped the record.
+            fault = done.fault or Fault(Cause.PROGRAM, "")
+            return Done([], Tally(), replace(fault, cause=Cause.PROGRAM, error=unsent.uses[0]))
+        if done.fault and done.fault.cause is Cause.RAISED and (world := self._loader.world):
+            done.fault.error = "\n".join(filter(None, [done.fault.error, world.other_versions()]))
+        return done
+
+    def close(self) -> None:
+        """Only needed where the process will go on to serve another job."""
+        if self._loader.world:
+            self._loader.world.close()
+
+    def _run(self, work: Work) -> Done:
         self._cursor.move(NOWHERE, 0)
         spool = Spool(str(layout.output(self._folder, work.attempt)))
         try:
@@ -73,20 +91,29 @@ class Runner:
         attempt.tally.counters = counters.sendable(attempt.counters)
         return Done(outputs, attempt.tally)
 
+    def _check_of(self, function: str) -> PurityCheck:
+        if function not in self._purity:
+            self._purity[function] = PurityCheck(function, self._loader.program, self._loader.codec)
+        return self._purity[function]
+
     def _perform(self, attempt: Attempt) -> list[Held]:
         program, work = attempt.program, attempt.work
         if work.task.kind is Kind.REDUCE:
-            return Reducer(attempt, os.fsdecode(attempt.spool.path)).run()
+            return Reducer(
+                attempt, os.fsdecode(attempt.spool.path), self._check_of("fn_reduce")
+            ).run()
         if work.task.kind is Kind.MERGE:
             return merge(attempt)
         if program.reader is None:
-            return Mapper(attempt).run(items.read(work.inputs[0].extents, attempt.codec))
+            return Mapper(attempt, self._check_of("fn_map")).run(
+                items.read(work.inputs[0].extents, attempt.codec)
+            )
         if work.task.kind is Kind.MAP:
             block = limits.READ
             if program.batch:
                 block = max(block, attempt.budget.size // (8 * program.reader.swell))
             reading = splits.read(program.reader, work.inputs[0].extents, self._shares, block)
-            return Mapper(attempt).run(reading)
+            return Mapper(attempt, self._check_of("fn_map")).run(reading)
         setup = self._setup
         for name in (name for name, path in self._shares.items() if not os.path.isdir(path)):
             raise Failed(Fault(Cause.UNFIT, f"the folder that it shares as {name} is gone"))

@@ -34,7 +34,7 @@ class Setup(Record):
     slots: int
     shares: dict[str, bytes]
     budget: int
-    guest: bool = False  # in another system's process, whose folder and path are not ours to set
+    guest: bool = False  # on another system's worker, whose folder and path it keeps
     memory: int = 0  # with `disk`, the owner's limits; 0 for none at all
     disk: int = 0
     sandbox: str = ""  # the mechanism
@@ -56,7 +56,13 @@ class Work(Record):
     skip: dict[int, Skipped] = {}
 
 
-class Done(Record):
+class Logged(Record, tag=True):
+    """A log record, which the worker passes on unread."""
+
+    text: str
+
+
+class Done(Record, tag=True):
     outputs: list[Held]
     tally: Tally
     fault: Fault | None = None

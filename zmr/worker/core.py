@@ -9,6 +9,7 @@ from zmr.data.blobs import Held, NoRoom
 from zmr.data.store import Store
 from zmr.net.transfer import Key, Transfers
 from zmr.protocol import limits
+from zmr.protocol.allowance import Allowance
 from zmr.protocol.commands import Log, Post, Redial, Tell
 from zmr.protocol.messages import (
     PROBE_JOB,
@@ -62,10 +63,10 @@ Command = Tell | Post | Redial | Log | Start | Kill | Release
 
 @dataclass
 class _Job:
+    allowance: Allowance
     seen: set[int] = field(default_factory=set)  # so that a repeated order starts nothing
     outputs: list[Outcome] = field(default_factory=list)  # told again in each new session
     turn: int = 0  # when it last got a slot
-    printed: int = 0
 
 
 @dataclass
@@ -158,10 +159,10 @@ class Worker:
         self._untold[attempt], self._due = (outcome, -1.0), now
 
     def printed(self, job: JobId, stream: int, text: str, now: float) -> None:
-        if (state := self.jobs.get(job)) and state.printed <= limits.MAX_PRINTED:
-            state.printed += len(text := text[: limits.MAX_PRINTED]) + 20
+        state = self.jobs.get(job)
+        for each in state.allowance.spend(stream, text) if state else ():
             self._prints += 1
-            self._printed.append(Printed(self._prints, job, 1 if stream == 1 else 2, text))
+            self._printed.append(Printed(self._prints, job, *each))
             self._due = min(self._due, now + limits.TICK / 2)
 
     def leave(self) -> list[Command]:
@@ -191,7 +192,8 @@ class Worker:
         return commands
 
     def _accept(self, order: Assignment, now: float) -> None:
-        job = self.jobs.get(order.job) or self.jobs.setdefault(order.job, _Job())
+        if (job := self.jobs.get(order.job)) is None:
+            job = self.jobs[order.job] = _Job(Allowance(remote=order.spec.remote))
         if order.attempt in job.seen:
             return
         job.seen.add(order.attempt)

@@ -11,11 +11,12 @@ import msgspec
 
 from zmr.net.loop import Loop
 from zmr.protocol import limits
+from zmr.protocol.messages import LOG
 from zmr.protocol.work import Record
 from zmr.task import cursor
-from zmr.task.work import LENGTH, Done, framed
+from zmr.task.work import LENGTH, Done, Logged, framed
 
-_decode = msgspec.msgpack.Decoder(Done).decode
+_decode = msgspec.msgpack.Decoder(Done | Logged).decode
 
 
 def _page() -> int:
@@ -105,15 +106,20 @@ class Process:
             self._loop.unwatch(self._channel.fileno())
             return
         self._inbound += data
-        if len(self._inbound) >= LENGTH.size:
+        while len(self._inbound) >= LENGTH.size:
             [size] = LENGTH.unpack_from(self._inbound)
-            if size > limits.MAX_MESSAGE // 2 or len(self._inbound) >= LENGTH.size + size:
-                done = None
-                with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-                    done = _decode(self._inbound[LENGTH.size :])
-                self._inbound.clear()
+            if size <= limits.MAX_MESSAGE // 2 and len(self._inbound) < LENGTH.size + size:
+                return
+            message = None
+            with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+                message = _decode(self._inbound[LENGTH.size : LENGTH.size + size])
+            if isinstance(message, Logged):
+                del self._inbound[: LENGTH.size + size]
+                self._on_print(self, LOG, message.text)
+            else:
+                del self._inbound[: LENGTH.size + size if message else None]
                 self._flush_prints()
-                self._on_done(self, done)
+                self._on_done(self, message)
 
     def _relay(self, stream: int, *, partial_line: bool = False) -> None:
         try:

@@ -1,0 +1,1 @@
+"""Let a task see what its caller does: the variables of the user's modules, and the settings."""

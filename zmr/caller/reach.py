@@ -1,0 +1,59 @@
+"""Which modules a job's code leads to.
+
+A function or a class leads to the module that defines it. A module, held or imported, also leads to
+those below it, which are its attributes. Code that finds modules by name may lead to any.
+"""
+
+from collections.abc import Iterable
+from types import FunctionType, ModuleType
+
+from zmr.caller import modules
+
+_BY_NAME = frozenset(
+    {"import_module", "__import__", "resolve_name", "read_pickle", "__subclasses__"}
+)
+_UNPICKLERS = frozenset({"pickle", "cloudpickle", "dill", "joblib", "torch"})
+
+
+class Reach:
+    def __init__(self) -> None:
+        self.top_level: dict[str, None] = {}  # in the order that they were found
+        self.anywhere = False
+        self._modules: set[str] = set()
+        self._trees: set[str] = set()
+
+    def __contains__(self, module: str) -> bool:
+        return module in self._modules or not self._trees.isdisjoint(modules.lineage(module))
+
+    def __len__(self) -> int:
+        """It grows whenever more is reached."""
+        return len(self._modules) + len(self._trees) + self.anywhere
+
+    def add_module(self, module: str) -> None:
+        """With the packages above it, which an import runs first."""
+        if module and module not in self._modules:
+            self._modules.update(modules.lineage(module))
+            self.top_level[module.partition(".")[0]] = None
+
+    def add_tree(self, module: str) -> None:
+        self.add_module(module)
+        self._trees.add(module)
+
+    def add_functions(self, functions: Iterable[FunctionType]) -> None:
+        for function in functions:
+            for module in modules.imported_by(function):
+                self.add_tree(module)
+            names = modules.names_in(function.__code__)
+            for held in map(function.__globals__.get, names):
+                if type(held) is ModuleType:  # A package's submodule is not one of its variables.
+                    self.add_tree(held.__name__)
+            unpickles = not (names.isdisjoint(_UNPICKLERS) or names.isdisjoint(("load", "loads")))
+            self.anywhere |= (
+                unpickles or {"sys", "modules"} <= names or not names.isdisjoint(_BY_NAME)
+            )
+
+    def add(self, other: "Reach") -> None:
+        self.top_level |= other.top_level
+        self.anywhere |= other.anywhere
+        self._modules |= other._modules
+        self._trees |= other._trees
