@@ -81,11 +81,9 @@ class BlockWriter:
         return self._blob.held()
 
     def _dump_values(self, block: Block) -> bytes:
-        if self._unshare:
-            values = list(chain.from_iterable(block.values)) if block.grouped else block.values
-            if sharing.any_shared(values):
-                with suppress(ValueError, RecursionError):  # A cycle can't be written as a tree.
-                    return self._codec.dumps(block.values, tree=True)
+        if self._unshare and sharing.any_shared(block.values if block.grouped else [block.values]):
+            with suppress(ValueError, RecursionError):  # A cycle can't be written as a tree.
+                return self._codec.dumps(block.values, tree=True)
         return self._codec.dumps(block.values)
 
     def _write(self, block: Block) -> None:

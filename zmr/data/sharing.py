@@ -30,8 +30,14 @@ def immutable(values: list[Any]) -> bool:
     return not _mutable_kinds(values)
 
 
-def any_shared(values: list[Any]) -> bool:
+def any_shared(groups: list[list[Any]]) -> bool:
     """Whether one object that can change is among these values, or their tuples, more than once."""
+    if len(groups[0]) > 1 and len(groups) > 1 and type(groups[0][0]) is str:
+        # Texts in groups tend to repeat, and then this is three times as quick.
+        with suppress(TypeError):
+            if _IMMUTABLE.issuperset(map(type, set[Any]().union(*groups))):
+                return False
+    values = list(chain.from_iterable(groups))
     if not (kinds := _mutable_kinds(values)):
         return False
     parts = chain.from_iterable(v if isinstance(v, tuple) else (v,) for v in values)

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 from itertools import repeat
+from types import FunctionType
 
 import cloudpickle
 from msgspec import msgpack
@@ -28,9 +29,11 @@ from zmr.task.work import Setup, Work, framed
 @cache
 def _script() -> tuple[Held, Held]:
     def letters(word: str) -> Iterator[tuple[str, int]]:
-        yield from zip(word, repeat(1))
+        yield from ((letter, 1) for letter in word)
 
-    program = Program(letters, lambda _, ones: sum(ones), None, False, False, None, None)
+    # As a script's, so that it takes the same way as a user's function does.
+    fn_map = FunctionType(letters.__code__, {"__name__": "__main__", "__file__": "job.py"})
+    program = Program(fn_map, lambda _, ones: sum(ones), None, False, False, None, None)
     path = list(map(os.fsencode, sys.path))
     caller = Caller(path, b".", dict(os.environb), limits.TASK_BUDGET)
     pickles = cloudpickle.dumps(program) + 2 * pickle.dumps([])
