@@ -9,7 +9,7 @@ from zmr.errors import Cancelled, ClusterError, Error, InputError, TaskError
 if _sys.platform == "win32":
     raise ImportError(
         "zmr doesn't run on Windows. It runs on Linux, which includes WSL 2, "
-        "and a caller or a local cluster also runs on macOS"
+        "and a caller or a local cluster may also be on macOS"
     )
 
 if TYPE_CHECKING:

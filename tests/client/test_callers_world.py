@@ -495,6 +495,7 @@ def test_logs_past_the_limit_are_dropped_with_a_notice(steady, caplog, capsys):
     assert capsys.readouterr().err.endswith("(a job may log 1,024 KiB; the rest is dropped)\n")
 
 
+@pytest.mark.slow
 def test_a_car_with_an_older_numpy_takes_arrays_and_names_both_versions(fleet, tmp_path):
     """This one installs from the machine's own package index."""
     if sys.version_info >= (3, 13):

@@ -239,6 +239,7 @@ def test_a_renamed_file_has_its_folder_synced(tmp_path, monkeypatch):
     assert str(tmp_path) in synced
 
 
+@pytest.mark.slow
 def test_no_car_is_admitted_until_the_roster_is_saved(cars):
     disk, host = cars.folder / "broker/home", cars.host("broker")
     host.sh(f"mkdir {disk}; mount -t tmpfs -o size=1m,mode=700 none {disk}")

@@ -272,13 +272,13 @@ def data_libraries():
     return [duckdb, scikit_learn, scipy, polars, pyarrow, asammdf, python_can, files_and_programs]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("work", data_libraries(), ids=lambda work: work.__name__)
 def test_data_libraries_run(car, work):
-    if car.mechanism == "none":
-        pytest.skip("nothing confines it")
     assert car.do(work) == 3
 
 
+@pytest.mark.slow
 def test_a_can_log_that_was_never_finalised_is_decoded(car):
     for file in shared("can").iterdir():
         shutil.copyfile(file, car.folder / "trips" / file.name)

@@ -105,6 +105,7 @@ def test_a_share_follows_its_link_from_job_to_job(fleet):
             zmr.run(*job, cluster=cluster)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("disk", ["trips", "trips/sd card"])
 def test_a_car_whose_disk_is_not_mounted_is_away(cars, disk):
     options = {car: share(cars, car, {"a.log": car}) for car in ("car1", "car2")}

@@ -1,0 +1,36 @@
+"""zmr works with the oldest version of each package that setup.cfg allows."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from uv import find_uv_bin
+
+from tests.conftest import ROOT, share
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_readmes_example_runs_locally_and_on_a_fleet(fleet, tmp_path, monkeypatch):
+    """This one installs from the machine's own package index."""
+    (source := tmp_path / "source").mkdir()
+    for name in ("zmr", "setup.cfg", "pyproject.toml", "README.md"):
+        os.symlink(ROOT / name, source / name)
+    uv, programs = [find_uv_bin(), "-q"], tmp_path / "venv/bin"
+    subprocess.run([*uv, "venv", "-p", sys.executable, programs.parent], check=True)
+    lowest = ["pip", "install", "--resolution=lowest-direct", "-p", programs / "python", source]
+    subprocess.run([*uv, *lowest], check=True)
+    monkeypatch.setattr("tools.testbed.fleet.BIN", programs)
+
+    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    count = f"{(ROOT / 'README.md').read_text().split().count('the')}\n"
+    (fleet.folder / "client").mkdir(parents=True)
+    shutil.copy(ROOT / "README.md", fleet.folder / "client")
+    alone = fleet.call("client", "python", "-c", example, env={"ZMR_BROKER": ""})
+    assert alone.stdout == count, alone.stderr
+    fleet.up(1, share(fleet, "car1", {}))
+    assert fleet.run(example, python=programs / "python") == count
+    assert "car1" in fleet.zmr("status").stdout
