@@ -173,7 +173,7 @@ def test_imports_are_replayed_without_doing_anything_twice(user):
 
 def test_what_cannot_be_sent_is_an_error_only_when_it_is_used(user):
     store = """
-        import concurrent.futures, logging, sqlite3, threading
+        import concurrent.futures, functools, logging, sqlite3, threading
         from os import environ
         LOCK, OWN, LOG = threading.Lock(), sqlite3.connect(":memory:"), logging.getLogger("store")
         POOL = concurrent.futures.ThreadPoolExecutor(1)
@@ -181,6 +181,8 @@ def test_what_cannot_be_sent_is_an_error_only_when_it_is_used(user):
         SWAPPED, FILLED = sqlite3.connect(":memory:"), sqlite3.connect(":memory:")
         class Cache:
             def __init__(self): self.lock, self.entries = threading.RLock(), {}
+            @functools.cached_property
+            def db(self): return sqlite3.connect(":memory:")
         CACHE = Cache()
         def read():
             with LOCK, CACHE.lock:
@@ -192,7 +194,8 @@ def test_what_cannot_be_sent_is_an_error_only_when_it_is_used(user):
         import sqlite3, store
         store.SET, store.SWAPPED = (n for n in [1]), sqlite3.connect(":memory:")
         store.FILLED.executescript("CREATE TABLE t (n); INSERT INTO t VALUES (1)")
-        store.CACHE.entries["a"] = 1
+        store.CACHE.entries["a"] = store.CACHE.db.total_changes
+        same(lambda n: [(n, store.CACHE.db.total_changes)])
         same(lambda n: [(n, store.read())])
         def swallowing(name):
             try:
@@ -214,9 +217,9 @@ def test_a_packages_own_paths_lead_to_its_files_and_a_token_stays_at_home(user):
         f"""
         import pathlib, tables
         tables.TOKEN = {{"fleet": "zmr1-client-abc"}}
-        tables.CHOSEN = tables.HERE / "b.txt"
+        tables.CHOSEN = tables.FILES["b"] = tables.HERE / "b.txt"
         read = lambda path: pathlib.Path(path).read_text()
-        same(lambda n: [(n, (read(tables.FILES["a"]), read(tables.CHOSEN)))])
+        same(lambda n: [(n, (read(tables.FILES["a"]), tables.CHOSEN, tables.FILES["b"]))])
         tables.units.FACTOR = 3
         same(tables.scaled)
         if {user.on_a_fleet}:
@@ -249,6 +252,97 @@ def test_a_module_that_the_job_does_not_lead_to_keeps_its_secrets(script):
         sent = Reader(Packer(remote=True, ship=True).program(program, ()).extents).read()
         assert b"PASSWORD = None" in sent and b"sesame" not in sent
     """)
+
+
+def test_a_class_that_registers_itself_does_so_once(user):
+    base = """
+        import abc
+        NAMES, CLASSES = [], {}
+        class Parser(abc.ABC):
+            def __init_subclass__(cls):
+                NAMES.append(cls.__name__)
+                CLASSES[cls.__name__] = cls
+            def parse(self): return 10
+    """
+    user(
+        """
+        import base
+        class Mine(base.Parser):
+            def parse(self): return 100
+        base.Parser.register(int)
+        same(lambda n: [(n, (
+            base.CLASSES["Mine"]().parse(), list(base.NAMES), base.CLASSES["Mine"] is Mine,
+            len(base.Parser.__subclasses__()), isinstance(n, base.Parser),
+        ))])
+        """,
+        {"base.py": base},
+    )
+
+
+def test_what_the_caller_made_on_demand_or_chose_before_an_import(user):
+    files = {
+        "config.py": """
+            import functools, sqlite3, threading
+            UNITS, lock, _db = "km", threading.Lock(), None
+            @functools.cache
+            def settings(): return {"rate": 1}
+            def db():
+                global _db
+                if _db is None:
+                    _db = sqlite3.connect(":memory:")
+                    _db.executescript("CREATE TABLE t (n); INSERT INTO t VALUES (1)")
+                return _db
+            def rows(n):
+                with lock:
+                    yield n, db().execute("SELECT count(*) FROM t").fetchone()
+        """,
+        "units.py": """
+            import config
+            if config.UNITS == "miles":
+                def distance(n): return n / 1.6
+            else:
+                def distance(n): return n
+        """,
+        "late.py": "from config import UNITS",
+    }
+    user(
+        """
+        import types, config
+        config.UNITS, config.settings()["rate"] = "miles", 10
+        import units
+        options = types.SimpleNamespace()
+        options.lock = False
+        same(lambda n: [(n, (units.distance(n), config.settings()["rate"]))])
+        def late(n):
+            import late
+            yield n, late.UNITS
+        same(late)
+        config.db()
+        same(config.rows)
+        config.db().execute("INSERT INTO t VALUES (2)")
+        with pytest.raises(zmr.TaskError, match="config._db can't be sent"):
+            run(config.rows)
+        """,
+        files,
+    )
+
+
+def test_a_modules_unseeded_generators_differ_from_process_to_process(user):
+    draws = """
+        import random, numpy
+        PLAIN, NUMPYS, SEEDED = random.Random(), numpy.random.default_rng(), random.Random(1)
+        def unseeded(n): return [(PLAIN.random(), 1), (NUMPYS.random(), 1)]
+        def seeded(n): yield SEEDED.random(), 1
+    """
+    user(
+        """
+        import draws
+        assert len(run(draws.unseeded, range(100))) == 200
+        with pytest.raises(zmr.TaskError, match="'SEEDED'"):
+            run(draws.seeded, range(100))
+        """,
+        {"draws.py": draws},
+    )
 
 
 def test_a_marker_is_still_itself_in_the_reduce_and_the_result(user):

@@ -4,11 +4,13 @@ import itertools
 import logging
 import random
 import secrets
+import sqlite3
 import time
 from collections import Counter, deque
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import zmr
@@ -77,6 +79,14 @@ def stateful_maps():
         history.append(n)
         yield n, len(history)
 
+    @cache
+    def state():
+        return {"last": 0}
+
+    def by_singleton(n):
+        yield n, n - state()["last"]
+        state()["last"] = n
+
     def by_attribute(n):
         by_attribute.calls = getattr(by_attribute, "calls", 0) + 1
         yield n, by_attribute.calls
@@ -111,6 +121,7 @@ def stateful_maps():
         "'numpy_generator'": lambda n: [(n, numpy_generator.random())],
         "'tally'": lambda n: [(n, float(np.add(tally, n, out=tally)[0]))],
         "'previous'": beside_a_clock,
+        "state().last": by_singleton,
         "by_default": by_default,
         "by_attribute.calls": by_attribute,
         "self.level": Smoother().feed,
@@ -189,6 +200,49 @@ def test_memos_lazy_models_random_and_clocks_go_on_working(run, extra, capsys, c
     assert result.counters == {"records": 500}
     assert capsys.readouterr().out.count("record") == len(caplog.records) == 500
     assert result == plain_loop(fn_map, fn_reduce, range(500))
+
+
+def test_set_up_that_runs_once_is_not_run_again_on_the_real_thing(run):
+    prices, words, ready, databases = pd.DataFrame({"p": [300.0]}), [""] * 30_000, False, []
+
+    def fn_map(n):
+        nonlocal ready
+        if not databases:
+            databases.append(sqlite3.connect(":memory:"))
+        if n and not ready:
+            prices.loc[0, "p"] /= 100
+            words.insert(0, "first")
+            databases[0].executescript("CREATE TABLE t (n); INSERT INTO t VALUES (1)")
+            ready = True
+        if n:
+            [[rows]] = databases[0].execute("SELECT count(*) FROM t")
+            yield (prices.loc[0, "p"], len(words), rows), 1
+
+    assert run(fn_map, total, range(100), split_size=100) == {(3, 30_001, 1): 99}
+
+
+def test_a_previous_row_is_caught_beside_what_cannot_be_copied(run):
+    table, previous = list(range(50_000)), [0]
+
+    def fn_map(n):
+        yield n, table[n] - previous[0]
+        previous[0] = n
+
+    with pytest.raises(zmr.TaskError, match="'previous'"):
+        run(fn_map, None, range(300))
+
+
+def test_a_memo_may_hold_what_a_copy_shows_otherwise(run):
+    memo = {}
+
+    def fn_map(n):
+        if n % 3 not in memo:
+            tags = set(range(n % 3, 4000, 97))
+            tags -= set(list(tags)[3:-3])
+            memo[n % 3] = tags, np.arange(12).reshape(3, 4)[:, ::2]
+        yield n, (list(memo[n % 3][0]), memo[n % 3][1])
+
+    assert len(run(fn_map, None, range(200))) == 200
 
 
 def test_nothing_slow_is_repeated(run, tmp_path):

@@ -1,4 +1,4 @@
-"""Find the names that the caller's code may have assigned to since its modules were imported.
+"""Find the variables that the caller's code may have assigned to since its modules were imported.
 
 Two objects that can't be pickled may look alike and not be. So a task keeps the one that its own
 import made only if no such code names the variable. A false alarm here is only an error.
@@ -12,13 +12,42 @@ from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
+from typing import NamedTuple
 
 from zmr.caller import modules
 
 
-def assigned_names() -> set[str]:
-    return set().union(*map(_assigned_by, _users_code()))
+class Assignments(NamedTuple):
+    assigned: set[str]
+    on_demand: set[str]  # by a function with no parameters, as in `if _db is None: _db = connect()`
+    seeds: bool  # whether any code seeds a random generator
+
+
+class _InCode(NamedTuple):
+    attributes: set[tuple[str, str]]  # as in `config.NAME = ...`, each with the name before the dot
+    imported: set[str]  # the names that imports bind
+    assigned: set[str]
+    on_demand: set[str]
+
+
+def find() -> Assignments:
+    every_code = list(_users_code())
+    found = list(map(_scan, every_code))
+    holders = {"cls", *_names_of_modules_and_classes()}.union(*(each.imported for each in found))
+    assigned = {name for each in found for holder, name in each.attributes if holder in holders}
+    return Assignments(
+        assigned=assigned.union(*(each.assigned for each in found)),
+        on_demand=set[str]().union(*(each.on_demand for each in found)),
+        seeds=any({"seed", "setstate"} & modules.names_in(code) for code in every_code),
+    )
+
+
+def _names_of_modules_and_classes() -> Iterator[str]:
+    for module in ["__main__", *modules.loaded()]:
+        yield module.rpartition(".")[2]
+        variables = modules.namespace(sys.modules.get(module)).copy()
+        yield from (n for n, v in variables.items() if issubclass(type(v), ModuleType | type))
 
 
 def _users_code() -> Iterator[CodeType]:
@@ -43,14 +72,21 @@ def _compiled(source: str | bytes) -> CodeType:
 
 
 @lru_cache(1024)
-def _assigned_by(code: CodeType) -> set[str]:
-    """As in `config.NAME = ...`, `global NAME` within a function, or `setattr(config, "NAME")`."""
-    names = set()
+def _scan(code: CodeType) -> _InCode:
+    found = _InCode(set(), set(), set(), set())
     for part in modules.nested(code):
-        for before, step in pairwise(dis.get_instructions(part)):
-            of_a_module = step.opname == "STORE_ATTR" and "self" not in str(before.argval)
-            if of_a_module or (step.opname == "STORE_GLOBAL" and part is not code):
-                names.add(step.argval)
+        steps = list(dis.get_instructions(part))
+        read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+        for before, step in pairwise(steps):
+            if step.opname == "STORE_ATTR":
+                # A newer Python loads two variables in one step.
+                holder = before.argval[-1] if type(before.argval) is tuple else before.argval
+                found.attributes.add((str(holder), step.argval))
+            elif before.opname in ("IMPORT_NAME", "IMPORT_FROM"):
+                found.imported.add(str(step.argval))
+            elif step.opname == "STORE_GLOBAL" and part is not code and before.argrepr != "None":
+                is_getter = step.argval in read and not (part.co_argcount or part.co_kwonlyargcount)
+                (found.on_demand if is_getter else found.assigned).add(step.argval)
         if "setattr" in part.co_names:
-            names |= {constant for constant in part.co_consts if isinstance(constant, str)}
-    return names
+            found.assigned.update(each for each in part.co_consts if isinstance(each, str))
+    return found

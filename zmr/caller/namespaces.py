@@ -5,6 +5,7 @@ else is a variable. That includes a decorated function, since nothing tells it f
 caller has wrapped.
 """
 
+import abc
 import sys
 from collections.abc import Iterator
 from enum import Enum
@@ -22,6 +23,7 @@ _SET_BY_IMPORT = frozenset(
     firstlineno loader module name package path spec static_attributes warningregistry""".split()  # noqa: SIM905
 )
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
+_REGISTERED = "<registered> "  # begins the names under which those of `_registered` are listed
 
 
 class Namespace(NamedTuple):
@@ -62,14 +64,20 @@ def variables(owner: Any) -> dict[str, Any]:
             if name not in _SET_BY_IMPORT
             and not _is_submodule(value, f"{found['__name__']}.{name}")
         }
-    return {name: value for name, value in vars(owner).items() if not _is_machinery(name, value)}
+    own = {name: value for name, value in vars(owner).items() if not _is_machinery(name, value)}
+    if issubclass(kind, abc.ABCMeta):
+        own |= {
+            f"{_REGISTERED}{each.__module__}.{each.__name__}": each for each in _registered(owner)
+        }
+    return own
 
 
 def assign(owner: Any, wanted: dict[str, Any]) -> None:
     """Make these an owner's `variables`."""
     current = variables(owner)
     for name in current.keys() - wanted.keys():
-        delattr(owner, name)
+        if not name.startswith(_REGISTERED):  # Python has no way to undo that.
+            delattr(owner, name)
     for name, value in wanted.items():
         if name not in current or current[name] is not value:
             set_variable(owner, name, value)
@@ -77,7 +85,9 @@ def assign(owner: Any, wanted: dict[str, Any]) -> None:
 
 def set_variable(owner: Any, name: str, value: object) -> None:
     """Without the say of a metaclass, which may refuse or take it for a new field."""
-    if isinstance(owner, type):
+    if name.startswith(_REGISTERED):
+        owner.register(value)
+    elif isinstance(owner, type):
         type.__setattr__(owner, name, value)
     elif name in _DEFAULTS:
         setattr(owner, name, value)
@@ -128,6 +138,12 @@ def _is_definition(value: Any, owner: object, path: str, module: dict[str, Any])
         inherited = "." not in path and any(map(found_by_name, type.__subclasses__(value)))
         return inherited and value.__module__ != "__main__" and not found_by_name(value)
     return kind is owner and isinstance(value, Enum)
+
+
+def _registered(base: type) -> list[type]:
+    """The classes that were given to an abstract class's `register`."""
+    references = abc._get_dump(base)[0]  # type: ignore[attr-defined]
+    return [each for reference in references if (each := reference())]
 
 
 def _is_submodule(value: object, name: str) -> bool:

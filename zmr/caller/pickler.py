@@ -1,21 +1,24 @@
 """Pickle the user's code and data, for a task that trusts them."""
 
-import importlib
 import marshal
-import random
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from types import CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
 
-from zmr.caller import decorators, modules
+from zmr.caller import decorators, generators, modules
 from zmr.caller.reach import Reach
 from zmr.data import arrays
 
 # Is told each module before its things are pickled, and may have them sent by value.
 Vet = Callable[[str], None]
+
+# In a task: the classes that came by value, by the caller's id, and what to do as each is made.
+_classes: dict[int, type] = {}
+around_new_class: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
 class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -41,7 +44,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
             if found_by_name(value) and not self.must_copy(value):
                 self.reach.add_module(value.__module__)
                 return NotImplemented
-        elif (reduced := shared_generator(value)) is not NotImplemented:
+        elif (reduced := generators.reduction(value)) is not NotImplemented:
             return reduced
         elif self._remote and (reduced := arrays.plain_reduction(value)) is not NotImplemented:
             return reduced  # numpy's own pickles don't load in its older versions.
@@ -54,6 +57,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         reduced = super().reducer_override(value)
         if reduced is not NotImplemented and value.__module__ != "builtins":
             self.classes.append(value)
+            return _class_once, (id(value), *reduced[:2]), *reduced[2:]
         return reduced
 
     def imports(self, module: str) -> bool:
@@ -91,15 +95,9 @@ def may_be_rebound(value: Any) -> bool:
     return value.__globals__ is not modules.namespace(sys.modules[value.__module__])
 
 
-def own_generator(module: str) -> Any:
-    """This process's own generator behind `random.random` or `numpy.random.random`."""
-    return importlib.import_module(module).random.__self__
-
-
-def shared_generator(value: object) -> Any:
-    """`from random import random` captures a generator's state, which every task would replay."""
-    if value is random.random.__self__:  # type: ignore[attr-defined]
-        return own_generator, ("random",)
-    if (numpy := sys.modules.get("numpy.random")) and value is numpy.random.__self__:
-        return own_generator, ("numpy.random",)
-    return NotImplemented
+def _class_once(key: int, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
+    """Making a class again would register it again, wherever its base keeps a list of them."""
+    if key not in _classes:
+        with around_new_class():
+            _classes[key] = make(*arguments)
+    return _classes[key]

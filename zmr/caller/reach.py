@@ -4,6 +4,7 @@ A function or a class leads to the module that defines it. A module, held or imp
 those below it, which are its attributes. Code that finds modules by name may lead to any.
 """
 
+import sys
 from collections.abc import Iterable
 from types import FunctionType, ModuleType
 
@@ -21,6 +22,7 @@ class Reach:
         self.anywhere = False
         self._modules: set[str] = set()
         self._trees: set[str] = set()
+        self._read: set[str] = set()
 
     def __contains__(self, module: str) -> bool:
         return module in self._modules or not self._trees.isdisjoint(modules.lineage(module))
@@ -52,8 +54,25 @@ class Reach:
                 unpickles or {"sys", "modules"} <= names or not names.isdisjoint(_BY_NAME)
             )
 
+    def add_imports_of_unloaded(self) -> None:
+        """A module that only a task will import may read those that the caller has."""
+        while unread := self._trees - self._read:
+            self._read |= unread
+            for tree in filter(_may_be_unloaded, unread):
+                spec = modules.users_own(top := tree.partition(".")[0])
+                for _, path in modules.files(spec) if spec else ():
+                    if path.suffix == ".py":
+                        for name in {top, *modules.imported_by_source(path.read_bytes())}:
+                            self.add_tree(name)
+
     def add(self, other: "Reach") -> None:
         self.top_level |= other.top_level
         self.anywhere |= other.anywhere
         self._modules |= other._modules
         self._trees |= other._trees
+
+
+def _may_be_unloaded(name: str) -> bool:
+    """The name is a module's, or that of something in one."""
+    parent, _, last = name.rpartition(".")
+    return name not in sys.modules and last not in modules.namespace(sys.modules.get(parent))

@@ -5,24 +5,30 @@ modules still have what their own imports made. The variables are set when the o
 ends. So a module that registers itself with another as it is imported doesn't do so twice.
 """
 
-import io
-import os
-import pickle
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from enum import Enum
 from importlib import import_module
-from typing import Any
+from types import FunctionType
+from typing import Any, NamedTuple
 
-from xxhash import xxh3_128_digest
-
-from zmr.caller import modules, namespaces, unsent, values
+from zmr.caller import generators, loading, modules, namespaces, unsent, values
 from zmr.caller.namespaces import Namespace
 from zmr.caller.unsent import StandIn
-from zmr.caller.values import Bundle, Context, Entry, How, Namespaces, ValuePickler, Variables
+from zmr.caller.values import Bundle, Context, Entry, How, Namespaces, Variables
 from zmr.text import one_line
 
-_FIX = "make it inside the function, or leave it as its module's import makes it"
+_OTHERWISE = "a fresh import of its module doesn't define it as the caller has it"
+
+
+class _Imported(NamedTuple):
+    """What an import put in a variable."""
+
+    value: Any
+    module: str
+    owner: object
+    name: str
 
 
 class Restorer:
@@ -32,7 +38,8 @@ class Restorer:
         self._bundles: dict[int, Bundle] = {}  # by each of its numbers
         self._objects: dict[int, Any] = {}  # by number, once they are known
         self._references = values.of_the_process()
-        self._imported: dict[int, tuple[Any, str]] = {}  # what an import made, and in which module
+        self._imported: dict[int, _Imported] = {}  # by the number of the caller's object
+        self._on_demand: list[Bundle] = []  # that the job has yet to make
         self._unrestored: list[tuple[str, list[Namespace]]] = []
         self._originals: dict[int, tuple[Any, dict[str, Any]]] = {}  # owners, as they were imported
         self._depth = 0  # of imports and loads, within which nothing is restored yet
@@ -41,7 +48,7 @@ class Restorer:
         self.modules |= dict.fromkeys(variables.withheld) | variables.modules
         for bundle in variables.bundles:
             self._bundles |= dict.fromkeys(bundle.numbers, bundle)
-        with self._holding(), self._as_imported():
+        with self._holding(), self.as_imported():
             for name in (variables.modules.keys() & sys.modules.keys()) - {"__main__"}:
                 self._note_import(name)
 
@@ -56,9 +63,19 @@ class Restorer:
         with self._holding():
             return self._resolve(entry)
 
+    def check_what_was_made(self) -> None:
+        """Call after each task. The caller may have changed a connection since it made its own."""
+        for bundle in list(self._on_demand):
+            imported = self._imported[bundle.numbers[0]]
+            if (made := namespaces.variables(imported.owner).get(imported.name)) is not None:
+                self._on_demand.remove(bundle)
+                if not loading.looks_alike(bundle, made, self._context(bundle)):
+                    why = f"the one that the task made differs from the caller's; {loading.FIX}"
+                    unsent.uses.append(unsent.message(bundle.label, why))
+
     @contextmanager
     def importing(self, name: str) -> Iterator[None]:
-        with self._holding(), self._as_imported():
+        with self._holding(), self.as_imported(), generators.noting_seeds():
             yield
             self._note_import(name)
 
@@ -73,7 +90,7 @@ class Restorer:
             self._depth -= 1
 
     @contextmanager
-    def _as_imported(self) -> Iterator[None]:
+    def as_imported(self) -> Iterator[None]:
         """Put the imports' own values back for a while. Within another import they already are."""
         originals, self._originals = self._originals, {}
         current = [(owner, namespaces.variables(owner)) for owner, _ in originals.values()]
@@ -95,7 +112,8 @@ class Restorer:
         for space in spaces:
             for variable, entry in self._entries(name, space.path).items():
                 if entry[0] == How.NUMBERED and variable in space.variables:
-                    self._imported.setdefault(entry[1], (space.variables[variable], name))
+                    imported = _Imported(space.variables[variable], name, space.owner, variable)
+                    self._imported.setdefault(entry[1], imported)
 
     def _restore(self, module: str, spaces: list[Namespace]) -> None:
         for space in spaces:
@@ -105,20 +123,26 @@ class Restorer:
             elif space.path and not self._defines(module, space.path):
                 continue  # The caller has replaced this definition, or never had it.
             else:
-                wanted = self._callers_variables(module, space.path, original)
+                wanted = self._callers_variables(module, space, original)
             if original or wanted:
                 self._originals.setdefault(id(space.owner), (space.owner, original))
                 namespaces.assign(space.owner, wanted)
 
     def _callers_variables(
-        self, module: str, path: str, imported: dict[str, Any]
+        self, module: str, space: Namespace, imported: dict[str, Any]
     ) -> dict[str, Any]:
         variables = {}
-        for name, entry in self._entries(module, path).items():
+        for name, entry in self._entries(module, space.path).items():
+            label = ".".join(filter(None, [module, space.path, name]))
             if entry[0] != How.DEFINED:
-                variables[name] = self._for_variable(f"{module}.{name}", entry)
-            elif name in imported:
-                variables[name] = imported[name]
+                variables[name] = self._for_variable(label, entry)
+            elif name != "__code__":
+                variables[name] = imported.get(name, StandIn(label, _OTHERWISE))
+            elif type(space.owner) is FunctionType:
+                _use_code(space.owner, entry[1])
+        if isinstance(space.owner, Enum) and variables.get("_value_") != imported.get("_value_"):
+            # An enum's value is built into its member, which is used in ways that can't be caught.
+            unsent.uses.append(unsent.message(f"{module}.{space.path}", _OTHERWISE))
         return variables
 
     def _defines(self, module: str, path: str) -> bool:
@@ -141,7 +165,8 @@ class Restorer:
             bundle = self._bundles[rest[0]]
             for number, value in zip(bundle.numbers, self._objects_of(bundle), strict=True):
                 self._objects[number] = value
-                self._references.setdefault(id(value), (How.NUMBERED, number))
+                if value is not None:
+                    self._references.setdefault(id(value), (How.NUMBERED, number))
         return self._objects[rest[0]]
 
     def _objects_of(self, bundle: Bundle) -> list[Any]:
@@ -158,53 +183,18 @@ class Restorer:
             import_module(bundle.module)
         for number in bundle.needs:
             self._resolve((How.NUMBERED, number))
-        root, own_unsent = "", list[Any]()
-        if all(number in self._imported for number in bundle.numbers) and not bundle.reassigned:
-            imported = [self._imported[number][0] for number in bundle.numbers]
-            root = modules.import_root(self._imported[bundle.numbers[0]][1]) if bundle.root else ""
-            context = Context(self._references, root, self._remote, lambda _: None, bundle.lenient)
-            comparison = _Comparison(bundle.data, to_the_end=bundle.lenient)
-            pickler = ValuePickler(comparison, imported, context)
-            with suppress(Exception):
-                pickler.write()
-                taken = any(id(value) in self._references for value in imported)
-                if comparison.equal and not taken:
-                    return imported
-            own_unsent = pickler.unsent
+        found = [self._imported.get(number) for number in bundle.numbers]
+        imported = [each.value for each in found if each] if all(found) else None
+        if bundle.on_demand and imported and imported[0] is None:
+            self._on_demand.append(bundle)
+            return imported
+        usable = None if bundle.reassigned else imported
+        return loading.keep_or_load(bundle, usable, self._context(bundle), self._resolve)
 
-        def resolve(entry: Entry) -> Any:
-            if entry[0] == How.PATH:
-                return entry[1](_path(os.fsdecode(entry[2]), callers_root=bundle.root))
-            if entry[0] != How.UNSENT:
-                return self._resolve(entry)
-            _, index, kind, likeness = entry
-            if index < len(own_unsent) and unsent.likeness(own_unsent[index], root) == likeness:
-                return own_unsent[index]
-            return StandIn(bundle.label, f"it is or holds a {kind}; {_FIX}")
-
-        loaded: list[Any] = values.ValueUnpickler(bundle.data, resolve).load()
-        return loaded
-
-
-class _Comparison(io.BytesIO):
-    """Takes a pickle as it is written, and compares it with another without keeping it."""
-
-    def __init__(self, expected: bytes, *, to_the_end: bool) -> None:
-        self._rest = memoryview(expected)
-        self._same = True
-        self._to_the_end = to_the_end
-
-    @property
-    def equal(self) -> bool:
-        return self._same and not self._rest
-
-    def write(self, data: Any) -> int:
-        written = pickle.PickleBuffer(data).raw()
-        expected, self._rest = self._rest[: len(written)], self._rest[len(written) :]
-        self._same = self._same and xxh3_128_digest(written) == xxh3_128_digest(expected)
-        if not (self._same or self._to_the_end):
-            raise ValueError("the pickles differ")
-        return len(written)
+    def _context(self, bundle: Bundle) -> Context:
+        imported = self._imported.get(bundle.numbers[0])
+        root = modules.import_root(imported.module) if imported and bundle.root else ""
+        return Context(self._references, root, self._remote, lambda _: None, bundle.lenient)
 
 
 def _stand_ins(module: str, space: Namespace) -> dict[str, StandIn]:
@@ -213,12 +203,9 @@ def _stand_ins(module: str, space: Namespace) -> dict[str, StandIn]:
     return {name: StandIn(f"{module}.{name}", unsent.NOT_LED_TO) for name in names}
 
 
-def _path(rest: str, *, callers_root: str) -> str:
-    """A path within one of the user's packages leads to this machine's copy of it."""
-    package = rest.lstrip("/").partition("/")[0]
-    if modules.is_users(package) and os.path.exists(here := modules.import_root(package) + rest):
-        return here
-    return callers_root + rest
+def _use_code(function: FunctionType, code: bytes) -> None:
+    if values.portable(function.__code__) != code:
+        function.__code__ = values.code_in(code, function.__code__.co_filename)
 
 
 def _reason(error: Exception) -> str:

@@ -14,7 +14,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from zmr import text
-from zmr.caller import assignments, decorators, modules, namespaces, unsent, values
+from zmr.caller import assignments, decorators, generators, modules, namespaces, unsent, values
 from zmr.caller.namespaces import ATOMS, Namespace
 from zmr.caller.pickler import Vet, found_by_name, may_be_rebound
 from zmr.caller.reach import Reach
@@ -82,6 +82,7 @@ class VariablePacker:
 
     def follow(self) -> None:
         """Pack in full the modules that the job has been found to lead to."""
+        self._reach.add_imports_of_unloaded()
         for module in [name for name in self._unfollowed if name in self._reach]:
             self._unfollowed.remove(module)
             spaces = list(namespaces.in_module(module))
@@ -116,7 +117,10 @@ class VariablePacker:
 
     def _enter(self, module: str, spaces: Iterable[Namespace]) -> None:
         entered: Namespaces = defaultdict(dict)
-        for path, _, variables, definitions in spaces:
+        for path, owner, variables, definitions in spaces:
+            if type(owner) is FunctionType and owner.__code__.co_qualname == path.partition("#")[0]:
+                # The task's import may take another branch, or find the file edited.
+                entered[path]["__code__"] = int(How.DEFINED), values.portable(owner.__code__)
             for name in definitions:
                 entered[path][name] = (int(How.DEFINED),)
             for name, value in variables.items():
@@ -200,18 +204,26 @@ class VariablePacker:
             self._reach.add(pickler.reach)
             self.own += [] if lenient else pickler.classes
             self.own += [each.value for each in numbered if type(each.value) is object]
-        names = {name for each in numbered for name in each.names}
-        return bundle._replace(
+        bundle = bundle._replace(
             module=home if home in pickler.reach else "",
             data=file.getvalue(),
             needs=sorted(pickler.needs),
             lenient=lenient,
-            reassigned=lenient and not names.isdisjoint(self._assigned_names),
+            likenesses=pickler.likenesses(),
+        )
+        if not lenient and not generators.is_generator(numbered[0].value):
+            return bundle
+        names = {name for each in numbered for name in each.names}
+        found = self._assignments
+        seeded = not lenient and found.seeds
+        return bundle._replace(
+            reassigned=seeded or not names.isdisjoint(found.assigned | found.on_demand),
+            on_demand=lenient and names <= found.on_demand - found.assigned,
         )
 
     @cached_property
-    def _assigned_names(self) -> set[str]:
-        return assignments.assigned_names()
+    def _assignments(self) -> assignments.Assignments:
+        return assignments.find()
 
 
 def _name_of(value: Any, vet: Vet) -> tuple[str, str] | None:

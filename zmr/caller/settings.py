@@ -116,6 +116,10 @@ def _write_pandas(pandas: Any, options: dict[str, Any]) -> None:
             pandas.set_option(name, options[name])
 
 
+def _write_sklearn(sklearn: Any, config: dict[str, Any]) -> None:
+    sklearn.set_config(**{name: config[name] for name in config.keys() & sklearn.get_config()})
+
+
 def _read_dialects(csv: Any) -> dict[str, dict[str, Any]]:
     parts = "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace"
     dialects = {name: csv.get_dialect(name) for name in csv.list_dialects()}
@@ -137,6 +141,7 @@ SETTINGS = {
     "locale": Setting(_read_locale, _write_locale),
     "numpy": Setting(_read_numpy, _write_numpy),
     "pandas": Setting(_read_pandas, _write_pandas),
+    "sklearn": Setting(lambda sklearn: sklearn.get_config(), _write_sklearn),
     "sys": Setting(
         lambda _: (sys.getrecursionlimit(), sys.get_int_max_str_digits()), _write_limits
     ),

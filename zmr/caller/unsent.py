@@ -3,7 +3,9 @@
 import hashlib
 import io
 import re
+import threading
 from contextlib import suppress
+from contextvars import ContextVar
 from types import GeneratorType
 from typing import Any, NoReturn
 
@@ -23,21 +25,36 @@ class Unsent(BaseException):
     pass
 
 
-class StandIn:
-    __slots__ = ("message",)
+class Unusable:
+    """Every use of one calls its class's `refuse`."""
 
-    def __init__(self, variable: str, why: str) -> None:
-        message = f"{variable} can't be sent to a worker: {why}"
-        object.__setattr__(self, "message", message)
+    __slots__ = ()
+
+    def refuse(self) -> NoReturn:
+        raise NotImplementedError
 
 
-def _refuse(stand_in: StandIn, *arguments: object, **keywords: object) -> NoReturn:
-    uses.append(object.__getattribute__(stand_in, "message"))
-    raise Unsent(uses[-1])
+def _refuse(unusable: Unusable, *arguments: object, **keywords: object) -> NoReturn:
+    type(unusable).refuse(unusable)
 
 
 for _name in _SPECIAL_METHODS.split() + [r + op for op in _OPERATORS.split() for r in ("", "r")]:
-    setattr(StandIn, f"__{_name}__", _refuse)
+    setattr(Unusable, f"__{_name}__", _refuse)
+
+
+class StandIn(Unusable):
+    __slots__ = ("message",)
+
+    def __init__(self, variable: str, why: str) -> None:
+        object.__setattr__(self, "message", message(variable, why))
+
+    def refuse(self) -> NoReturn:
+        uses.append(object.__getattribute__(self, "message"))
+        raise Unsent(uses[-1])
+
+
+def message(variable: str, why: str) -> str:
+    return f"{variable} can't be sent to a worker: {why}"
 
 
 def likeness(value: Any, root: str) -> str:
@@ -48,14 +65,28 @@ def likeness(value: Any, root: str) -> str:
     shown: list[object] = [type(value).__qualname__]
     with suppress(Exception):
         shown.append(re.sub(r"0x[0-9a-f]+|handle [0-9a-f]+|fd=\d+", "", repr(value)))
-        if isinstance(value, GeneratorType):
-            shown.append(value.gi_frame and value.gi_frame.f_lasti)
-        elif isinstance(value, io.IOBase) and not value.writable():
-            shown.append(value.tell())
-        elif type(value).__module__ == "sqlite3":
-            shown += [value.total_changes, value.row_factory is None]
-            shown += [
-                tuple(row) for row in value.execute("PRAGMA database_list") if row[1] != "temp"
-            ]
+        shown += _contents(value)
     text = ascii(shown).replace(root, "") if root else ascii(shown)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _contents(value: Any) -> list[object]:
+    """What the usual such objects hold beyond their `repr`."""
+    if isinstance(value, GeneratorType):
+        return [value.gi_frame and value.gi_frame.f_lasti]
+    if isinstance(value, io.IOBase):
+        return [] if value.writable() else [value.tell()]
+    if isinstance(value, ContextVar):
+        return [value.get(None)]
+    if isinstance(value, threading.local):  # A connection that a thread keeps there is made again.
+        return [pair for pair in vars(value).items() if type(pair[1]).__module__ == "builtins"]
+    if type(value).__module__ == "sqlite3":
+        cursor = value.cursor()
+        cursor.row_factory = None
+        files = [row for row in cursor.execute("PRAGMA database_list") if row[1] != "temp"]
+        return [files, value.total_changes, value.row_factory is None]
+    if "duckdb" in type(value).__module__:
+        paths = "SELECT path FROM duckdb_databases() ORDER BY ALL"
+        tables = "SELECT table_name, estimated_size FROM duckdb_tables() ORDER BY ALL"
+        return [value.cursor().execute(query).fetchall() for query in (paths, tables)]
+    return []

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from enum import IntEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from importlib import import_module
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -33,7 +33,7 @@ _OF_A_FUNCTION = ("__defaults__", "__kwdefaults__", "__module__", "__qualname__"
 class How(IntEnum):
     """Begins each entry of a namespace, and each reference in a pickle."""
 
-    DEFINED = 0  # by the import
+    DEFINED = 0  # by the import; the code of a function's own `__code__` follows
     ATOM = 1  # a number or a short text, which follows
     NAMED = 2  # a module, and a name in it
     NUMBERED = 3
@@ -55,7 +55,9 @@ class Bundle(NamedTuple):
     data: bytes = b""
     needs: Collection[int] = ()
     lenient: bool = False  # some objects in it couldn't be pickled
-    reassigned: bool = False  # and they may not be the ones that the import made
+    reassigned: bool = False  # it may not be the object that the import made
+    on_demand: bool = False  # a function makes it when it finds that the variable is None
+    likenesses: Collection[str] = ()  # of the objects that couldn't be pickled
     problem: str = ""  # why there is no pickle at all
 
 
@@ -98,6 +100,7 @@ class ValuePickler(CodePickler):
         super().__init__(file, remote=context.remote, vet=context.vet)
         self.needs: set[int] = set()
         self.unsent: list[Any] = []
+        self.paths: set[bytes] = set()
         self._objects = objects
         self._own = set(map(id, objects))
         self._context = context
@@ -107,6 +110,9 @@ class ValuePickler(CodePickler):
 
     def write(self) -> None:
         self.dump(self._objects)
+
+    def likenesses(self) -> list[str]:
+        return [unsent.likeness(each, self._context.root) for each in self.unsent]
 
     def persistent_id(self, value: Any) -> Entry | None:
         """Called for every object in the pickle, so the usual ones leave early."""
@@ -135,6 +141,9 @@ class ValuePickler(CodePickler):
             return _empty_cell, ()
         if name := _library_sentinel(value):
             return find_named, (kind.__module__, name)
+        if self._context.lenient and (names := self._unsent_cached_properties(value)):
+            make, arguments, state, *rest = value.__reduce_ex__(5)
+            return make, arguments, {n: each for n, each in state.items() if n not in names}, *rest
         return super().reducer_override(value)
 
     def must_copy(self, value: object) -> bool:
@@ -147,8 +156,15 @@ class ValuePickler(CodePickler):
         if not (is_a_modules and self.imports(module)):
             return self._dynamic_function_reduce(function)
         attributes = {name: getattr(function, name) for name in _OF_A_FUNCTION} | vars(function)
-        made_of = module, _portable(function.__code__), function.__name__, function.__closure__
+        made_of = module, portable(function.__code__), function.__name__, function.__closure__
         return _function_in, made_of, attributes, None, None, _set_attributes
+
+    def _unsent_cached_properties(self, value: Any) -> set[str]:
+        """These are left out, so that a task makes its own, as it would a lazy connection."""
+        kind = type(value)
+        cached = [name for name in dir(kind) if type(getattr(kind, name, None)) is cached_property]
+        known = {name: vars(value)[name] for name in cached if name in vars(value)}
+        return {name for name, each in known.items() if not self._can_send(each)}
 
     def _for_text(self, text: str) -> Entry | None:
         return self._for_unsent(text) if text.startswith(TOKEN) else self._for_path(text)
@@ -156,6 +172,7 @@ class ValuePickler(CodePickler):
     def _for_path(self, path: str | PurePath) -> Entry | None:
         for root in self._roots:
             if (rest := str(path).removeprefix(root))[:1] in ("", "/") and rest != str(path):
+                self.paths.add(os.fsencode(rest))
                 return int(How.PATH), type(path), os.fsencode(rest)
         return None
 
@@ -209,7 +226,7 @@ def _library_sentinel(value: Any) -> str | None:
 
 
 @lru_cache(4096)
-def _portable(code: CodeType) -> bytes:
+def portable(code: CodeType) -> bytes:
     """The same bytes on every machine: without the file's name, and in a format with no sharing."""
     return marshal.dumps(_in_file(code, ""), 2)
 
@@ -219,10 +236,14 @@ def _in_file(code: CodeType, filename: str) -> CodeType:
     return code.replace(co_filename=filename, co_consts=tuple(constants))
 
 
+def code_in(data: bytes, filename: str) -> CodeType:
+    return _in_file(marshal.loads(data), filename)
+
+
 def _function_in(module: str, code: bytes, name: str, closure: Any) -> FunctionType:
     variables = vars(import_module(module))
     filename = variables.get("__file__") or module
-    return FunctionType(_in_file(marshal.loads(code), filename), variables, name, None, closure)
+    return FunctionType(code_in(code, filename), variables, name, None, closure)
 
 
 def _set_attributes(function: FunctionType, attributes: dict[str, Any]) -> None:

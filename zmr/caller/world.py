@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import cloudpickle
 
-from zmr.caller import logs, modules, settings, zones
+from zmr.caller import logs, modules, pickler, settings, zones
 from zmr.caller.imports import ImportWatcher
 from zmr.caller.restoring import Restorer
 from zmr.caller.values import Variables
@@ -48,6 +48,7 @@ class World:
         self._imports.names.update(caller.settings)
         self._settled = False
         self._depth = 0
+        pickler.around_new_class = self.variables.as_imported
         self._set_zone()
 
     def add(self, variables: Variables) -> None:

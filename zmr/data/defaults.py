@@ -6,10 +6,11 @@ import pickle
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from numbers import Number
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-_CONSTANTS = (type, ModuleType, FunctionType, BuiltinFunctionType, int, float, str, bytes, tuple)
+_CONSTANTS = (type, ModuleType, FunctionType, BuiltinFunctionType, Number, str, bytes, tuple)
 
 
 class Default:

@@ -16,9 +16,8 @@ from functools import lru_cache
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from zmr.caller import decorators, modules, namespaces
+from zmr.caller import decorators, generators, modules, namespaces
 from zmr.caller.namespaces import ATOMS
-from zmr.caller.pickler import shared_generator
 from zmr.protocol import limits
 
 _MOST_OBJECTS = 20_000
@@ -69,6 +68,14 @@ def _cell(name: str, cell: CellType) -> _Scope:
     return _Scope(cell, "", read, write)
 
 
+def _contents(variables: Variables, prefix: str) -> _Scope:
+    def write(wanted: Variables) -> None:
+        variables.clear()
+        variables.update(wanted)
+
+    return _Scope(variables, prefix, variables.copy, write)
+
+
 def _attributes(owner: Any) -> _Scope:
     return _Scope(
         owner,
@@ -98,8 +105,8 @@ class Snapshot:
     def variables(self) -> dict[Key, tuple[str, Any]]:
         """The name of each, as an error should give it, and a copy of its value."""
         return {
-            (id(scope.owner), name): (scope.prefix + name, value)
-            for scope, copies in zip(self._scopes, self._copies(), strict=True)
+            (id(scope.owner), name): (f"{scope.prefix}{name}", value)
+            for scope, copies in zip(self._scopes, self._copies(self._shared), strict=True)
             for name, value in copies.items()
         }
 
@@ -115,19 +122,22 @@ class Snapshot:
         return False
 
     @contextmanager
-    def copy_in_place(self) -> Iterator[None]:
+    def copy_in_place(self, guard: Callable[[Any], Any] | None = None) -> Iterator[None]:
+        """`guard` is given each object that the copy would share, and gives what to have for it."""
+        shared = {key: guard(each) for key, each in self._shared.items()} if guard else self._shared
+        copies = self._copies(shared)
         originals = [scope.read() for scope in self._scopes]
         try:
-            for scope, copies in zip(self._scopes, self._copies(), strict=True):
-                scope.write(copies)
+            for scope, variables in zip(self._scopes, copies, strict=True):
+                scope.write(variables)
             yield
         finally:
             for scope, variables in zip(self._scopes, originals, strict=True):
                 scope.write(variables)
 
-    def _copies(self) -> list[Variables]:
+    def _copies(self, shared: dict[int, Any]) -> list[Variables]:
         unpickler = _Unpickler(io.BytesIO(self._data))
-        unpickler.shared = self._shared
+        unpickler.shared = shared
         return [unpickler.load() for _ in self._scopes]
 
 
@@ -185,7 +195,7 @@ class _Pickler(pickle.Pickler):
     def _follow(self, value: Any) -> None:
         """Code is never copied, but the variables that it reads are."""
         kind = type(value)
-        if kind is FunctionType and _is_users(value.__globals__):
+        if kind is FunctionType and is_users(value.__globals__):
             self._follow_function(value)
         elif issubclass(kind, type) and _is_users_class(value):
             self.scopes.append(_attributes(value))
@@ -193,9 +203,18 @@ class _Pickler(pickle.Pickler):
                 self.persistent_id(base)
         elif kind in (FunctionType, decorators.CACHED):
             self.persistent_id(vars(value).get("__wrapped__"))
+            self._follow_singleton(value)
         elif kind in (staticmethod, classmethod, property):
             for function in namespaces.functions_in(value):
                 self.persistent_id(function)
+
+    def _follow_singleton(self, function: Any) -> None:
+        """As in `@cache def state(): return {}`. The cache can't be copied, but its result can."""
+        if decorators.makes_singleton(function):
+            self.assigns = True
+            for held in decorators.singleton(function):
+                if isinstance(variables := getattr(held, "__dict__", held), dict):
+                    self.scopes.append(_contents(variables, prefix=f"{function.__name__}()."))
 
     def _follow_function(self, function: FunctionType) -> None:
         names = modules.names_in(function.__code__)
@@ -209,7 +228,7 @@ class _Pickler(pickle.Pickler):
         seen = set()
         while near:
             module = near.pop()
-            if type(module) is ModuleType and module not in seen and _is_users(vars(module)):
+            if type(module) is ModuleType and module not in seen and is_users(vars(module)):
                 seen.add(module)
                 self.scopes.append(_some_of(vars(module), names, f"{module.__name__}."))
                 near += [vars(module).get(name) for name in names]
@@ -224,7 +243,7 @@ def _assigns(code: CodeType) -> bool:
     )
 
 
-def _is_users(variables: Variables) -> bool:
+def is_users(variables: Variables) -> bool:
     """For a module's variables, or those of a function that came by value."""
     name, path = variables.get("__name__") or "", variables.get("__file__")
     if name.partition(".")[0] == "zmr":
@@ -236,7 +255,7 @@ def _is_users(variables: Variables) -> bool:
 
 def _is_users_class(kind: type) -> bool:
     module = sys.modules.get(kind.__module__)
-    return module is None or _is_users(modules.namespace(module))
+    return module is None or is_users(modules.namespace(module))
 
 
 def _reduction(value: Any) -> Any:
@@ -244,7 +263,7 @@ def _reduction(value: Any) -> Any:
     kind: Any = type(value)
     if issubclass(kind, type | Enum | ModuleType | FunctionType) or hasattr(kind, "__del__"):
         return None
-    if shared_generator(value) is not NotImplemented:  # As in `from random import random`.
+    if generators.is_fresh_in_each_process(value):
         return None
     if kind.__module__.partition(".")[0] == "numpy":
         small = kind.__module__ != "numpy.ma" and getattr(value, "nbytes", 0) < _LONGEST

@@ -35,7 +35,7 @@ def between(earlier: Snapshot, later: Snapshot) -> dict[Key, Changed]:
 def _compare(old: Any, new: Any, name: str, *, depth: int) -> Changed:
     if old is new or depth > _DEEPEST:
         return Changed(name, Change.NONE)
-    if old is None:
+    if old is None or old is False:
         return Changed(name, Change.GREW)
     if type(old) is not type(new):
         return Changed(name, Change.OVERWRITTEN)
@@ -48,9 +48,7 @@ def _compare(old: Any, new: Any, name: str, *, depth: int) -> Changed:
     old_parts, new_parts = _parts(old, name), _parts(new, name)
     if old_parts is None or new_parts is None:
         return Changed(name, Change.NONE if _equal(old, new) else Change.OVERWRITTEN)
-    if old_parts.keys() - new_parts.keys():
-        return Changed(name, Change.OVERWRITTEN)
-    grew = len(new_parts) > len(old_parts)
+    grew = new_parts.keys() != old_parts.keys()  # A memo may also drop its oldest entries.
     worst = Changed(name, Change.GREW if grew else Change.NONE)
     for key, (inner_name, part) in new_parts.items():
         _, old_part = old_parts.get(key, (name, None))

@@ -12,7 +12,8 @@ from zmr.data.blocks import read_blocks
 from zmr.data.spill import Sorter
 from zmr.task.attempt import Attempt, Pace, blame
 from zmr.task.cursor import NOWHERE
-from zmr.task.purity import PurityCheck, call_reduce
+from zmr.task.purity import PurityCheck
+from zmr.task.replay import call_reduce
 from zmr.text import brief
 
 _GATHERING = 0.3  # of a reduce's time, for its progress

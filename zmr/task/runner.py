@@ -42,10 +42,12 @@ class Runner:
 
     def run(self, work: Work) -> Done:
         done = self._run(work)
+        if world := self._loader.world:
+            world.variables.check_what_was_made()
         if unsent.uses:  # The job may have caught the error, or skipped the record.
             fault = done.fault or Fault(Cause.PROGRAM, "")
             return Done([], Tally(), replace(fault, cause=Cause.PROGRAM, error=unsent.uses[0]))
-        if done.fault and done.fault.cause is Cause.RAISED and (world := self._loader.world):
+        if done.fault and done.fault.cause is Cause.RAISED and world:
             done.fault.error = "\n".join(filter(None, [done.fault.error, world.other_versions()]))
         return done
 
