@@ -127,6 +127,14 @@ def forbidden(car, other_job):
     def datagram():
         socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)[0].sendto(b"x", f"{home}/datagram")
 
+    def ask_the_worker():
+        from zmr.inputs import whole
+
+        os.symlink(log, "dated")
+        whole.set_time(Path("dated").absolute(), 10**9)
+        if os.path.getmtime(log) != 1:
+            raise PermissionError(1, "the worker refused")
+
     def pidfd():
         if ctypes.CDLL(None).syscall(434, worker, 0) < 0:
             raise PermissionError(1, "pidfd_open")
@@ -151,6 +159,7 @@ def forbidden(car, other_job):
         "truncate by opening": lambda: os.open(f"{home}/other/a.log", os.O_RDONLY | os.O_TRUNC),
         "change a mode": lambda: os.chmod(log, 0o644),
         "change a mode by descriptor": lambda: os.fchmod(os.open(log, os.O_RDONLY), 0o644),
+        "have the worker change times": ask_the_worker,
         "change times": lambda: os.utime(log),
         "connect by TCP": lambda: socket.create_connection(("127.0.0.1", port)).close(),
         "open UDP": lambda: socket.socket(type=socket.SOCK_DGRAM).close(),
@@ -311,6 +320,14 @@ def test_a_link_out_of_a_share_is_named_and_never_read(car):
         result = read(pattern, skip_bad_records=True)
         skipped = [os.path.basename(link.where) for link in result.skipped]
         assert (result, skipped) == ({"own": [1, 1]}, ["file.log", "folder"])
+    for link in ("file.log", "folder"):
+        (folder / link).unlink()
+    (folder / "latest.csv").symlink_to("gone.csv")
+    assert read("**/*.log") == {"own": [1, 1]}
+    (folder / "june").symlink_to("sd/june")
+    for pattern in ("**/*.log", "june/*.log"):
+        with pytest.raises(zmr.InputError, match=r"/linked/june: this link .* to nothing"):
+            read(pattern)
     shutil.rmtree(folder)
 
 

@@ -70,6 +70,17 @@ def test_a_file_arrives_whole_and_as_it_is_under_its_own_name(run, steady, tmp_p
     }
 
 
+def test_a_file_that_is_sent_keeps_its_folders_name_and_its_time(steady, tmp_path):
+    for car in ("ada", "bob"):
+        (tmp_path / car).mkdir()
+        (tmp_path / car / "trip.csv").touch()
+        os.utime(tmp_path / car / "trip.csv", (1e9, 1e9))
+    facts = lambda path: [(path.parent.name, os.path.getmtime(path))]  # noqa: E731
+    with steady.connect() as cluster:
+        result = zmr.run(facts, None, zmr.paths(tmp_path), cluster=cluster)
+    assert result == {"ada": [1e9], "bob": [1e9]}
+
+
 def test_readers_can_be_iterated_again_and_again(tmp_path):
     (path := tmp_path / "log").write_text("1\n2\n")
     for reader, records in [

@@ -2,8 +2,10 @@ import os
 import sqlite3
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import chain
 
 import pytest
 from hypothesis import given, settings
@@ -65,6 +67,7 @@ def test_databases_on_the_cars_even_while_they_are_written(fleet):
     for km, car in enumerate(("car1", "car2"), 1):
         option = share(fleet, car, {})
         database(fleet.folder / car / "trips" / "db", [(car, km)], "wal")
+        database(fleet.folder / car / "trips" / "service-journal", [("service", 1)])
         fleet.worker(car, option)
     fleet.joined("car1", "car2")
     with (
@@ -75,7 +78,7 @@ def test_databases_on_the_cars_even_while_they_are_written(fleet):
             logger.execute("INSERT INTO trips VALUES ('car2', 10)")
         query = zmr.sql("fleet://trips", "SELECT * FROM trips WHERE km > ?", [0])
         result = zmr.run(lambda row: [(row["car"], row["km"])], total, query, cluster=cluster)
-    assert result == {"car1": 1, "car2": 12}
+    assert result == {"car1": 1, "car2": 12, "service": 2}
 
 
 @pytest.mark.parametrize("autocommit", [False, True])
@@ -135,9 +138,11 @@ def test_the_callers_open_database_loses_nothing(steady, tmp_path, way):
             assert list(query) == [{"km": 1}, {"km": 2}]
         elif way == "files=":
             zmr.run(nothing, None, [0], files=path, cluster=cluster)
+        elif way == "files":
+            zmr.run(nothing, None, zmr.files(path, encoding=None), cluster=cluster)
         else:
-            reader = zmr.paths(path) if way == "paths" else zmr.files(path, encoding=None)
-            zmr.run(nothing, None, reader, cluster=cluster)
+            with pytest.raises(zmr.InputError, match="whose log a copy would lack"):
+                zmr.run(nothing, None, zmr.paths(path), cluster=cluster)
         # Finding no lock, this one would take itself for the last user, and delete the log.
         in_another_process(path, "SELECT * FROM trips")
         mine.execute("INSERT INTO trips VALUES ('a', 4)")
@@ -180,7 +185,8 @@ def test_a_slow_map_keeps_no_writer_waiting(fleet, tmp_path, given):
 def test_a_slow_query_moves_to_a_copy(tmp_path, monkeypatch):
     monkeypatch.setattr("zmr.inputs.snapshots._QUICK", 0)
     path = database(tmp_path / "db", [("a", n) for n in range(2000)])
-    rows = iter(zmr.sql(path, "SELECT km FROM trips"))
+    query = zmr.sql(path, "SELECT km FROM trips")
+    rows = chain.from_iterable(query.from_snapshot(str(path), keyed=False))
     first = next(rows)
     in_another_process(path, "DELETE FROM trips")
     assert [row["km"] for row in (first, *rows)] == list(range(2000))
@@ -202,3 +208,35 @@ def test_what_a_power_cut_left_reads_as_its_committed_rows(run, fleet, left):
         result = zmr.run(lambda row: [("km", row["km"])], total, query, cluster=cluster)
     assert (result, result.cars["car1"].files) == ({"km": 5002}, 1)
     assert {file.name: file.read_bytes() for file in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_loggers_that_open_and_close_all_the_time_lose_nothing(tmp_path, journal):
+    path = database(tmp_path / "db", [("a", 0)] * 100_000, journal)
+    stop = threading.Event()
+
+    def log():
+        logged = 0
+        while not stop.wait(0.001):
+            with closing(sqlite3.connect(path, timeout=60)) as logger, logger:
+                logger.execute("PRAGMA synchronous = OFF")
+                logger.executemany("INSERT INTO trips VALUES ('b', ?)", [(1,), (-1,)])
+            logged += 2
+        return logged
+
+    with ThreadPoolExecutor() as threads:
+        logging = threads.submit(log)
+        try:
+            for _ in range(4):
+                assert sum(row["km"] for row in zmr.sql(path, "SELECT km FROM trips")) == 0
+        finally:
+            stop.set()
+    [row] = zmr.sql(path, "SELECT count(*) AS n FROM trips WHERE car = ?", ["b"])
+    assert row["n"] == logging.result() > 0
+
+
+def test_a_log_that_a_power_cut_left_with_only_its_header(tmp_path):
+    path = database(tmp_path / "db", [("a", 1)], "wal")
+    in_another_process(path, "INSERT INTO trips VALUES ('a', 2)", power_cut=True)
+    os.truncate(f"{path}-wal", 32)
+    assert list(zmr.sql(path, "SELECT km FROM trips")) == [{"km": 1}]

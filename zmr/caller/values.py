@@ -162,7 +162,8 @@ class ValuePickler(CodePickler):
     def _unsent_cached_properties(self, value: Any) -> set[str]:
         """These are left out, so that a task makes its own, as it would a lazy connection."""
         kind = type(value)
-        cached = [name for name in dir(kind) if type(getattr(kind, name, None)) is cached_property]
+        attributes = (attribute for base in kind.__mro__ for attribute in vars(base).items())
+        cached = [name for name, each in attributes if type(each) is cached_property]
         known = {name: vars(value)[name] for name in cached if name in vars(value)}
         return {name for name, each in known.items() if not self._can_send(each)}
 

@@ -120,6 +120,8 @@ class Feeder:
         largest = limits.SENT_SPLIT if remote else limits.SPLIT
         size = self._options.split_size
         for index, files in self._files:
+            if remote:
+                reader.check_sendable(files)
             for split in splits.plan(reader, files, {}, self._slots, size, largest):
                 held = make(split)
                 yield held, Split(held.blob, splits.weight(split), order=(index, ""))

@@ -2,8 +2,12 @@
 
 import os
 import pickle
+import signal
 import sqlite3
+import subprocess
+import sys
 import tempfile
+import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -12,6 +16,8 @@ from itertools import chain
 from secrets import token_hex
 from typing import IO, Any
 
+from zmr import spawn
+from zmr.data import descriptors
 from zmr.errors import InputError
 from zmr.inputs import paths, snapshots
 from zmr.inputs.chunks import Chunk, Reader, Reading, numbered
@@ -72,12 +78,30 @@ class Query(Reader):
         path = os.path.abspath(os.path.expanduser(self.database))
         if not os.path.isfile(path):
             raise InputError(f"no SQLite file at {self.database!r}")
-        return self.from_file(path, repr(self.database), keyed=keyed)
+        return _blamed(self._from_own_file(path, keyed=keyed), repr(self.database))
 
-    def from_file(self, path: str, label: str, *, keyed: bool) -> Batches:
-        return _blamed(self._from_snapshot(os.path.realpath(path), keyed=keyed), label)
+    def _from_own_file(self, path: str, *, keyed: bool) -> Batches:
+        """A thread here that has the database open, or opens it meanwhile, must keep its locks."""
+        if threading.active_count() == 1 and not descriptors.open_here(path):
+            yield from self.from_snapshot(path, keyed=keyed)
+            return
+        request = pickle.dumps((Query(path, self.text, _adapted(self.params)), keyed))
+        pipe = subprocess.PIPE
+        with subprocess.Popen(spawn.command(__name__), stdin=pipe, stdout=pipe) as reader:
+            assert reader.stdin and reader.stdout
+            try:
+                reader.stdin.write(request)
+                reader.stdin.close()
+                while isinstance(answer := pickle.load(reader.stdout), list):
+                    yield answer
+            finally:
+                reader.kill()
+        if answer:
+            raise answer
 
-    def _from_snapshot(self, path: str, *, keyed: bool) -> Batches:
+    def from_snapshot(self, path: str, *, keyed: bool) -> Batches:
+        path = os.path.realpath(path)
+
         def all_at_once(connection: sqlite3.Connection) -> Batches:
             return _set_aside(self._batches(connection, keyed=keyed))
 
@@ -95,6 +119,33 @@ class Query(Reader):
                 rows = _as_dicts(fetched, [column[0] for column in cursor.description])
                 yield list(enumerate(rows, number)) if keyed else rows
                 number += len(rows)
+
+
+def main() -> None:
+    """For `Query._from_own_file`: write each batch of rows, and then None or an error."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The caller ends this process.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    query, keyed = pickle.load(sys.stdin.buffer)
+    end = None
+    try:
+        for rows in query.from_snapshot(query.database, keyed=keyed):
+            pickle.dump(rows, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+    except Exception as error:
+        end = error
+    pickle.dump(end, sys.stdout.buffer)
+
+
+def _adapted(params: Params) -> Params:
+    """With the caller's adapters applied, which another process lacks."""
+
+    def adapt(value: Any) -> Any:
+        adapted = sqlite3.adapt(value, sqlite3.PrepareProtocol, value)
+        return bytes(adapted) if type(adapted) is memoryview else adapted
+
+    if isinstance(params, Mapping):
+        return {name: adapt(value) for name, value in params.items()}
+    return list(map(adapt, params))
 
 
 def _blamed(batches: Batches, label: str) -> Batches:
@@ -144,12 +195,13 @@ class Sql(FileInput):
         self._query = query
         self._keyed = keyed
 
-    def reads(self, name: str) -> bool:
-        return not name.endswith(snapshots.SIDE_FILES)
+    def reads(self, path: str) -> bool:
+        database, dash, suffix = path.rpartition("-")
+        return not (dash + suffix in snapshots.SIDE_FILES and os.path.exists(database))
 
     def read(self, source: Opened) -> Reading:
         assert source.path  # This reader is only for shares, which are read where they lie.
         label, first = source.piece.label, 1
-        for rows in self._query.from_file(source.path, label, keyed=self._keyed):
+        for rows in _blamed(self._query.from_snapshot(source.path, keyed=self._keyed), label):
             yield Chunk(None, rows, numbered(f"{label}, row", first))
             first += len(rows)

@@ -62,9 +62,13 @@ class FileInput(Reader, ABC):
 
         return read_here(self)
 
-    def reads(self, name: str) -> bool:
+    def reads(self, path: str) -> bool:
         """Whether a file that matches a path in a share is one for this reader."""
         return True
+
+    def check_sendable(self, files: list[Piece]) -> None:
+        """Raise if a copy of one of these on another machine wouldn't read as it does here."""
+        return
 
     def can_cut(self, piece: Piece) -> bool:
         return False

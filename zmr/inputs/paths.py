@@ -55,32 +55,44 @@ def _searched(pattern: str, root: str) -> Iterator[str]:
         yield from glob.glob(above, root_dir=root, recursive=True) if above else [""]
 
 
-def _link_out(name: str, root: str) -> str | None:
-    """The first link on the way to a name that leads outside `root`, if that is where it ends."""
-    if inside(os.path.join(root, name), root):
+def leads_astray(path: str, root: str) -> bool:
+    return not inside(path, root) or (os.path.islink(path) and not os.path.exists(path))
+
+
+def _stray_link(name: str, root: str) -> str | None:
+    """The first link on the way to a name, if through it the name is outside `root` or nowhere."""
+    if inside(path := os.path.join(root, name), root) and os.path.exists(path):
         return None
     steps = accumulate(name.split("/"), os.path.join)
-    return next(step for step in steps if not inside(os.path.join(root, step), root))
+    return next((step for step in steps if leads_astray(os.path.join(root, step), root)), None)
 
 
 def _links_in_the_way(pattern: str, root: str) -> Iterator[str]:
-    """A sandbox hides what such a link leads to, so a glob would find nothing there."""
+    """A glob finds nothing beyond a link to a folder that is absent, or that a sandbox hides."""
     fixed = takewhile(lambda part: glob.escape(part) == part, pattern.split("/"))
     for name in ["/".join(fixed), *_searched(pattern, root)]:
-        if not os.path.isfile(os.path.join(root, name)) and (link := _link_out(name, root)):
+        if not _is_a_file(os.path.join(root, name)) and (link := _stray_link(name, root)):
             yield link
+
+
+def _is_a_file(path: str) -> bool:
+    """For a link to something that can't be seen, going by names, as in `latest.csv -> 31.csv`."""
+    if os.path.exists(path):
+        return os.path.isfile(path)
+    suffix = os.path.splitext(path)[1]
+    return os.path.islink(path) and suffix[1:2].isalpha() and os.readlink(path).endswith(suffix)
 
 
 def find(pattern: str, root: str, *, confined: bool = False) -> list[str]:
     """Sorted names from `root`.
 
-    If `confined`, a link that leads outside it is not followed, and is named in place of whatever
-    lies beyond it.
+    If `confined`, a link that leads outside it or nowhere is not followed, and is named in place
+    of whatever lies beyond it.
     """
 
     def walk(name: str, above: frozenset[str]) -> Iterator[str]:
         path = os.path.join(root, name)
-        if confined and (link := _link_out(name, root)):
+        if confined and (link := _stray_link(name, root)):
             yield link
             return
         mode = os.stat(path).st_mode

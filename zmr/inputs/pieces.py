@@ -24,11 +24,11 @@ class Piece(Record):
     stop: Count
     line: Count | None = None  # the lines before `start`, where the reader can't count them
     layout: list[str] | None = None  # what the reader learned from the top of the file
-    leads_out: bool = False  # it is a link out of its share, which is reported and never read
+    astray: bool = False  # it is a link out of its share, or to nothing, and is only reported
 
     @property
     def ends_file(self) -> bool:
-        return self.stop == self.size and not self.leads_out
+        return self.stop == self.size and not self.astray
 
     @property
     def label(self) -> str:
@@ -55,8 +55,8 @@ def whole_file(name: str, root: str, path: str, share: str = "") -> Piece:
     return Piece(os.fsencode(name), os.fsencode(where), share, size, stamp, 0, size)
 
 
-def link_out(name: str, path: str, share: str) -> Piece:
-    return Piece(os.fsencode(name), os.fsencode(path), share, 0, (0, 0, 0), 0, 0, leads_out=True)
+def stray_link(name: str, path: str, share: str) -> Piece:
+    return Piece(os.fsencode(name), os.fsencode(path), share, 0, (0, 0, 0), 0, 0, astray=True)
 
 
 def changed(name: str) -> InputError:

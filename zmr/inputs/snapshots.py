@@ -4,16 +4,18 @@ Nothing here writes to the database or makes a file beside it. A writer waits on
 query, or for one copy of the file. What it takes depends on what lies beside the database:
 
 - Nothing, in rollback mode; or `-wal` and `-shm`: SQLite's own locks make a reader safe.
-- Nothing, in write-ahead mode: nobody has it open, and a reader that took locks would make those
-  two files. So it is read without locks, and read again if it turns out to have changed.
+- Nothing, in write-ahead mode: the file has every row, and SQLite would make those two files. So it
+  is read as a plain file, and read again if it turns out to have changed.
 - A hot `-journal`, or `-wal` alone: it needs recovery, which writes. That is done to a copy.
+
+All of this opens and closes the file, which cancels any locks that this process has on it.
 """
 
+import fcntl
 import os
 import shutil
 import sqlite3
-import subprocess
-import sys
+import struct
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -21,16 +23,16 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from zmr import spawn
-from zmr.data import descriptors
-
 T = TypeVar("T")
 
 SIDE_FILES = ("-wal", "-shm", "-journal")
 _QUICK = 0.2  # seconds that a query may hold the database itself
 _PATIENCE = 30  # seconds to wait for a writer's lock
 _TRIES = 5
-_NEEDS_RECOVERY = ("SQLITE_READONLY_", "SQLITE_CANTOPEN", "SQLITE_IOERR_SHM")
+_NEEDS_RECOVERY = ("SQLITE_READONLY_", "SQLITE_CANTOPEN", "SQLITE_IOERR_SHM", "SQLITE_PROTOCOL")
+_LOG_HEADER = 32  # bytes
+# The bytes that SQLite locks for a reader, as a `struct flock`.
+_READERS_LOCK = struct.pack("hhqqi4x", fcntl.F_RDLCK, os.SEEK_SET, (1 << 30) + 2, 510, 0)
 
 
 class Changed(sqlite3.OperationalError):
@@ -43,10 +45,8 @@ def try_in_place(path: str, query: Callable[[sqlite3.Connection], T]) -> T | Non
 
     None means that it takes a `private_copy`.
     """
-    if descriptors.open_here(path):
-        return None
     try:
-        with _in_place(path) as connection:
+        with _log_kept(path), _in_place(path) as connection:
             connection.execute("PRAGMA schema_version")  # A wait for a writer isn't the query's.
             deadline = time.monotonic() + _QUICK
             connection.set_progress_handler(lambda: time.monotonic() > deadline, 100)
@@ -62,29 +62,12 @@ def private_copy(path: str) -> Iterator[sqlite3.Connection]:
     """The database's committed rows as they are now, for as long as they are wanted."""
     with tempfile.TemporaryDirectory(prefix="zmr-") as folder:
         copy = os.path.join(folder, "copy")
-        if descriptors.open_here(path):
-            _copy_in_another_process(path, copy)
-        else:
+        with _log_kept(path):
             _copy(path, copy)
         connection = _connect(copy, "immutable=1")
     # The copy has no name any more, so nothing is left behind however this process ends.
     with closing(connection):
         yield connection
-
-
-def _copy_in_another_process(path: str, copy: str) -> None:
-    """Here, closing the file would cancel the locks of the connection that has it open."""
-    command = spawn.command(__name__, path, copy)
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
-    if done.returncode:
-        raise sqlite3.OperationalError(done.stderr.strip())
-
-
-def main() -> None:
-    try:
-        _copy(path=sys.argv[1], copy=sys.argv[2])
-    except (OSError, sqlite3.Error) as error:
-        sys.exit(str(error))
 
 
 def _copy(path: str, copy: str) -> None:
@@ -116,7 +99,7 @@ def _back_up(path: str, copy: str) -> None:
 
 def _recover(path: str, copy: str) -> None:
     _remove(copy)
-    with _unchanged(path):
+    with _unchanged(path, with_log=True):
         for suffix in ("", "-journal", "-wal"):
             with suppress(FileNotFoundError):
                 shutil.copyfile(path + suffix, copy + suffix)
@@ -129,12 +112,47 @@ def _remove(copy: str) -> None:
         Path(copy + suffix).unlink(missing_ok=True)
 
 
+def _is_write_ahead(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(20)[18:] == b"\2\2"
+
+
+def _size(path: str) -> int:
+    with suppress(FileNotFoundError):
+        return os.path.getsize(path)
+    return 0
+
+
+@contextmanager
+def _log_kept(path: str) -> Iterator[None]:
+    """Hold a reader's lock, which lets a write-ahead logger go on.
+
+    Without it, each time that the logger closed it would fold its log into the file and delete it.
+    """
+    if not (_is_write_ahead(path) and hasattr(fcntl, "F_OFD_SETLK")):
+        yield
+        return
+    with open(path, "rb") as file:
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.fcntl(file, fcntl.F_OFD_SETLK, _READERS_LOCK)
+                break
+            if time.monotonic() > deadline:
+                raise sqlite3.OperationalError("database is locked")
+            time.sleep(0.002)
+        yield
+
+
 @contextmanager
 def _in_place(path: str) -> Iterator[sqlite3.Connection]:
-    with open(path, "rb") as file:
-        write_ahead = file.read(20)[18:] == b"\2\2"
-    if write_ahead and not any(os.path.exists(path + end) for end in ("-wal", "-journal")):
+    def has_every_row() -> bool:
+        return _size(f"{path}-wal") <= _LOG_HEADER and not _size(f"{path}-journal")
+
+    if has_every_row() and _is_write_ahead(path):
         with _unchanged(path), closing(_connect(path, "immutable=1")) as connection:
+            if not has_every_row():  # A checkpoint may have begun before the file was looked at.
+                raise Changed
             yield connection
         return
     with closing(_connect(path, "readonly_shm=1")) as connection:
@@ -142,24 +160,25 @@ def _in_place(path: str) -> Iterator[sqlite3.Connection]:
 
 
 @contextmanager
-def _unchanged(path: str) -> Iterator[None]:
-    before = _version(path)
+def _unchanged(path: str, *, with_log: bool = False) -> Iterator[None]:
+    before = _version(path, with_log=with_log)
     try:
         yield
     finally:
-        if _version(path) != before:
+        if _version(path, with_log=with_log) != before:
             raise Changed
 
 
-def _version(path: str) -> list[object]:
+def _version(path: str, *, with_log: bool) -> list[object]:
     """A log may grow, since its new frames are simply not read. One that restarts is new."""
     version: list[object] = []
     for name in (path, f"{path}-journal"):
         with suppress(FileNotFoundError):
             status = os.stat(name)
             version += [status.st_size, status.st_mtime_ns]
-    with suppress(FileNotFoundError), open(f"{path}-wal", "rb") as log:
-        version.append(log.read(32))
+    if with_log:
+        with suppress(FileNotFoundError), open(f"{path}-wal", "rb") as log:
+            version.append(log.read(_LOG_HEADER))
     return version
 
 

@@ -25,9 +25,9 @@ from zmr.protocol.work import Skipped
 
 _HEAD = struct.Struct("<I?")  # the size of the list, and whether the bytes follow
 _OPENING = 2 * limits.KB  # what opening a file costs, in bytes that could have been read
-_LEADS_OUT = (
-    "this link leads out of its share, so it can't be read; "
-    "the car's owner could share the folder that it leads to"
+_ASTRAY = (
+    "this link leads out of its share, or to nothing, so it can't be read; "
+    "share what it leads to, narrow the path, or pass skip_bad_records=True"
 )
 _SAMPLE = 20_000  # splits, from whose sizes the number in all is estimated
 _MARGIN = 1.1  # by which that estimate must pass the limit
@@ -168,8 +168,8 @@ def read(
     split = msgpack.decode(blob.read(size), type=list[Piece])
     total, done = weight(split), 0
     for piece in split:
-        if piece.leads_out:
-            yield Skipped(piece.label, "", _LEADS_OUT), done, total
+        if piece.astray:
+            yield Skipped(piece.label, "", _ASTRAY), done, total
             continue
         with ExitStack() as stack:
             stream: Any = blob

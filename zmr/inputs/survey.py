@@ -28,8 +28,9 @@ def survey(
 def _files(
     reader: FileInput, pattern: str, *, root: str, share: str, prefix: str
 ) -> Iterator[Piece]:
-    for path in filter(reader.reads, paths.find(pattern, root, confined=True)):
-        if paths.inside(os.path.join(root, path), root):
+    for path in paths.find(pattern, root, confined=True):
+        whole_path = os.path.join(root, path)
+        if paths.leads_astray(whole_path, root):
+            yield pieces.stray_link(f"{prefix}/{path}", path, share)
+        elif reader.reads(whole_path):
             yield pieces.whole_file(f"{prefix}/{path}", root, path, share)
-        else:
-            yield pieces.link_out(f"{prefix}/{path}", path, share)

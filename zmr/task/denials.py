@@ -41,7 +41,7 @@ def _note(error: BaseException, setup: Setup) -> str:
             )
         return (
             "The worker's sandbox stops this. A task may read its program and its job's shares, "
-            "and write in its working folder. It may not open sockets, signal other processes, or "
-            f"change files' modes or times.{advice}"
+            "and write in its working folder. It may not open sockets, start multiprocessing "
+            f"pools, signal other processes, or change files' modes or times.{advice}"
         )
     return ""

@@ -5,16 +5,19 @@ import os
 import select
 import socket
 import sys
+from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from msgspec import msgpack
 
 from zmr.caller.logs import Forwarder
+from zmr.inputs import whole
 from zmr.task import confinement, denials
 from zmr.task.cursor import Cursor
 from zmr.task.rehearsal import rehearse
 from zmr.task.runner import Runner
-from zmr.task.work import LENGTH, Logged, Setup, Work, framed
+from zmr.task.work import LENGTH, Logged, SetTime, Setup, Work, framed
 
 T = TypeVar("T")
 
@@ -50,10 +53,16 @@ def main() -> None:
     _serve(line, cursor, msgpack.decode(bytes.fromhex(setup), type=Setup))
 
 
+def _have_time_set(line: socket.socket, path: Path, nanoseconds: int) -> None:
+    line.sendall(framed(SetTime(os.fsencode(path), nanoseconds)))
+    _receive(line, SetTime)
+
+
 def _serve(line: socket.socket, cursor: Cursor, setup: Setup) -> None:
     line.set_inheritable(False)
     if setup.sandbox:
         confinement.adapt_shutil()
+        whole.set_time = partial(_have_time_set, line)
     sys.stdout, sys.stderr = streams = [
         open(number, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         for number in (1, 2)

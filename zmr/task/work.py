@@ -2,8 +2,9 @@
 
 import struct
 from enum import IntEnum
+from typing import Annotated
 
-from msgspec import msgpack
+from msgspec import Meta, msgpack
 
 from zmr.data.blobs import Held
 from zmr.protocol.work import Count, Fault, Record, Skipped, Tally, TaskId
@@ -60,6 +61,13 @@ class Logged(Record, tag=True):
     """A log record, which the worker passes on unread."""
 
     text: str
+
+
+class SetTime(Record, tag=True):
+    """Asks the worker to date a file in the job's scratch folder. It answers with the same."""
+
+    path: bytes
+    nanoseconds: Annotated[int, Meta(ge=-(1 << 62), le=1 << 62)]
 
 
 class Done(Record, tag=True):

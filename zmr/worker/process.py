@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import msgspec
 
@@ -14,9 +15,9 @@ from zmr.protocol import limits
 from zmr.protocol.messages import LOG
 from zmr.protocol.work import Record
 from zmr.task import cursor
-from zmr.task.work import LENGTH, Done, Logged, framed
+from zmr.task.work import LENGTH, Done, Logged, SetTime, framed
 
-_decode = msgspec.msgpack.Decoder(Done | Logged).decode
+_decode = msgspec.msgpack.Decoder(Done | Logged | SetTime).decode
 
 
 def _page() -> int:
@@ -27,6 +28,18 @@ def _page() -> int:
             descriptor = os.dup(file.fileno())
     os.ftruncate(descriptor, cursor.SIZE)
     return descriptor
+
+
+def _set_time(request: SetTime, *, within: Path) -> None:
+    """By a descriptor, so that the task can't swap in a link between the check and the change."""
+    with suppress(OSError, ValueError):
+        descriptor = os.open(request.path, os.O_PATH)
+        try:
+            file = Path(f"/proc/self/fd/{descriptor}")
+            if file.readlink().is_relative_to(within.parent.resolve() / within.name):
+                os.utime(file, ns=(request.nanoseconds, request.nanoseconds))
+        finally:
+            os.close(descriptor)
 
 
 class Process:
@@ -43,6 +56,7 @@ class Process:
         self.number = number
         self.pid = 0
         self.job = ""
+        self.scratch = Path()  # its job's
         self.shares: dict[str, str] = {}  # the folders that it was confined with
         self.attempt: int | None = None
         self.doomed = False
@@ -113,11 +127,13 @@ class Process:
             message = None
             with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
                 message = _decode(self._inbound[LENGTH.size : LENGTH.size + size])
+            del self._inbound[: LENGTH.size + size if message else None]
             if isinstance(message, Logged):
-                del self._inbound[: LENGTH.size + size]
                 self._on_print(self, LOG, message.text)
+            elif isinstance(message, SetTime):
+                _set_time(message, within=self.scratch)
+                self.send(message)
             else:
-                del self._inbound[: LENGTH.size + size if message else None]
                 self._flush_prints()
                 self._on_done(self, message)
 

@@ -147,6 +147,7 @@ class Slots:
         process.job, settings = order.job, self._settings
         self._released.discard(order.job)
         process.shares = folders
+        process.scratch = layout.scratch(self._folder(order.job))
         shares = {name: os.fsencode(path) for name, path in folders.items()}
         folder = os.fsencode(self._folder(order.job))
         setup = Setup(folder, settings.name, settings.slots, shares, settings.budget)
