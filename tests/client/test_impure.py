@@ -236,11 +236,11 @@ def test_a_memo_may_hold_what_a_copy_shows_otherwise(run):
     memo = {}
 
     def fn_map(n):
-        if n % 3 not in memo:
-            tags = set(range(n % 3, 4000, 97))
+        if n // 2 not in memo:
+            tags = set(range(0, 4000, 97))
             tags -= set(list(tags)[3:-3])
-            memo[n % 3] = tags, np.arange(12).reshape(3, 4)[:, ::2]
-        yield n, (list(memo[n % 3][0]), memo[n % 3][1])
+            memo[n // 2] = tags, np.arange(12).reshape(3, 4)[:, ::2]
+        yield n, (list(memo[n // 2][0]), memo[n // 2][1])
 
     assert len(run(fn_map, None, range(200))) == 200
 

@@ -1,6 +1,7 @@
 """Data that stays on the cars."""
 
 import os
+import shutil
 import signal
 import time
 from datetime import UTC, datetime
@@ -140,6 +141,20 @@ def test_a_car_whose_disk_is_not_mounted_is_away(cars, disk):
     host.sh(mount)
     cars.signal("car2", signal.SIGCONT)
     assert client.wait() == 0, client.stderr.read()
+
+
+def test_an_empty_folder_counts_only_if_it_is_the_one_that_held_the_files(fleet):
+    two_cars(fleet)
+    trips, moved = fleet.folder / "car2/trips", fleet.folder / "car2/moved"
+    job = lambda _: None, None, zmr.lines("fleet://trips")
+    with fleet.connect() as cluster:
+        trips.rename(moved)
+        trips.mkdir()
+        assert zmr.run(*job, cluster=cluster, partial=True, wait=1).missing == ["car2"]
+        (moved / "a.log").unlink()
+        shutil.rmtree(moved / "june")
+        moved.rename(trips)
+        assert zmr.run(*job, cluster=cluster).cars["car2"].files == 0
 
 
 def test_a_disk_in_fstab_is_missed_though_it_was_never_seen(cars):

@@ -1,7 +1,8 @@
 """The folders that a car's owner shares, and whether each is really there.
 
 A mount point with no disk on it looks like an empty folder. So a worker expects a disk wherever
-/etc/fstab names one, and wherever it has ever seen one, above or within a share.
+/etc/fstab names one, and wherever it has ever seen one, above or within a share. In a container the
+mounts don't show, so an empty folder must also be the very one that last held the share's files.
 """
 
 import json
@@ -9,6 +10,7 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from zmr import home, log
@@ -19,6 +21,12 @@ FORMAT = 1
 
 class Unmounted(Exception):
     """A disk that holds all or some of a share isn't mounted."""
+
+
+@dataclass
+class _Seen:
+    mount_points: set[str] = field(default_factory=set)
+    inodes: dict[str, int] = field(default_factory=dict)  # of each folder, when it last held files
 
 
 def parse(options: Iterable[str]) -> dict[str, str]:
@@ -51,7 +59,7 @@ class Shares:
         """`memory` is the file that keeps the mount points which this worker has seen."""
         self._paths = paths
         self._memory = memory
-        self._seen = _recall(memory) if memory else set()
+        self._seen = _recall(memory) if memory else _Seen()
         self.note_disks()
 
     def folders(self, names: Iterable[str]) -> dict[str, str]:
@@ -61,12 +69,24 @@ class Shares:
         """
         folders = {n: _real_folder(n, self._paths[n]) for n in names if n in self._paths}
         for name, folder in folders.items():
-            expected = {point for point in self._seen | _in_fstab() if _overlap(point, folder)}
+            expected = {
+                point for point in self._seen.mount_points | _in_fstab() if _overlap(point, folder)
+            }
             for point in expected:
                 os.path.exists(f"{point}/.")  # This mounts a disk that is mounted on demand.
             self.note_disks()
             if absent := expected - _mounted():
-                raise Unmounted(self._advice(name, min(absent)))
+                point = min(absent)
+                remembered = point in self._seen.mount_points
+                forget = self._how_to_forget() if remembered else "take it out of /etc/fstab"
+                raise Unmounted(f"{point} isn't mounted; if no disk belongs there, {forget}")
+            with suppress(OSError):  # A folder that is gone is for the task to report.
+                inode = os.stat(folder).st_ino
+                if self._seen.inodes.get(folder, inode) != inode:
+                    raise Unmounted(
+                        f"{folder} is empty, and isn't the folder that held the files of {name}; "
+                        f"if its disk is mounted, {self._how_to_forget()}"
+                    )
         return folders
 
     def note_disks(self) -> None:
@@ -74,19 +94,21 @@ class Shares:
         if not (self._paths and self._memory):
             return
         folders = list(map(os.path.realpath, self._paths.values()))
-        unseen = _mounted() - self._seen
-        if new := {point for point in unseen for folder in folders if _overlap(point, folder)}:
-            self._seen |= new
+        points = {point for point in _mounted() for folder in folders if _overlap(point, folder)}
+        seen = _Seen(self._seen.mount_points | points, dict(self._seen.inodes))
+        for folder in folders:
+            with suppress(OSError), os.scandir(folder) as entries:
+                if next(entries, None):
+                    seen.inodes[folder] = os.stat(folder).st_ino
+        if seen != self._seen:
+            self._seen = seen
             try:
-                _remember(self._memory, self._seen)
+                _remember(self._memory, seen)
             except OSError as error:
                 log.write("error", "can't save the shares' mount points", error=str(error))
 
-    def _advice(self, name: str, point: str) -> str:
-        forget = f"delete {self._memory} and restart the worker"
-        if point not in self._seen:
-            forget = "take it out of /etc/fstab"
-        return f"{point} isn't mounted, so {name} is incomplete; if no disk belongs there, {forget}"
+    def _how_to_forget(self) -> str:
+        return f"delete {self._memory} and restart the worker"
 
 
 def _overlap(point: str, folder: str) -> bool:
@@ -120,18 +142,18 @@ def _unescape(octal: re.Match[bytes]) -> bytes:
     return bytes([int(octal[1], 8)])
 
 
-def _recall(memory: Path) -> set[str]:
+def _recall(memory: Path) -> _Seen:
     try:
         stored = json.loads(memory.read_bytes())
         if stored["format"] > FORMAT:
             raise Error(f"{memory} is from a later zmr; upgrade this one")
-        return set(stored["mount_points"])
+        return _Seen(set(stored["mount_points"]), dict(stored["inodes"]))
     except FileNotFoundError:
-        return set()
+        return _Seen()
     except (ValueError, KeyError, TypeError):
         raise Error(f"{memory} is damaged; mount the shares' disks, then delete it") from None
 
 
-def _remember(memory: Path, points: set[str]) -> None:
-    stored = {"format": FORMAT, "mount_points": sorted(points)}
+def _remember(memory: Path, seen: _Seen) -> None:
+    stored = {"format": FORMAT, "mount_points": sorted(seen.mount_points), "inodes": seen.inodes}
     home.write_whole(memory, json.dumps(stored).encode())
