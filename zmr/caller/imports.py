@@ -3,10 +3,9 @@
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 Around = Callable[[str], AbstractContextManager[None]]
 
@@ -26,20 +25,22 @@ class ImportWatcher:
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if spec := finder.find_spec(name, path, target):
                 if spec.loader:
-                    spec.loader = _WatchedLoader(spec.loader, self._around)
+                    spec.loader = cast(Any, _WatchedLoader(spec.loader, self._around))
                 return spec
         return None
 
 
-class _WatchedLoader(Loader):
-    def __init__(self, loader: Loader, around: Around) -> None:
+class _WatchedLoader:
+    """Not an `importlib.abc.Loader`, whose import would slow every start."""
+
+    def __init__(self, loader: Any, around: Around) -> None:
         self._loader = loader
         self._around = around
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
-    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+    def create_module(self, spec: ModuleSpec) -> Any:
         return self._loader.create_module(spec)
 
     def exec_module(self, module: ModuleType) -> None:

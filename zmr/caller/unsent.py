@@ -1,6 +1,5 @@
 """What a task has in place of a variable that couldn't be sent: an error for any use of it."""
 
-import hashlib
 import io
 import re
 import threading
@@ -8,6 +7,8 @@ from contextlib import suppress
 from contextvars import ContextVar
 from types import GeneratorType
 from typing import Any, NoReturn
+
+from xxhash import xxh3_64_hexdigest
 
 # A job's own `except:` may swallow the error, so each use is noted too. It ends the job.
 uses: list[str] = []
@@ -67,7 +68,7 @@ def likeness(value: Any, root: str) -> str:
         shown.append(re.sub(r"0x[0-9a-f]+|handle [0-9a-f]+|fd=\d+", "", repr(value)))
         shown += _contents(value)
     text = ascii(shown).replace(root, "") if root else ascii(shown)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return xxh3_64_hexdigest(text.encode())
 
 
 def _contents(value: Any) -> list[object]:

@@ -2,7 +2,6 @@
 
 import os
 import time
-import zoneinfo
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -40,6 +39,8 @@ def adopt(zone: Zone, folder: Path) -> None:
 
 
 def _rules(name: str) -> bytes:
+    import zoneinfo  # A local job never needs it.
+
     for folder in zoneinfo.TZPATH or ("/",):
         with suppress(OSError, ValueError):
             rules = Path(folder, name.removeprefix(":")).read_bytes()

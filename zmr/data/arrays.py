@@ -50,7 +50,7 @@ def plain_reduction(value: Any) -> Any:
         return NotImplemented
     if is_scalar:
         return scalar, (_layout(value.dtype), value.tobytes())
-    order = "F" if np.isfortran(value) else "C"
+    order = "F" if value.flags.fnc else "C"
     return array, (_layout(value.dtype), value.shape, value.tobytes(order), order)
 
 

@@ -25,7 +25,7 @@ SLOW = 0.02  # seconds for a step, above which nothing in it is played again
 _FIRST_LOOKS = 4  # are taken whatever they cost
 _GROWTH_REPLAYS = 4  # after which what only grows is taken for a memo
 # The seconds that the check may take: at first, and for each second of work.
-_BUDGET = (0.02, 0.005)
+_BUDGET = (0.005, 0.005)
 _BUDGET_ONCE_CHANGED = (0.2, 0.02)
 
 _ADVICE = {
