@@ -9,6 +9,7 @@ from zmr.data.keys import NAN, PLAIN, Form, UnfitKey, form, has_nan
 from zmr.text import brief
 
 _NO_PAIR: Any = object()
+_PAIRS = (tuple, list)
 
 
 class NotAPair(TypeError):
@@ -21,7 +22,7 @@ class NotAPair(TypeError):
 
 def check(pair: Any) -> None:
     """Raise unless this is a pair whose key can be grouped."""
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
+    if not isinstance(pair, _PAIRS) or len(pair) != 2:
         raise NotAPair(pair) from None
     form(pair[0])
     try:
@@ -38,10 +39,12 @@ class Groups:
     def add(self, pairs: Iterable[Any]) -> bool:
         """Add what a map gave. False means that there was nothing."""
         lists, get, pair = self.lists, self.lists.get, _NO_PAIR
+        type_of, plain_tuple = type, tuple  # As locals, these save a word count a few percent.
         try:
             for pair in pairs:
-                if type(pair) is not tuple and type(pair) is not list:  # "ab" would unpack too.
-                    check(pair)
+                # "ab" would unpack just as well.
+                if type_of(pair) is not plain_tuple and not isinstance(pair, _PAIRS):
+                    raise NotAPair(pair)
                 key, value = pair
                 values = get(key)
                 if values is not None:

@@ -4,7 +4,7 @@ A map may yield one object many times, or under several keys. A combiner that th
 into `values[0]` would count some of them twice.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from datetime import date, datetime, time, timedelta
@@ -16,40 +16,38 @@ from zmr.data.codec import Codec
 from zmr.data.keys import PLAIN
 from zmr.protocol import limits
 
-NUMBERS = frozenset({int, float})
-_IMMUTABLE = PLAIN | NUMBERS | {complex, Decimal, date, datetime, time, timedelta}
+_NUMBERS = frozenset({int, float})
+_IMMUTABLE = PLAIN | _NUMBERS | {complex, Decimal, date, datetime, time, timedelta}
 
 
-def immutable(values: list[Any]) -> bool:
-    if type(values[0]) in NUMBERS:
-        try:
-            if type(sum(values)) in NUMBERS:  # This is several times as quick as a look at each.
-                return True
-        except Exception:
-            pass
-    return not _mutable_kinds(values)
+def immutable(groups: list[list[Any]]) -> bool:
+    """Whether none of these values can be changed. The shortcuts are several times as quick."""
+    first = type(groups[0][0]) if groups else None
+    with suppress(Exception):
+        if first in _NUMBERS and type(sum(map(sum, groups))) in _NUMBERS:
+            return True
+        repeats = first is str and 1 < len(groups) < sum(map(len, groups))
+        if repeats and _IMMUTABLE.issuperset(map(type, set[Any]().union(*groups))):
+            return True
+    return not _mutable_kinds(groups)
 
 
 def any_shared(groups: list[list[Any]]) -> bool:
     """Whether one object that can change is among these values, or their tuples, more than once."""
-    if len(groups[0]) > 1 and len(groups) > 1 and type(groups[0][0]) is str:
-        # Texts in groups tend to repeat, and then this is three times as quick.
-        with suppress(TypeError):
-            if _IMMUTABLE.issuperset(map(type, set[Any]().union(*groups))):
-                return False
-    values = list(chain.from_iterable(groups))
-    if not (kinds := _mutable_kinds(values)):
+    if immutable(groups):
         return False
+    kinds, values = _mutable_kinds(groups), chain.from_iterable(groups)
     parts = chain.from_iterable(v if isinstance(v, tuple) else (v,) for v in values)
     ids = [id(part) for part in parts if type(part) in kinds]
     return len(set(ids)) < len(ids)
 
 
-def _mutable_kinds(values: list[Any]) -> set[type]:
-    kinds = set(map(type, values)) - _IMMUTABLE
+def _mutable_kinds(groups: Sequence[Sequence[Any]]) -> set[type]:
+    """The types of the values that can change, and of such parts of their tuples."""
+    kinds = set(map(type, chain.from_iterable(groups))) - _IMMUTABLE
     if tuples := {kind for kind in kinds if issubclass(kind, tuple)}:
-        parts = chain.from_iterable(value for value in values if type(value) in tuples)
-        kinds = (kinds - tuples) | _mutable_kinds(list(parts))
+        inner = [value for value in chain.from_iterable(groups) if type(value) in tuples]
+        kinds = (kinds - tuples) | _mutable_kinds(inner)
     # numpy's scalars are immutable too.
     return {k for k in kinds if not (k.__module__ == "numpy" and k.__hash__ is not None)}
 

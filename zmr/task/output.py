@@ -68,6 +68,7 @@ class Output:
     ) -> list[Any]:
         combined: list[Any] = []
         codec = self._attempt.codec
+        may_change = not sharing.immutable(lists)
         pending, pace = zip(found, lists, strict=True), Pace()
         try:
             while len(combined) < len(found):
@@ -76,7 +77,7 @@ class Output:
                     self._attempt.cursor.move(NOWHERE, 1)
                     self._attempt.cursor.note(f"combining key {brief(found[len(combined)])}", "")
                 for key, values in islice(pending, pace.stride):
-                    if not sharing.immutable(values):
+                    if may_change:
                         combined.append(sharing.combine_copies(combine, key, values, codec))
                     else:
                         combined.append(combine(key, values) if len(values) > 1 else values[0])
