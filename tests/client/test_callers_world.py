@@ -359,6 +359,7 @@ def test_a_marker_is_still_itself_in_the_reduce_and_the_result(user):
     )
 
 
+@pytest.mark.slow
 def test_large_data_in_an_unrelated_module_is_not_copied(script):
     (script.folder / "unrelated.py").write_text("SMALL, LARGE = 0, b''")
     script(

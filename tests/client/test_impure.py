@@ -136,6 +136,7 @@ def test_state_is_named_wherever_a_map_keeps_it(run, name):
     assert name in caught.value.error
 
 
+@pytest.mark.slow
 def test_state_in_a_module_or_the_script_is_named(script, steady):
     code = """
         import pytest, trips, zmr

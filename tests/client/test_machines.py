@@ -25,6 +25,7 @@ def with_mounts(commands):
     return ["unshare", "--mount", "sh", "-ec", f'{commands}; exec "$@"', "-"]
 
 
+@pytest.mark.slow
 def test_uncollected_results_use_up_no_descriptors(script):
     script(
         """

@@ -40,6 +40,7 @@ def test_real_trips_equal_a_plain_loop(slots):
     assert min(result.values()) > 0
 
 
+@pytest.mark.slow
 def test_real_trips_on_three_cars_equal_a_plain_loop(fleet):
     logs, cars = sorted(shared("obd").iterdir()), ["car1", "car2", "car3"]
     fleet.broker()

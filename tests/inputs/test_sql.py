@@ -151,6 +151,7 @@ def test_the_callers_open_database_loses_nothing(steady, tmp_path, way):
         assert later.execute("SELECT sum(km) FROM trips").fetchone() == (15,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", ["path", "connection", "share"])
 def test_a_slow_map_keeps_no_writer_waiting(fleet, tmp_path, given):
     option = share(fleet, "car1", {})
@@ -192,6 +193,7 @@ def test_a_slow_query_moves_to_a_copy(tmp_path, monkeypatch):
     assert [row["km"] for row in (first, *rows)] == list(range(2000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("left", ["db-journal", "db-wal", "db-shm db-wal"])
 def test_what_a_power_cut_left_reads_as_its_committed_rows(run, fleet, left):
     option, folder = share(fleet, "car1", {}), fleet.folder / "car1/trips"
