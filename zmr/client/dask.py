@@ -24,10 +24,6 @@ REFUSED = ["task_timeout", "skip_bad_records", "wait", "partial", "files", "requ
 _LARGE = 8 * limits.SENT_SPLIT  # A larger split is one whole file, and goes to a worker's disk.
 
 
-def _bytes(held: Held) -> bytes:
-    return blobs.Reader(held.extents).read()
-
-
 class DaskVenue:
     """Stands in for a `Cluster` and its core, for one job."""
 
@@ -65,7 +61,7 @@ class DaskVenue:
     ) -> None:
         if self._job.ended:
             return
-        self._program += [self._submit(bytes, _bytes(held)) for held in program]
+        self._program += [self._submit(bytes, blobs.read_all(held)) for held in program]
         for held, _ in made:
             task = TaskId(Kind.MAP, len(self._maps))
             arguments = dask_tasks.perform, job, task, reducers, list(self._program)
@@ -73,7 +69,7 @@ class DaskVenue:
                 where = {"workers": next(self._workers), "allow_other_workers": True}
                 whole = self._submit(*arguments, [self._upload(held, where)], **where)
             else:
-                whole = self._submit(*arguments, [_bytes(held)])
+                whole = self._submit(*arguments, [blobs.read_all(held)])
             self._maps.append([self._submit(itemgetter(n), whole) for n in range(reducers + 1)])
             self._maps[-1][-1].add_done_callback(self._mapped)
             self._futures += self._maps[-1]

@@ -5,7 +5,6 @@ zone and one copy of each module, and those may be another job's.
 """
 
 import os
-import shutil
 import socket
 import subprocess
 import tempfile
@@ -116,7 +115,7 @@ def perform(
         done = process.run(Work(0, task, parts, held, reducers), logged)
         if done.fault:
             raise error_for(done.fault, str(_worker().name))
-        outputs = [blobs.Reader(each.extents).read() for each in done.outputs]
+        outputs = [blobs.read_all(each) for each in done.outputs]
         for used in (process.folder / "inputs", layout.output(process.folder, 0)):
             used.unlink(missing_ok=True)
     except BaseException:
@@ -141,7 +140,7 @@ def write_upload(upload: Upload, start: int, data: bytes) -> None:
 
 
 def remove_uploads(job: str, dask_worker: Any) -> None:
-    shutil.rmtree(Path(dask_worker.local_directory, f"zmr-{job}"), ignore_errors=True)
+    home.remove(Path(dask_worker.local_directory, f"zmr-{job}"))
 
 
 def _uploaded(upload: Upload) -> Path:

@@ -59,7 +59,7 @@ class Run:
             self.cars = self.cars | checkpoint.cars
             self.missing = self.missing | set(checkpoint.missing)
         for car, held in news.surveys.items():
-            self.surveys.append((car, blobs.Reader(held.extents).read()))
+            self.surveys.append((car, blobs.read_all(held)))
         return bool(news.printed) or not self.planned
 
     def conclude(self, end: Summary | BaseException, results: list[Held]) -> None:

@@ -70,6 +70,10 @@ def hold(extents: list[Extent]) -> Held:
     return Held(Blob(digest.digest(), sum(map(length, extents))), extents)
 
 
+def read_all(held: Held) -> bytes:
+    return Reader(held.extents).read()
+
+
 def intact(held: Held) -> bool:
     try:
         return hold(held.extents).blob == held.blob

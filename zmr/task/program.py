@@ -18,7 +18,6 @@ from typing import Any
 from msgspec import msgpack
 
 from zmr import home
-from zmr.caller.restoring import Restorer
 from zmr.caller.values import ValueUnpickler
 from zmr.caller.world import World
 from zmr.data import blobs
@@ -87,19 +86,19 @@ class Loader:
             if parcel.interpreter:
                 interpreter = pickle.loads(parcel.interpreter)
                 self.world = World(interpreter, remote=parcel.remote, scratch=self._space)
-            self._unpickle(parcel)
+            assert self.world  # The first parcel always describes the interpreter.
+            self._unpickle(parcel, self.world)
             self._loaded += 1
         if self.world:
             self.world.settle()
 
-    def _unpickle(self, parcel: Parcel) -> None:
-        if self.world and parcel.variables:
-            self.world.add(pickle.loads(parcel.variables))
-        variables = self.world.variables if self.world else Restorer(remote=False)
-        unpickler = ValueUnpickler(parcel.pickles, variables.resolve)
+    def _unpickle(self, parcel: Parcel, world: World) -> None:
+        if parcel.variables:
+            world.add(pickle.loads(parcel.variables))
+        unpickler = ValueUnpickler(parcel.pickles, world.variables.resolve)
         self.program = unpickler.load() or self.program
         for function in unpickler.load():
-            script = variables.script()
+            script = world.variables.script()
             vars(sys.modules["__main__"]).update(script)
             function.__globals__.update(script | function.__globals__)
         self.codec.allow = self.program.allow
