@@ -1,7 +1,7 @@
 """The exact list of what data from another machine may hold, and safe ways to rebuild the rest.
 
 Some usual types pickle through `getattr`, or through constructors that trust their arguments.
-Those travel as calls to the functions here, and in `arrays`, `arrow` and `frames`, instead.
+Those travel as calls to the functions in `arrays`, `arrow` and `frames` instead.
 """
 
 import enum

@@ -13,10 +13,10 @@ from zmr.caller import decorators, generators, modules
 from zmr.caller.unsent import Unusable
 from zmr.task import captured
 
-# Libraries in which nothing builds up from call to call.
 _STATEFUL = (
     "atexit concurrent ctypes dbm multiprocessing shelve shutil socket sqlite3 subprocess sys"
 )
+# Libraries in which nothing builds up from call to call.
 _STATELESS = (sys.stdlib_module_names - set(_STATEFUL.split())) | {
     *("dateutil", "numpy", "pandas", "polars", "pyarrow", "pytz", "scipy", "sklearn", "zmr")
 }
