@@ -22,6 +22,10 @@ DASK = """
         assert zmr.run(lambda n: None, None, []) == {}
         with pytest.raises(zmr.TaskError, match="(?s)ZeroDivisionError.*item 3"):
             zmr.run(lambda n: [(n, 1 / (n - 3))], None, range(9))
+        with open("log", "w") as log:
+            log.write("1\\n{\\n2\\n{\\n")
+        with pytest.raises(zmr.InputError, match="log, line 2"):
+            zmr.run(lambda n: time.sleep(n == 1), None, zmr.jsonl("log"), split_size=4)
         with pytest.raises(ValueError, match="can't honour skip_bad_records=, files="):
             zmr.run(lambda n: None, None, [1], skip_bad_records=True, files=["x"])
         with open("large.bin", "wb") as file:

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from zmr.client.job import Job
     from zmr.client.local import LocalCluster
     from zmr.client.result import Result
+    from zmr.inputs.csv.reader import csv
     from zmr.inputs.databases import sql
     from zmr.inputs.jsonl import jsonl
-    from zmr.inputs.tables import csv
     from zmr.inputs.text import files, lines
     from zmr.inputs.whole import paths
     from zmr.task.counters import count
@@ -54,7 +54,7 @@ _HOMES = {
     "Result": "client.result",
     "connect": "client.fleet",
     "count": "task.counters",
-    "csv": "inputs.tables",
+    "csv": "inputs.csv.reader",
     "files": "inputs.text",
     "jsonl": "inputs.jsonl",
     "lines": "inputs.text",

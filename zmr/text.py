@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+from collections.abc import Sequence
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BRIEF = reprlib.Repr()
@@ -26,6 +27,14 @@ def brief(value: object) -> str:
         return one_line(_BRIEF.repr(value), 300)
     except Exception:
         return f"<{type(value).__name__}>"
+
+
+def listed(names: Sequence[str], most: int = 150) -> str:
+    """Some names, as a list that could be pasted into a program."""
+    shown = [repr(name[:200]) for name in names[:most]]
+    if len(names) > most:
+        shown.append("...")
+    return f"[{', '.join(shown)}]"
 
 
 def size(count: float) -> str:

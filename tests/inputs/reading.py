@@ -6,11 +6,11 @@ from zmr.inputs import splits
 from zmr.protocol.work import Skipped
 
 
-def plan(reader, size=None, sent=False):
+def plan(reader, size=None, sent=False, once_listed=lambda: None):
     make = splits.Sender() if sent else splits.in_place
-    planned = (
-        splits.plan(reader, files, {}, 1, size or 1 << 40) for _, files in splits.list_files(reader)
-    )
+    listed = splits.list_files(reader)
+    once_listed()
+    planned = (splits.plan(reader, files, {}, 1, size or 1 << 40) for _, files in listed)
     return [make(split) for each in planned for split in each]
 
 
@@ -29,6 +29,22 @@ def located(reader, size=None, sent=False, block=1 << 16, planned=None):
 
 def records(reader, *how, **options):
     return [record for _, record in located(reader, *how, **options)]
+
+
+def sorted_out(reader, *how):
+    """The good records, and the line and error of each bad one."""
+    found = located(reader, *how)
+    good = [record for _, record in found if not isinstance(record, Skipped)]
+    bad = [(where, record.error) for where, record in found if isinstance(record, Skipped)]
+    return good, bad
+
+
+def at_every_size(reader, path):
+    """What `sorted_out` gives, which mustn't depend on the splits or on whether they are sent."""
+    whole = sorted_out(reader)
+    for size in range(1, path.stat().st_size + 1):
+        assert sorted_out(reader, size, size % 2, size) == whole, size
+    return whole
 
 
 def saved(folder, data, name="f"):

@@ -1,7 +1,6 @@
 import csv
 import io
 import json
-import re
 from collections import defaultdict
 
 import pytest
@@ -49,7 +48,7 @@ def test_rows_without_quotes_read_as_the_csv_module_has_them(tmp_path, rows, end
 
 
 @settings(max_examples=500)
-@given(st.text('a,," \r\n'), cutting)
+@given(st.text('axy1#,," \r\n\0'), cutting)
 def test_any_text_reads_the_same_split_or_whole(tmp_path, text, how):
     def outcome(*how):
         try:
@@ -73,6 +72,11 @@ def test_any_text_reads_the_same_split_or_whole(tmp_path, text, how):
         (' car , speed \nA 1, 07\nB,  "1.5"\nC, \n', {}),
         ("car,speed,\nA 1,07,\nB,1.5,\nC,,\n", {}),
         ("car,speed\r\r\nA 1,07, \r\r\nB,1.5,\r\r\nC,,\r\r\n", {}),
+        ("Trips\ncar,speed\nA 1,07\nB,1.5\nC,", {}),
+        ("Trips,,\n,,\ncar,speed,\nA 1,07,\nB,1.5,\nC,,\n", {}),
+        ("# By the garage, in May\n\ncar;speed\nA 1;07\nB;1.5\nC;\n", {}),
+        ("car,speed\n,km/h\nA 1,07\nB,1.5\nC,", {}),
+        ("car,speed\nA 1,07\n\ufeffcar,speed\nB,1.5\nC,", {}),
         ('The "best trips\n\ncar,speed\nA 1,07\nB,1.5\nC,', {"skip_rows": 1}),
     ],
 )
@@ -92,28 +96,64 @@ def test_a_file_as_it_is_saved_reads_as_the_clean_one(tmp_path, text, options):
 
 
 @pytest.mark.parametrize(
-    ("data", "advice"),
+    "text",
     [
-        ("Trips\ncar,speed\nA,1\n", "skip_rows=1"),
-        ("Trips,,\n,,\ncar,speed,rpm\nA,1,2\n", "skip_rows=2"),
-        ("Trips, May\nBy the garage\ncar,speed,rpm\nA,1,2\nB,1,2\n", "skip_rows=2"),
-        ("Trips, May\ncar;speed\nA;1,5\nB;2,5\n", "skip_rows=1"),
-        ("Trips, May\n\ncar,speed\nA,1\nB,2\n", "skip_rows=2"),
-        ("Trips, May, 2026\ncar,speed\nA,1\nB,2\n", "skip_rows=1"),
-        ("Trip 12, Monday, car 4\nname,city\nann,rome\nbob,oslo\n", "skip_rows=1"),
-        ("car,speed, car\nA,1,B\n", "2 columns are named 'car'"),
-        ("a,b;c\n1,2;3\n", "set delimiter="),
-        ("car,speed\nA,1\n".encode("utf-16"), "encoding="),
-        ("car,speed\nA,1\n".encode("utf-16-le"), "encoding="),
-        ('car,note\nA,"cut\nB,"fine"\n', "line 2: a quote opens here"),
-        ("x" * 200_000, "first 128 KiB"),
+        "name,city\nann,rome\nbob,oslo\n",
+        "name,kind\nfoo,name\nbar,kind\n",
+        "word\nthe\nword\n#tag\n",
+        "quantity,unit\nspeed,km/h\nload,%\n",
+        "speed,rpm\nNA,NA\n1,2\n3,4\n",
+        "speed,rpm\n-,N/A\n1,2\n",
+        "speed,rpm\nnull,n/a\n1,2\n",
+        "speed,rpm\nERR,ERR\n1,2\n",
+        "car,speed,rpm\nvan,,\nbus,1,2\n",
+        "name,score\nann,absent\nbob,12\n",
+        "name,score\nann,11\nbob,absent\ncy,12\n",
+        "gear\nN\n1\n2\n",
+        "#,car,speed\n1,van,50\n2,bus,60\n",
+        "# of laps,car\n12,van\n14,bus\n",
+        "# time,speed\n0.0,10\n0.1,11\n",
+        "#tag,city\nann,rome\n",
+        "id,car\n#1,van\n#2,bus\n",
+        "id,speed\n# 1,50\n# 2,60\n",
+        "colour,name\n#ff0000,red\nblue,blue\n",
+        "what,count\n# of cars,12\nvans,3\n",
+        "speed,rpm\n#N/A,800\n50,#DIV/0!\n",
+        "host,size\n//nas/a,1\n//nas/b,2\n",
+        "country,2019,2020\nfr,1,2\nde,3,4\n",
+        "0,1,2\n5,6,7\n0,1,2\n",
+        "1990,2000,2010\n1.5,2.5,3.5\n",
+        "id,tags\n1,a;b\n2,c;d\n",
+        "id,tags\n1,5;6\n2,7;8\n",
+        "note\nhello\na;b\nworld\n",
+        "time,speed\n1,50\n2,60\nTotal,110\n",
+        "a,b,c\n1,2\n3,4\n",
     ],
-    ids=lambda value: repr(value)[:30],
 )
-def test_what_is_ambiguous_is_refused_with_its_cause(tmp_path, data, advice):
-    for size in (None, 3):
-        with pytest.raises(zmr.InputError, match=re.escape(advice)):
-            records(zmr.csv(saved(tmp_path, data)), size)
+def test_an_ordinary_table_reads_as_the_csv_module_has_it(tmp_path, text):
+    expected = list(csv.DictReader(io.StringIO(text)))
+    path = saved(tmp_path, text)
+    for size in (None, 1, 9):
+        assert records(zmr.csv(path), size) == expected
+    if text.count(",") > 1:
+        for name in expected[0]:
+            assert records(zmr.csv(path, columns=[name])) == [{name: r[name]} for r in expected]
+
+
+def test_real_logs_read_as_the_csv_module_has_them_but_for_a_cut_cell():
+    for log in shared("obd").iterdir():
+        with open(log, newline="") as file:
+            expected = list(csv.DictReader(file, skipinitialspace=True))
+        for row in expected:
+            row.pop(None, None)
+        if not log.read_bytes().endswith(b"\n"):
+            present = [name for name, cell in expected[-1].items() if cell is not None]
+            expected[-1][present[-1]] = None
+        assert records(zmr.csv(log), 100_000) == expected
+        typed = dict.fromkeys(["ENGINE_RPM ()", "WARM_UPS_SINCE_CODES_CLEARED ()"], float)
+        assert records(zmr.csv(log, columns=typed)) == [
+            {name: row[name] and float(row[name]) for name in typed} for row in expected
+        ]
 
 
 def test_short_wide_and_odd_rows(tmp_path):

@@ -171,7 +171,8 @@ def check_broker(broker):
         assert job.unmapped == sum(task.output is None for task in maps)
         queued = {name for queue in [job.reduce_queue, *job.queues.values()] for name in queue}
         for task in (task for kind in Kind for task in job.tasks[kind]):
-            assert (task.id in queued) == (not task.attempts and not job.finished(task))
+            idle = not task.attempts and task not in job.failed
+            assert (task.id in queued) == (idle and not job.finished(task))
             assert task.holder is None or task.holder.present
             assert len(task.attempts) <= 2
             assert all(m.merge is task and m.holder.id == task.car for m in task.covers)

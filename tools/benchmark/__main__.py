@@ -1,6 +1,6 @@
 import sys
 
-from tools.benchmark import broker, compare, daemons, faults, fleets, inputs, memory, purity
+from tools.benchmark import broker, compare, daemons, faults, fleets, inputs, logs, memory, purity
 
 CASES = {
     "jobs": compare.four_jobs,
@@ -8,6 +8,7 @@ CASES = {
     "overhead": compare.overhead,
     "memory": memory.memory,
     "inputs": inputs.inputs,
+    "logs": logs.logs,
     "scale": memory.scale,
     "links": fleets.links,
     "hundred": fleets.hundred,

@@ -10,9 +10,13 @@ from statistics import geometric_mean, median
 from tools.benchmark import chart, jobs
 
 
-@contextmanager
 def started(name):
-    command = [sys.executable, "-m", "tools.benchmark.systems", name]
+    return served("tools.benchmark.systems", name)
+
+
+@contextmanager
+def served(module, argument):
+    command = [sys.executable, "-m", module, argument]
     with subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1) as process:
 
         def ask(request):

@@ -80,6 +80,26 @@ def table(size):
     return _kept(f"table-{size}", fill) / "log.csv"
 
 
+def obd_logs(size, files=8):
+    """Logs of 27 columns as an OBD-II logger writes them: CRLF, and a space after each comma."""
+
+    def fill(folder, rng):
+        def row():
+            cells = (rng.random() * rng.choice([1, 100, 100, 1000]) for _ in range(27))
+            return ", ".join(f"{cell:.6f}" for cell in cells) + ",\r\n"
+
+        names = [f"SENSOR_{number} ()" for number in range(27)]
+        names[2], names[4] = "VEHICLE_SPEED ()", "ENGINE_LOAD ()"
+        rows = [row() for _ in range(50_000)]
+        for number in range(files):
+            with open(folder / f"trip{number}.csv", "w", newline="") as file:
+                left = size // files - file.write(",".join(names) + "\r\n")
+                while left > 0:
+                    left -= file.write("".join(rng.choices(rows, k=min(1000, left // 250 + 1))))
+
+    return _kept(f"obd-{size}-{files}", fill)
+
+
 def many_and_few():
     """The same 100 MB as 20,000 files and as eight."""
     many = prose(100 * MB, 20_000)

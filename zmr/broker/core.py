@@ -2,7 +2,7 @@
 
 from msgspec import json
 
-from zmr.broker import backups, faults, holders, probes
+from zmr.broker import backups, faults, holders, inputs, probes
 from zmr.broker.board import Board
 from zmr.broker.demands import Demands
 from zmr.broker.gate import Gate
@@ -79,8 +79,12 @@ class Broker:
         if sweep := now - self._swept >= limits.TICK * 0.9:
             self._sweep(now)
         everyone = sweep
+        for job in list(board.jobs.values()):
+            if failure := inputs.first_failure(job):
+                board.fail(job, failure.fault, now, failure.worker)
+            elif job.review():
+                board.fail(job, inputs.misread_file(job), now)
         for job in board.jobs.values():
-            job.review()
             job.timeline.advance(now)
             everyone |= job.fresh or (job.shuffled_at is None and job.can_reduce)
             job.fresh = False

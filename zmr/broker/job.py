@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from zmr.broker.roster import Node
 from zmr.broker.strikes import Strikes
-from zmr.broker.tasks import Attempt, Task
+from zmr.broker.tasks import Attempt, Failure, Task
 from zmr.broker.timeline import Timeline
 from zmr.broker.totals import Totals
 from zmr.data.blobs import EMPTY
@@ -79,6 +79,7 @@ class Job:
         self.damaged: defaultdict[NodeId, int] = defaultdict(int)
         self.by_chance = False
         self.struck: dict[Task, None] = {}  # the maps that have failed
+        self.failed: dict[Task, Failure] = {}  # those that wait for the earlier parts of a file
         self.lengths: dict[Kind, deque[tuple[float, int]]] = {k: deque(maxlen=63) for k in Kind}
         self.fetching = 0.0  # the longest that an attempt has needed to fetch its inputs
         self.timeline = Timeline(now)
@@ -232,6 +233,13 @@ class Job:
         if kind is Kind.REDUCE and not self.versioned:
             self._reviewed = None
 
+    def give_up(self, task: Task, failure: Failure) -> None:
+        """The job will fail, with this or with a fault from higher up in the same file."""
+        self.failed[task] = failure
+        for attempt in list(task.attempts):
+            self.end(attempt, stop=True)
+        self.requeue(task)
+
     def commit_nothing(self, task: Task) -> None:
         """A reduce with no pairs needs no worker."""
         self._set(task, Outcome(0, self.id, task.id, self.basis, [EMPTY.blob], Tally()), None)
@@ -265,10 +273,13 @@ class Job:
         self.news |= bool(lost)
         return bool(lost)
 
-    def review(self) -> None:
-        """Throw out whatever was reduced from a map's output that no longer counts."""
+    def review(self) -> bool:
+        """Throw out whatever was reduced from a map's output that no longer counts.
+
+        True means that every map has an output, and that they have changed since the last review.
+        """
         if not self.versioned or self._reviewed == self.basis:
-            return
+            return False
         self._reviewed, self.news = self.basis, True
         for task in self.tasks[Kind.REDUCE]:
             task.strikes = None  # its keys may have moved
@@ -277,11 +288,12 @@ class Job:
             for attempt in [attempt for attempt in task.attempts if attempt.basis != self.basis]:
                 self.end(attempt, stop=True)
             self.requeue(task)
+        return True
 
     def requeue(self, task: Task, *, first: bool = False) -> None:
-        """A task is in its queue exactly when it is neither finished nor being attempted."""
+        """A task is in its queue exactly when it isn't finished, given up or being attempted."""
         queue = self.reduce_queue if task.id.kind is Kind.REDUCE else self.queues[task.car]
-        if task.attempts or self.finished(task):
+        if task.attempts or self.finished(task) or task in self.failed:
             queue.pop(task.id, None)
         elif task.id not in queue:
             self.fresh |= not queue

@@ -3,7 +3,7 @@
 from zmr.broker import backups, faults
 from zmr.broker.board import Board
 from zmr.broker.roster import Node
-from zmr.broker.tasks import Attempt
+from zmr.broker.tasks import Attempt, Failure
 from zmr.protocol import limits
 from zmr.protocol.messages import (
     Orders,
@@ -111,7 +111,10 @@ class Reports:
                     "attempt failed", "warning", task=str(task.id), worker=worker.name, why=error
                 )
                 fault = faults.attempt_failed(attempt, outcome.fault, self._board.nodes, now)
-                self._board.fail(job, fault, now, worker.name)
+                if fault and task.split and task.split.continues:
+                    job.give_up(task, Failure(fault, worker.name))
+                else:
+                    self._board.fail(job, fault, now, worker.name)
             return True
         if attempt:
             job.lengths[task.id.kind].append((outcome.seconds, backups.weight(attempt)))

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from zmr.broker.roster import Node
 from zmr.broker.strikes import Strikes
-from zmr.protocol.work import Assignment, NodeId, Outcome, Phase, Split, TaskId
+from zmr.protocol.work import Assignment, Fault, NodeId, Outcome, Phase, Split, TaskId
 
 if TYPE_CHECKING:
     from zmr.broker.job import Job
@@ -34,6 +34,13 @@ class Task:
     def place(self) -> tuple[object, ...]:
         """Of a map, in the input."""
         return *(self.split.order if self.split else ()), self.id.number
+
+
+class Failure(NamedTuple):
+    """Why a task won't be tried again."""
+
+    fault: Fault
+    worker: str
 
 
 @dataclass(eq=False, slots=True)

@@ -2,6 +2,8 @@
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from functools import partial
 from itertools import cycle
 from operator import itemgetter
@@ -39,6 +41,7 @@ class DaskVenue:
         self._submit = partial(client.submit, pure=False, retries=limits.TRIES - 1)
         self._program: list[Any] = []
         self._maps: list[list[Any]] = []  # for each, a future for every partition, then its report
+        self._continues: list[bool] = []  # for each map: whether its file began in the one before
         self._futures: list[Any] = []
 
     def adopt(self, job: Run) -> None:
@@ -62,7 +65,8 @@ class DaskVenue:
         if self._job.ended:
             return
         self._program += [self._submit(bytes, blobs.read_all(held)) for held in program]
-        for held, _ in made:
+        for held, split in made:
+            self._continues.append(split.continues)
             task = TaskId(Kind.MAP, len(self._maps))
             arguments = dask_tasks.perform, job, task, reducers, list(self._program)
             if held.blob.size > _LARGE:
@@ -128,7 +132,21 @@ class DaskVenue:
             self.end(self._job.id, summary, results)
         except BaseException as error:  # Dask's cancellations aren't `Exception`s
             ours = error if isinstance(error, Error) else ClusterError(f"Dask failed: {error!r}")
-            self.end(self._job.id, ours)
+            self.end(self._job.id, self._first_in_its_file() or ours)
+
+    def _first_in_its_file(self) -> Error | None:
+        """The error of a map that has failed, or of one with an earlier part of the same file."""
+        reports = [parts[-1] for parts in self._maps]
+        last = next((at for at, report in enumerate(reports) if report.status == "error"), None)
+        if last is None:
+            return None
+        first = last
+        while first and self._continues[first]:
+            first -= 1
+        with suppress(CancelledError):  # The job has ended in some other way.
+            errors = (report.exception() for report in reports[first : last + 1])
+            return next((error for error in errors if isinstance(error, Error)), None)
+        return None
 
 
 def _summary(maps: list[Tally], reduces: list[Tally], results: list[Held]) -> Summary:

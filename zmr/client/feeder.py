@@ -23,7 +23,7 @@ from zmr.inputs.items import Items
 from zmr.inputs.pieces import Piece
 from zmr.inputs.survey import Survey
 from zmr.protocol import limits
-from zmr.protocol.work import Split
+from zmr.protocol.work import NodeId, Split
 
 if TYPE_CHECKING:
     from zmr.client.dask import DaskVenue
@@ -51,6 +51,7 @@ class Feeder:
         self._program = [program]
         self._splits: list[tuple[Held, Split]] = []
         self._sizes: deque[int] = deque()  # of the splits that are offered and not yet mapped
+        self._previous: list[Piece] | None = None  # the last split of files
         self._count = self._slots = 0
         self._offered = perf_counter()
 
@@ -122,11 +123,20 @@ class Feeder:
         for index, files in self._files:
             if remote:
                 reader.check_sendable(files)
-            for split in splits.plan(reader, files, {}, self._slots, size, largest):
-                held = make(split)
-                yield held, Split(held.blob, splits.weight(split), order=(index, ""))
+            planned = splits.plan(reader, files, {}, self._slots, size, largest)
+            for split in planned:
+                yield self._described(split, make(split), car="", order=(index, ""))
         if reader.shares:
             yield from self._from_cars(reader)
+
+    def _described(
+        self, split: list[Piece], held: Held, *, car: NodeId, order: tuple[int, str]
+    ) -> tuple[Held, Split]:
+        continues = splits.continues(split, self._previous)
+        self._previous = split
+        return held, Split(
+            blob=held.blob, weight=splits.weight(split), car=car, order=order, continues=continues
+        )
 
     def _from_cars(self, reader: FileInput) -> Made:
         job, matched = self._job, set[int]()
@@ -150,8 +160,8 @@ class Feeder:
                 job.listings[car] = Listing(job.cars.get(car, ""), len(sizes), sum(sizes))
                 for index, split in survey:
                     matched.add(index)
-                    held, order = splits.in_place(split), (index, job.cars.get(car, ""))
-                    yield held, Split(held.blob, splits.weight(split), car, order)
+                    order = index, job.cars.get(car, "")
+                    yield self._described(split, splits.in_place(split), car=car, order=order)
         for index, pattern in enumerate(reader.patterns):
             if paths.in_share(pattern) and index not in matched and not job.missing:
                 raise InputError(f"no file on any car matches {pattern!r}")

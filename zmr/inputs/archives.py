@@ -1,67 +1,70 @@
-"""Compressed files, known by their suffix."""
+"""Compressed files, known by their suffix.
+
+Python's own readers won't do. They stop without a word at a damaged later stream, and they take
+the NULs that a power cut leaves at a file's end for data, and make up text from them.
+"""
 
 import bz2
-import gzip
 import lzma
 import os
+import re
 import zlib
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from zmr.data.zstd import zstd
 from zmr.errors import InputError
-from zmr.inputs.decoding import Read
 from zmr.inputs.pieces import Piece, Window
 from zmr.protocol import limits
 
-
-class _Streams:
-    """One stream after another. Python's own readers stop without a word at a damaged later one."""
-
-    def __init__(self, window: Window, new: Callable[[], Any]) -> None:
-        self._window = window
-        self._new = new
-        self._stream = new()
-
-    def read(self, size: int) -> bytes:
-        parts = list[bytes]()
-        while size:
-            data = b""
-            if self._stream.eof:
-                data = self._stream.unused_data
-                while not (data := data.lstrip(b"\0")):  # padding
-                    if not (data := self._window.read(limits.BLOCK)):
-                        return b"".join(parts)
-                self._stream = self._new()
-            elif self._stream.needs_input and not (data := self._window.read(limits.BLOCK)):
-                raise EOFError("it ends in the middle")
-            parts.append(self._stream.decompress(data, size))
-            size -= len(parts[-1])
-        return b"".join(parts)
+_FAULTS = (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+_LONGEST_SIGNATURE = 10  # bytes
 
 
-def _open_zstd(window: Any) -> Any:
+class _Gunzip:
+    """zlib's decompressor, with the interface that the others share."""
+
+    def __init__(self) -> None:
+        self._zlib = zlib.decompressobj(wbits=zlib.MAX_WBITS + 16)  # The 16 asks for gzip.
+        self.needs_input = True
+        self.eof = False
+        self.unused_data = b""
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        output = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
+        self.needs_input = len(output) < max_length
+        self.eof = self._zlib.eof
+        self.unused_data = self._zlib.unused_data
+        return output
+
+
+def _unzstd() -> Any:
     """With the largest window, so that what `zstd --long` wrote can be read."""
     window_log = zstd.DecompressionParameter.window_log_max
-    return zstd.open(window, options={window_log: window_log.bounds()[1]})
+    return zstd.ZstdDecompressor(options={window_log: window_log.bounds()[1]})
 
 
-_OPENERS: dict[bytes, Callable[[Any], Any]] = {
-    b".gz": gzip.open,
-    b".bz2": partial(_Streams, new=bz2.BZ2Decompressor),
-    b".xz": partial(_Streams, new=lzma.LZMADecompressor),
-    b".zst": _open_zstd,
-    b".zstd": _open_zstd,
+class _Format(NamedTuple):
+    decompressor: Callable[[], Any]
+    signature: bytes  # a pattern for the first bytes of a stream
+
+
+_ZSTD = _Format(_unzstd, rb"\x28\xb5\x2f\xfd")
+_FORMATS = {
+    b".gz": _Format(_Gunzip, rb"(?s)\x1f\x8b\x08[\x00-\x1f]....[\x00\x02\x04][\x00-\x0d\xff]"),
+    b".bz2": _Format(bz2.BZ2Decompressor, rb"BZh[1-9]1AY&SY"),
+    b".xz": _Format(lzma.LZMADecompressor, rb"\xfd7zXZ\x00"),
+    b".zst": _ZSTD,
+    b".zstd": _ZSTD,
 }
 
 
-def _opener(piece: Piece) -> Callable[[Any], Any] | None:
-    return _OPENERS.get(os.path.splitext(piece.name)[1].lower())
+def _suffix(piece: Piece) -> bytes:
+    return os.path.splitext(piece.name)[1].lower()
 
 
 def compressed(piece: Piece) -> bool:
-    return _opener(piece) is not None
+    return _suffix(piece) in _FORMATS
 
 
 def refuse_bundle(piece: Piece) -> None:
@@ -70,18 +73,73 @@ def refuse_bundle(piece: Piece) -> None:
         raise InputError(f"{piece.label} is a bundle of files; unpack it, and read the folder")
 
 
-def contents(piece: Piece, window: Window) -> Read:
-    if (opener := _opener(piece)) is None:
-        return window.read
-    stream = opener(window)
+class Archive:
+    """The contents of a compressed file, as far as they were written."""
 
-    def read(size: int) -> bytes:
+    def __init__(self, piece: Piece, window: Window) -> None:
+        self.ended_early = False  # This is known once `read` has given all that there is.
+        self._label = piece.label
+        self._format = _FORMATS[_suffix(piece)]
+        self._window = window
+        self._last_nuls = 0
+        self._signatures = 0
+        self._outputs = self._decompress()
+        self._unread = bytearray()
+
+    def read(self, size: int) -> bytes:
         try:
-            if not piece.size:
-                raise EOFError("it is empty")
-            data: bytes = stream.read(size)
-        except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
-            raise InputError(f"{piece.label} is cut short or damaged: {error}") from None
+            while len(self._unread) < size and (output := next(self._outputs, None)) is not None:
+                self._unread += output
+        except _FAULTS as error:
+            raise InputError(f"{self._label} is damaged: {error}") from None
+        data = bytes(self._unread[:size])
+        del self._unread[:size]
         return data
 
-    return read
+    def _decompress(self) -> Iterator[bytes]:
+        stream: Any = None
+        begun = 0
+        for data in self._inputs():
+            while data or (stream and not stream.needs_input):
+                if stream is None:
+                    if not (data := data.lstrip(b"\0")):  # NULs may pad the space between streams.
+                        break
+                    stream = self._format.decompressor()
+                    begun += 1
+                yield stream.decompress(data, limits.BLOCK)
+                data = b""
+                if stream.eof:
+                    data = stream.unused_data
+                    stream = None
+        self.ended_early = not begun
+        if stream:
+            yield self._finish(stream)
+        if self.ended_early and self._signatures > begun:
+            # The new stream's bytes were taken for more of the old one, so the output is wrong.
+            raise InputError(f"{self._label} is damaged: it was cut, and then appended to")
+
+    def _finish(self, stream: Any) -> bytes:
+        """The NULs at the end of the file count only if they complete its last stream."""
+        try:
+            nuls = bytes(min(self._last_nuls, limits.BLOCK))
+            output: bytes = stream.decompress(nuls, limits.BLOCK)
+        except _FAULTS:
+            output = b""
+            self.ended_early = True
+        else:
+            self.ended_early = not stream.eof
+        return b"" if self.ended_early else output
+
+    def _inputs(self) -> Iterator[bytes]:
+        """The file's bytes, but for the NULs at its end."""
+        signature = re.compile(self._format.signature)
+        seam = b""
+        while data := self._window.read(limits.READ):
+            self._signatures += len(signature.findall(seam + data)) - len(signature.findall(seam))
+            seam = data[-_LONGEST_SIGNATURE:]
+            if filled := data.rstrip(b"\0"):
+                for done in range(0, self._last_nuls, limits.READ):
+                    yield bytes(min(limits.READ, self._last_nuls - done))
+                self._last_nuls = 0
+                yield filled
+            self._last_nuls += len(data) - len(filled)

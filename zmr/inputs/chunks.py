@@ -32,6 +32,20 @@ class Bad(NamedTuple):
 
     text: object
     error: str
+    cut: bool = False  # by a power cut
+    fatal: bool = False  # It can't be skipped.
+
+    def skipped(self, where: str) -> Skipped:
+        kind = CutShort if self.cut else Skipped
+        return kind(where, brief(self.text), one_line(self.error))
+
+
+class CutShort(Skipped):
+    """A record that a power cut has spoiled. That says nothing about the rest of its file."""
+
+
+def cut_by_nuls(line: str) -> Bad:
+    return Bad(line, "this line is cut short by NULs, as after a power cut", cut=True)
 
 
 def sift(name: str, numbered: Iterable[tuple[int, Any]], locate: Callable[[int], str]) -> Reading:
@@ -48,7 +62,9 @@ def sift(name: str, numbered: Iterable[tuple[int, Any]], locate: Callable[[int],
         if good:
             yield chunk(good)
             good = []
-        yield Skipped(locate(number), brief(record.text), one_line(record.error))
+        if record.fatal:
+            raise InputError(f"{locate(number)}: {record.error}")
+        yield record.skipped(locate(number))
     if good:
         yield chunk(good)
 

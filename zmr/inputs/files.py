@@ -22,6 +22,13 @@ class Opened:
     read: Read
     block: int  # how many bytes make a chunk
     path: str | None  # None where its bytes were sent
+    # These two are asked once everything has been read.
+    growing: Callable[[], bool]  # whether the piece ends a file that has grown since it was listed
+    ended_early: Callable[[], bool]  # whether it is an archive that lacks its end
+
+    def unfinished(self) -> bool:
+        """Whether a last line that has no end is only the start of one."""
+        return self.ended_early() or self.growing()
 
     @cached_property
     def name(self) -> str:

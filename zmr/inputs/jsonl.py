@@ -8,7 +8,7 @@ from zmr.inputs.chunks import Bad, Reading, sift
 from zmr.inputs.decoding import UNDECODED
 from zmr.inputs.files import FileInput
 from zmr.inputs.paths import Paths
-from zmr.inputs.text import Lines
+from zmr.inputs.text import Lines, Numbered
 from zmr.protocol import limits
 
 _TOO_DEEP = f"this is nested deeper than the limit of {limits.MAX_NESTING}"
@@ -47,11 +47,21 @@ def _parsed(line: str) -> Any:
     return value
 
 
+def _record(line: str | Bad) -> Any:
+    if isinstance(line, str):
+        return _parsed(line)
+    # The power may have failed just before the line's end. Unlike a number, these show that.
+    value = _parsed(str(line.text))
+    return value if isinstance(value, dict | list) else line
+
+
 class Jsonl(Lines):
     swell = 16
 
-    def parse(
-        self, name: str, found: list[str], locate: Callable[[int], str], spoiled: bool
-    ) -> Reading:
-        filled = ((n, line) for n, line in enumerate(found) if line.strip(" \t"))
+    def parse_all(self, name: str, found: list[str], locate: Callable[[int], str]) -> Reading:
+        filled = ((number, line) for number, line in enumerate(found) if line.strip(" \t"))
         return sift(name, ((number, _parsed(line)) for number, line in filled), locate)
+
+    def parse_some(self, name: str, found: Numbered, locate: Callable[[int], str]) -> Reading:
+        filled = ((n, line) for n, line in found if isinstance(line, Bad) or line.strip(" \t"))
+        return sift(name, ((number, _record(line)) for number, line in filled), locate)

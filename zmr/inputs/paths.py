@@ -83,6 +83,17 @@ def _is_a_file(path: str) -> bool:
     return os.path.islink(path) and suffix[1:2].isalpha() and os.readlink(path).endswith(suffix)
 
 
+def _with_literal_brackets(pattern: str, root: str) -> str:
+    """Brackets are a set of characters only where no name has them, as `van [2]` does."""
+    parts: list[str] = []
+    for part in pattern.split("/"):
+        literal = part.replace("[", "[[]")
+        path = "/".join([*parts, literal])
+        named = literal != part and any(glob.iglob(path, root_dir=root, recursive=True))
+        parts.append(literal if named else part)
+    return "/".join(parts)
+
+
 def find(pattern: str, root: str, *, confined: bool = False) -> list[str]:
     """Sorted names from `root`.
 
@@ -112,6 +123,7 @@ def find(pattern: str, root: str, *, confined: bool = False) -> list[str]:
         if os.path.lexists(os.path.join(root, pattern)) and (pattern or confined):
             matches = [pattern]
         else:
+            pattern = _with_literal_brackets(pattern, root)
             matches = glob.glob(pattern, root_dir=root, recursive=True)
             if confined:
                 matches += _links_in_the_way(pattern, root)

@@ -23,7 +23,8 @@ class Piece(Record):
     start: Count
     stop: Count
     line: Count | None = None  # the lines before `start`, where the reader can't count them
-    layout: list[str] | None = None  # what the reader learned from the top of the file
+    outline: bytes = b""  # what the reader learned of it while cutting the file
+    grown: bool = False  # the file had grown by the time that the piece was sent
     astray: bool = False  # it is a link out of its share, or to nothing, and is only reported
 
     @property
@@ -87,6 +88,10 @@ def opened(piece: Piece, path: str) -> Iterator[IO[bytes]]:
         verify()
         yield file
         verify()
+
+
+def has_grown(piece: Piece, file: IO[bytes]) -> bool:
+    return piece.ends_file and os.fstat(file.fileno()).st_size > piece.size
 
 
 def count_lines(file: IO[bytes], start: int, stop: int) -> int:

@@ -5,11 +5,11 @@ A split's blob is the list of its pieces, followed by their bytes if these have 
 
 import os
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import chain
 from math import ceil
-from typing import Any
+from typing import IO, Any
 
 from msgspec import msgpack
 
@@ -17,7 +17,7 @@ from zmr.data import blobs
 from zmr.data.blobs import Damaged, Extent, Held, Stretch
 from zmr.errors import InputError
 from zmr.inputs import archives, paths, pieces
-from zmr.inputs.chunks import Chunk, too_many_splits
+from zmr.inputs.chunks import Chunk, CutShort, Reading, too_many_splits
 from zmr.inputs.files import FileInput, Opened
 from zmr.inputs.pieces import Piece, Window
 from zmr.protocol import limits
@@ -28,6 +28,10 @@ _OPENING = 2 * limits.KB  # what opening a file costs, in bytes that could have 
 _ASTRAY = (
     "this link leads out of its share, or to nothing, so it can't be read; "
     "share what it leads to, narrow the path, or pass skip_bad_records=True"
+)
+_ENDED_EARLY = (
+    "this archive is cut short, as after a power cut; "
+    "pass skip_bad_records=True to read the whole lines that it has"
 )
 _SAMPLE = 20_000  # splits, from whose sizes the number in all is estimated
 _MARGIN = 1.1  # by which that estimate must pass the limit
@@ -127,6 +131,12 @@ def _head(split: list[Piece], sent: bool) -> bytes:
     return _HEAD.pack(len(listing), sent) + listing
 
 
+def continues(split: list[Piece], previous: list[Piece] | None) -> bool:
+    """Whether it takes up a file where the split before it left off."""
+    first = split[0]
+    return bool(previous and first.start and previous[-1].name == first.name)
+
+
 def in_place(split: list[Piece]) -> Held:
     """A split for a worker that has the files."""
     return blobs.hold([_head(split, False)])
@@ -146,6 +156,7 @@ class Sender:
                     start = lines = 0
                 piece.line = lines + pieces.count_lines(file, start, piece.start)
                 self._counted = piece.path, piece.start, piece.line
+                piece.grown = pieces.has_grown(piece, file)
         stretches = [Stretch(piece.path, piece.start, weight([piece])) for piece in split]
         try:
             return blobs.hold([_head(split, True), *stretches])
@@ -160,7 +171,11 @@ def names(split: list[Piece]) -> str:
 
 
 def read(
-    reader: FileInput, extents: list[Extent], shares: Mapping[str, str], block: int
+    reader: FileInput,
+    extents: list[Extent],
+    shares: Mapping[str, str],
+    block: int,
+    after_piece: Callable[[Piece], None] = lambda piece: None,
 ) -> Iterator[tuple[Chunk | Skipped, int, int]]:
     """Each chunk, with the bytes read by its end and the bytes in all."""
     blob = blobs.Reader(extents)
@@ -170,20 +185,47 @@ def read(
     for piece in split:
         if piece.astray:
             yield Skipped(piece.label, "", _ASTRAY), done, total
+            after_piece(piece)
             continue
         with ExitStack() as stack:
-            stream: Any = blob
             path = None if sent else locate(piece, shares)
+            file = None
             if path and not reader.opens_files:
-                (stream := stack.enter_context(pieces.opened(piece, path))).seek(piece.start)
-            window = Window(stream, piece)
+                file = stack.enter_context(pieces.opened(piece, path))
+                file.seek(piece.start)
+            window = Window(file or blob, piece)
             done += window.left
-            contents = window.read if reader.opens_files else archives.contents(piece, window)
-            for chunk in reader.read(Opened(piece, contents, block, path)):
+            for chunk in _read_piece(reader, piece, window, path=path, file=file, block=block):
                 unread = 0 if path and reader.opens_files else window.left
                 yield chunk, done - unread, total
-            while sent and window.read(limits.BLOCK):  # what follows an archive's end
-                pass
+        after_piece(piece)
+
+
+def _read_piece(
+    reader: FileInput,
+    piece: Piece,
+    window: Window,
+    *,
+    path: str | None,
+    file: IO[bytes] | None,
+    block: int,
+) -> Reading:
+    archive = None
+    if archives.compressed(piece) and not reader.opens_files:
+        archive = archives.Archive(piece, window)
+    source = Opened(
+        piece=piece,
+        read=archive.read if archive else window.read,
+        block=block,
+        path=path,
+        growing=lambda: pieces.has_grown(piece, file) if file else piece.grown,
+        ended_early=lambda: archive is not None and archive.ended_early,
+    )
+    yield from reader.read(source)
+    if source.ended_early() and not source.growing():
+        yield CutShort(piece.label, "", _ENDED_EARLY)
+    while path is None and window.read(limits.BLOCK):  # The next piece's bytes follow these.
+        pass
 
 
 def read_here(reader: FileInput) -> Iterator[Any]:

@@ -74,6 +74,7 @@ class Split(Record):
     weight: Count = 1  # bytes or records, to compare it with the job's other splits
     car: NodeId = ""  # the only worker that can read it
     order: tuple[Count, Name] = (0, "")  # its place in the input, ahead of its number
+    continues: bool = False  # the file of the split before it
 
 
 class JobSpec(Record):
@@ -156,6 +157,15 @@ class Fault(Record):
     digest: bytes = b""
 
 
+class FileTally(Record):
+    """What an attempt made of its part of one file."""
+
+    name: Text
+    good: Count
+    bad: Count  # Those that a power cut spoiled are in neither.
+    first_bad: Skipped | None
+
+
 class Tally(Record):
     """What an attempt counted."""
 
@@ -163,6 +173,7 @@ class Tally(Record):
     skipped: list[Skipped] = []
     records: Count = 0
     read: Count = 0  # bytes
+    files: list[FileTally] = []  # when skipping: those with bad records, or with other parts
 
 
 class Outcome(Record):

@@ -11,13 +11,15 @@ from typing import Any
 
 from zmr.data import groups
 from zmr.data.blobs import Held
-from zmr.inputs.chunks import Chunk
-from zmr.protocol.work import Cause, Fault, Skipped
+from zmr.inputs.chunks import Chunk, CutShort
+from zmr.inputs.pieces import Piece
+from zmr.inputs.text import TextInput
+from zmr.protocol.work import Cause, Fault, FileTally, Skipped
 from zmr.task.attempt import Attempt, Failed, Pace, blame
 from zmr.task.cursor import NOWHERE
 from zmr.task.output import Output
 from zmr.task.purity import PurityCheck
-from zmr.text import brief
+from zmr.text import brief, listed
 
 _QUICK = 20e-6  # seconds for a record, under which noting each one's position would show
 _SMALL_BATCH = 50  # records
@@ -43,6 +45,15 @@ def _as_pairs(given: Any) -> Iterable[Any]:
     return given
 
 
+def _list_columns(error: BaseException, record: Any) -> None:
+    """A name that is a little off is the usual cause of a `KeyError` on a row."""
+    if isinstance(error, KeyError) and type(record) is dict and error.args:
+        [key, *_] = error.args
+        names = [name for name in record if isinstance(name, str)]
+        if isinstance(key, str | int) and key not in record and names:
+            error.add_note(f"The row's columns are {listed(names)}.")
+
+
 class Mapper:
     def __init__(self, attempt: Attempt, purity: PurityCheck) -> None:
         self._attempt = attempt
@@ -52,6 +63,8 @@ class Mapper:
         self._pace = Pace()
         self._yields = inspect.isgeneratorfunction(attempt.program.fn_map)
         self._position = 0  # of the next chunk's first record
+        self._start_of_piece = 0  # as a position
+        self._skipped_before_piece = 0
         self._done = 0.0
         self._quick = False
 
@@ -74,6 +87,20 @@ class Mapper:
             attempt.cursor.tick()
         attempt.tally.records = self._position - len(attempt.tally.skipped)
         return self._output.finish()
+
+    def end_of_piece(self, piece: Piece) -> None:
+        """Count a text file's good and bad records, for the broker to add up over its pieces."""
+        tally = self._attempt.tally
+        skipped = tally.skipped[self._skipped_before_piece :]
+        good = self._position - self._start_of_piece - len(skipped)
+        self._skipped_before_piece = len(tally.skipped)
+        self._start_of_piece = self._position
+        if not self._attempt.work.skips or not isinstance(self._program.reader, TextInput):
+            return
+        bad = [record for record in skipped if not isinstance(record, CutShort)]
+        if bad or piece.stop - piece.start < piece.size:
+            first = bad[0] if bad else None
+            tally.files.append(FileTally(piece.label, good=good, bad=len(bad), first_bad=first))
 
     def _map_in_steps(self, chunk: Chunk, done: float, way: Callable[[Chunk, float], None]) -> None:
         """In one step, unless the purity check wants to look at a few records."""
@@ -135,8 +162,10 @@ class Mapper:
             self._drain(self._pairs(chunk.name, traced), partial(length_hint, records))
         except BaseException as error:
             if batch:
+                _list_columns(error, chunk.records[0])
                 raise blame(error, f"the batch from {chunk.locate(0)}") from None
             index = count - length_hint(records) - 1
+            _list_columns(error, chunk.records[index])
             raise blame(error, chunk.locate(index), brief(chunk.records[index])) from None
         self._quick = perf_counter() - began < _QUICK * count
 
@@ -163,20 +192,29 @@ class Mapper:
                 continue
             where, shown = chunk.locate(index), brief(record)
             attempt.cursor.note(where, shown)
-            given = [[record] if self._program.batch else record]
             try:
                 if attempt.work.skips:
                     pairs = iter(
-                        attempt.twice(partial(self._checked, chunk.name, given), where, shown) or ()
+                        attempt.twice(partial(self._checked, chunk.name, record), where, shown)
+                        or ()
                     )
                 else:
-                    pairs = self._pairs(chunk.name, given)
+                    pairs = self._pairs(chunk.name, self._as_given(record))
                 self._drain(pairs, int)
             except BaseException as error:
+                _list_columns(error, record)
                 raise blame(error, where, shown) from None
 
-    def _checked(self, name: str | None, given: list[Any]) -> list[Any]:
-        pairs = list(self._pairs(name, deepcopy(given)))  # a try may change what it is given
+    def _as_given(self, record: Any) -> list[Any]:
+        return [[record] if self._program.batch else record]
+
+    def _checked(self, name: str | None, record: Any) -> list[Any]:
+        try:
+            given = self._as_given(deepcopy(record))  # A try may change what it is given.
+            pairs = list(self._pairs(name, given))
+        except KeyError as error:
+            _list_columns(error, record)
+            raise
         for pair in pairs:
             groups.check(pair)
         self._attempt.codec.dumps(pairs)

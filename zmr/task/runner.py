@@ -114,8 +114,11 @@ class Runner:
             block = limits.READ
             if program.batch:
                 block = max(block, attempt.budget.size // (8 * program.reader.swell))
-            reading = splits.read(program.reader, work.inputs[0].extents, self._shares, block)
-            return Mapper(attempt, self._check_of("fn_map")).run(reading)
+            mapper = Mapper(attempt, self._check_of("fn_map"))
+            extents = work.inputs[0].extents
+            return mapper.run(
+                splits.read(program.reader, extents, self._shares, block, mapper.end_of_piece)
+            )
         setup = self._setup
         for name in (name for name, path in self._shares.items() if not os.path.isdir(path)):
             raise Failed(Fault(Cause.UNFIT, f"the folder that it shares as {name} is gone"))

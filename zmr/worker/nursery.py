@@ -38,7 +38,7 @@ class Nursery:
         self._on_note = on_note
         self._on_death = on_death
         self._line, theirs = socket.socketpair()
-        preloaded = ["zmr.inputs.tables", *["psutil", "zoneinfo"] * bool(settings.memory)]
+        preloaded = ["zmr.inputs.csv.reader", *["psutil", "zoneinfo"] * bool(settings.memory)]
         preloaded += ["zmr.task.sandbox.fence", "zmr.task.sandbox.syscalls"] * bool(
             settings.sandbox
         )

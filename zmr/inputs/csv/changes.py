@@ -1,0 +1,192 @@
+"""Find the headings that a logger writes in the middle of a file, when it starts again."""
+
+from itertools import takewhile
+from typing import NamedTuple
+
+from zmr.inputs.csv.cells import Kind, kind_of
+from zmr.inputs.csv.grammar import Grammar, bare
+from zmr.inputs.csv.layout import Layout, is_given_names, read_heading
+from zmr.inputs.csv.names import as_advice, lacks, unique
+from zmr.inputs.csv.options import Options
+from zmr.inputs.csv.rows import WINDOW, Refusal, Row, Window, repeats, shared_names
+from zmr.inputs.csv.search import heads_a_log, heads_figures
+from zmr.inputs.csv.suspects import Suspects
+from zmr.inputs.csv.top import Table
+
+
+class Heading(NamedTuple):
+    start: int
+    stop: int
+    layout: Layout  # of the rows after it
+    cuts_a_row: bool = False  # It begins within a line, since the one before was never ended.
+
+
+class Changes:
+    """Follows one file from the start of its first table."""
+
+    def __init__(self, table: Table, options: Options) -> None:
+        self.layout = table.layout
+        self._options = options
+        self._grammar = Grammar(table.layout.delimiter)
+        self._line_end = table.line_end
+        self._preamble = table.preamble
+        self._labels = {row.label for row in table.preamble}
+        self._opening = table.preamble[0] if table.preamble else None
+        self._suspects = self._suspects_of_layout()
+
+    def next_heading(self, text: str, start: int, stop: int) -> Heading | None:
+        """The first among some whole rows. The text must reach a `WINDOW` beyond them, or to the
+        end of the file, and begin with the character before them.
+        """
+        at = start
+        no_header_before = start
+        for suspect in self._suspects.within(text, start, stop):
+            if suspect < at:
+                continue
+            at = self._grammar.end_of_rows(text, at, suspect + 1)
+            window = self._window(text, at)
+            if (row := next(window.rows(), None)) is None:
+                continue
+            heading = self._within_a_row(row, window)
+            if not heading and row.start >= no_header_before:
+                heading, no_header_before = self._after_a_preamble(window)
+            heading = heading or self._preamble_alone(row, window) or self._other_table(row, window)
+            if heading:
+                if heading.layout != self.layout:
+                    self.layout = heading.layout
+                    self._suspects = self._suspects_of_layout()
+                return heading
+            at = row.stop
+        return None
+
+    def _suspects_of_layout(self) -> Suspects:
+        return Suspects(self.layout, opening=self._opening, line_end=self._line_end)
+
+    def _window(self, text: str, start: int) -> Window:
+        window = Window(text, self._grammar, start=start, stop=min(len(text), start + WINDOW))
+        window.opening = self._opening
+        return window
+
+    def _under(self, header: Row, window: Window) -> Heading:
+        if not header.end:  # The file ends within it, so no row follows.
+            return Heading(window.start, header.stop, self.layout)
+        layout, stop = read_heading(header, window, self._options)
+        if lacking := lacks(layout.names, self._options.columns):
+            raise Refusal(f"the header changes here, and {lacking}", at=header.start)
+        return Heading(window.start, stop, layout)
+
+    # The ways in which a heading may begin
+
+    def _within_a_row(self, row: Row, window: Window) -> Heading | None:
+        """A header that follows a cut row directly, with neither NULs nor a line end between."""
+        name = self._suspects.first_name
+        at = window.text.find(name, row.start + 1, row.stop) if name else -1
+        if at < 0:
+            return None
+        if window.text[at - 1] == '"':
+            at -= 1
+        cut = self._grammar.cells(bare(window.text[row.start : at]))
+        if not any(kind_of(cell.strip()) is Kind.FIGURE for cell in cut):
+            return None
+        rest = self._window(window.text, at)
+        header = next(rest.rows())
+        among_figures = self.layout.has_word_among_figures(header.cells)
+        if len(header.cells) > 1 and among_figures and repeats(header, self.layout.names):
+            return self._under(header, rest)._replace(cuts_a_row=True)
+        return None
+
+    def _after_a_preamble(self, window: Window) -> tuple[Heading | None, int]:
+        """The heading that the window begins with, if any, and how far it was looked for."""
+        like_data = 0  # rows that only their labels show to be of a preamble
+        for row in window.rows():
+            if self._is_header(row, window):
+                return self._under(row, window), row.stop
+            if self._is_comment(row) or self._is_no_data(row):
+                continue
+            like_data += 1
+            labelled = row.label in self._labels and not row.leads_with_figure
+            if not labelled or like_data > len(self._preamble):
+                return None, row.start
+        return None, window.stop
+
+    def _preamble_alone(self, first: Row, window: Window) -> Heading | None:
+        """The file has no header, or was cut before the logger got to it."""
+        if not (self._opening and first.is_like(self._opening) and self._is_no_data(first)):
+            return None
+        rows = takewhile(
+            lambda row: (
+                self._is_comment(row) or (row.label in self._labels and self._is_no_data(row))
+            ),
+            window.rows(),
+        )
+        return Heading(window.start, list(rows)[-1].stop, self.layout)
+
+    def _other_table(self, row: Row, window: Window) -> Heading | None:
+        """A row of words that shares at most one with the header may yet be a new header."""
+        layout, columns = self.layout, self._options.columns
+        words = row.words
+        if self._options.names or self._is_comment(row) or len(set(words.values())) < 2:
+            return None
+        below = window.below(row)
+        if not layout.has_word_among_figures(row.cells) or not heads_figures(row, below):
+            return None
+        shares_a_name = bool(shared_names(row, layout.names))
+        fits = row.fits(len(layout.names))
+        if columns and not shares_a_name and not (fits and lacks(unique(row.cells), columns)):
+            # If it lacks the columns, as a summary at the end does, its rows are bad records.
+            new_layout, stop = read_heading(row, window, self._options)
+            return Heading(window.start, stop, new_layout)
+        in_all_figures = len(layout.figures) > 1 and layout.figures <= words.keys()
+        begins_a_log = not layout.leads_with_figure and heads_a_log(row, below)
+        if shares_a_name or in_all_figures or begins_a_log or not fits:
+            raise self._may_be_a_header(row)
+        return None
+
+    # What one row is
+
+    def _is_comment(self, row: Row) -> bool:
+        cells = row.cells + [""] * (row.width - len(row.cells))
+        return row.marked and self.layout.is_comment(row.cells[0], cells)
+
+    def _is_no_data(self, row: Row) -> bool:
+        """Whether it can only be a line of a preamble, if a header follows."""
+        layout = self.layout
+        if row.leads_with_figure or not row.words:
+            return row.width == 1 and row.label in self._labels - {"", "."}
+        fits = row.fits(len(layout.names))
+        if row.label in self._labels:
+            return not fits or layout.has_word_among_figures(row.cells)
+        return not fits and (len(row.cells) == 1 or layout.leads_with_figure)
+
+    def _is_header(self, row: Row, window: Window) -> bool:
+        layout, options = self.layout, self._options
+        shared = shared_names(row, layout.names)
+        same_first = row.cells[0] == layout.names[0]
+        if not shared or row.end == "\0" or (self._is_comment(row) and not same_first):
+            return False
+        among_figures = layout.has_word_among_figures(row.cells)
+        if unique(row.cells) == layout.names or is_given_names(row, options):
+            return len(row.cells) > 1 or among_figures or bool(options.columns)
+        if options.names:
+            return among_figures and sorted(row.cells) == sorted(layout.names)
+        if any(row.cells == line.cells for line in self._preamble):
+            return False
+        if len(shared) == 1:
+            in_the_time_column = same_first and layout.leads_with_figure
+            return in_the_time_column and (not row.end or heads_a_log(row, window.below(row)))
+        if among_figures or heads_figures(row, window.below(row)):
+            return True
+        # In a table of words, a row of data may hold some of the header's.
+        if 2 * len(shared) <= min(len(row.cells), len(layout.names)):
+            return False
+        if options.columns:
+            return True
+        raise self._may_be_a_header(row)
+
+    def _may_be_a_header(self, row: Row) -> Refusal:
+        reason = (
+            "this may be a new header. If it is, name the columns that you want from here on, "
+            f"as in columns={as_advice(row.cells)}. "
+            f"If it is a row, pass names={as_advice(self.layout.names)}"
+        )
+        return Refusal(reason, at=row.start)

@@ -1,0 +1,162 @@
+"""Part a file's text into headings, and sections of rows that each have one layout."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from zmr.errors import InputError
+from zmr.inputs import decoding
+from zmr.inputs.csv.changes import Changes
+from zmr.inputs.csv.grammar import Grammar
+from zmr.inputs.csv.layout import Layout
+from zmr.inputs.csv.options import Options
+from zmr.inputs.csv.rows import WINDOW, Refusal
+from zmr.inputs.csv.top import Table, Top
+from zmr.inputs.decoding import Read
+from zmr.protocol import limits
+
+_NULS = re.compile(r"\0*")
+
+
+class Section(NamedTuple):
+    """A long one is given in several parts, each of whole rows."""
+
+    text: str
+    layout: Layout | None = None  # None for a heading
+    cut: bool = False  # Its last row has no end, and a heading follows.
+
+
+class NoTable(InputError):
+    """A power cut has ended the file before its table began."""
+
+
+class Scanner:
+    """Gives all of a file's text, in order, as sections."""
+
+    def __init__(
+        self,
+        read: Read,
+        options: Options,
+        *,
+        block: int,
+        where: Callable[[int], str],
+        unfinished: Callable[[], bool],
+    ) -> None:
+        """`where` names the line that is so many below the last section that was given."""
+        self._options = options
+        self._block = block
+        self._where = where
+        self._unfinished = unfinished
+        self._text = ""
+        self._at = 0  # in `_text`, of the first character that hasn't been given
+        self._ended = False  # whether `_text` reaches the end of the file
+        self._parts: list[str] = []  # what has been read but not given, while more is read
+        self._texts = decoding.texts(
+            read,
+            options.encoding,
+            whole=decoding.whole_lines,
+            where=lambda: where(sum(map(decoding.count_lines, self._parts))),
+            block=max(block, limits.READ),
+            top=True,
+            unfinished=unfinished,
+        )
+
+    def sections(self) -> Iterator[Section]:
+        try:
+            yield from self._leading_nuls()
+            top = self._top()
+            table = self._first_table(top)
+            yield Section(self._take(table.start if table else len(top)))
+            if table:
+                yield from self._tables(Changes(table, self._options))
+        except Refusal as refusal:
+            raise InputError(self._explained(refusal)) from None
+
+    def _explained(self, refusal: Refusal) -> str:
+        line = decoding.count_lines(self._text[self._at : refusal.at])
+        return f"{self._where(line)}: {refusal}"
+
+    def _leading_nuls(self) -> Iterator[Section]:
+        self._fill(WINDOW + 1)
+        while (nuls := _NULS.match(self._text, self._at)) and nuls[0]:
+            yield Section(self._take(nuls.end()))
+            self._fill(WINDOW + 1)
+        self._text = self._text[self._at :]
+        self._at = 0
+
+    def _top(self) -> str:
+        if len(self._text) <= WINDOW:
+            return self._text
+        return self._text[: decoding.whole_lines(self._text[:WINDOW])]
+
+    def _first_table(self, text: str) -> Table | None:
+        whole_file = len(text) == len(self._text)
+        top = Top(text, self._options)
+        try:
+            table = top.table()
+            if not table and not whole_file and not text.endswith("\0"):
+                raise Refusal(f"the header must end within the first {WINDOW >> 10} KiB", at=0)
+            if not table and (top.has_cut_row() or not whole_file):
+                raise Refusal("it has no whole row", at=0)
+            return table
+        except Refusal as refusal:
+            one_cut_line = not decoding.count_lines(text)
+            cut = text.rstrip("\r\n").endswith("\0") or (
+                whole_file and (one_cut_line or self._unfinished())
+            )
+            if cut and not top.has_figures():
+                raise NoTable(f"it is cut short, perhaps before its table; {refusal}") from None
+            raise
+
+    def _tables(self, changes: Changes) -> Iterator[Section]:
+        grammar = Grammar(changes.layout.delimiter)
+        while (stop := self._end_of_block(grammar)) > self._at:
+            layout = changes.layout
+            try:
+                heading = changes.next_heading(self._text, self._at, stop)
+            except Refusal as refusal:
+                # A bad row above it is the file's first fault.
+                above = grammar.end_of_rows(self._text, self._at, refusal.at + 1)
+                yield Section(self._take(above), layout)
+                raise
+            if heading is None:
+                yield Section(self._take(stop), layout)
+            else:
+                yield Section(self._take(heading.start), layout, cut=heading.cuts_a_row)
+                yield Section(self._take(heading.stop))
+
+    def _end_of_block(self, grammar: Grammar) -> int:
+        """Of about a block of whole rows, with a window's worth of text in hand beyond them."""
+        size = self._block
+        while size < 4 * limits.MAX_RECORD:
+            self._fill(size + WINDOW)
+            if self._ended and self._at + size >= len(self._text):
+                return len(self._text)
+            size = min(size, limits.MAX_RECORD + 2)
+            if (stop := grammar.end_of_rows(self._text, self._at, self._at + size)) > self._at:
+                return stop
+            if size > limits.MAX_RECORD:
+                break
+            size *= 2
+        raise decoding.too_long(self._where(0), limits.MAX_RECORD)
+
+    def _take(self, stop: int) -> str:
+        text = self._text[self._at : stop]
+        self._at = stop
+        return text
+
+    def _fill(self, size: int) -> None:
+        """Have that many characters in hand, and the one before them."""
+        ahead = len(self._text) - self._at
+        if ahead >= size or self._ended:
+            return
+        before = self._text[max(0, self._at - 1) : self._at]
+        self._parts = [self._text[self._at :]]
+        while ahead < size + WINDOW and not self._ended:  # The extra makes for less copying.
+            text = next(self._texts, "")
+            self._ended = not text
+            self._parts.append(text)
+            ahead += len(text)
+        self._text = "".join([before, *self._parts])
+        self._at = len(before)
+        self._parts = []

@@ -1,0 +1,146 @@
+"""Find where a file's first table begins, by whatever the user has said about it."""
+
+import re
+from typing import NamedTuple
+
+from zmr.inputs import decoding
+from zmr.inputs.csv import delimiters, headless, wanted
+from zmr.inputs.csv.cells import Kind
+from zmr.inputs.csv.grammar import Grammar
+from zmr.inputs.csv.guess import Guess, guess
+from zmr.inputs.csv.layout import Layout, layout_of, read_heading
+from zmr.inputs.csv.names import lacks, unique
+from zmr.inputs.csv.options import Options
+from zmr.inputs.csv.rows import Refusal, Row, Window, sample_of
+from zmr.inputs.decoding import BOM, UNDECODED
+
+_EXCELS_LINE = re.compile(r'"?sep=(.)"?\1*[ \t]*(?:\r\n|[\r\n]|\Z)', re.IGNORECASE)
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n|[\r\n]|\Z)")
+
+
+class Table(NamedTuple):
+    layout: Layout
+    start: int  # of its rows
+    preamble: list[Row]
+    line_end: str  # the last character of one
+
+
+class Top:
+    """The first `WINDOW` characters of a file, or all of them."""
+
+    def __init__(self, text: str, options: Options) -> None:
+        self._text = text
+        self._options = options
+        self._delimiter = options.delimiter
+        self._start = len(BOM) if text.startswith(BOM) else 0
+        self._line_end = "\n" if "\n" in text else "\r"
+        self._skip_lines()
+        present = (mark for mark in delimiters.DELIMITERS if mark == "," or mark in text)
+        self._windows = list(map(self._window, self._delimiter or present))
+
+    def table(self) -> Table | None:
+        """None means that there are no rows."""
+        if self._options.names:
+            return self._by_names()
+        return self._by_columns() if self._options.columns else self._by_guessing()
+
+    def has_figures(self) -> bool:
+        """Whether a table of them has begun, whatever its columns are."""
+        for window in self._windows:
+            last = window.last_rows(2)
+            alike = len(last) > 1 and all(row.kinds == last[0].kinds for row in last)
+            if alike and Kind.FIGURE in last[0].kinds:
+                return True
+            if any(row.leads_with_figure and row.width > 1 for row in window.rows()):
+                return True
+        return False
+
+    def has_cut_row(self) -> bool:
+        return any(row.end == "\0" and not row.is_sure_comment for row in self._windows[0].rows())
+
+    def _skip_lines(self) -> None:
+        """Pass over `skip_rows` lines, and Excel's `sep=` line at the top or just below them."""
+        skip_rows = self._options.skip_rows
+        for skipped in range(min(skip_rows, len(self._text)) + 1):
+            excel = _EXCELS_LINE.match(self._text, self._start)
+            if excel and skipped in (0, skip_rows):
+                self._delimiter = self._delimiter or excel[1]
+                self._start = excel.end()
+            elif skipped < skip_rows and (line := _LINE.match(self._text, self._start)):
+                self._start = line.end()
+
+    def _window(self, delimiter: str) -> Window:
+        window = Window(self._text, Grammar(delimiter), start=self._start, stop=len(self._text))
+        window.opening = next((row for row in window.rows() if not row.is_sure_comment), None)
+        return window
+
+    def _under(self, header: Row, window: Window) -> Table:
+        layout, start = read_heading(header, window, self._options)
+        return Table(layout, start, preamble=window.above(header), line_end=self._line_end)
+
+    def _guess(self) -> tuple[Guess | None, Window]:
+        window = delimiters.choose(self._windows)
+        return guess(window, delimiter_given=bool(self._delimiter)), window
+
+    def _by_guessing(self) -> Table | None:
+        found, window = self._guess()
+        if found is None:
+            return None
+        if any(UNDECODED in name for name in found.header.cells):
+            raise Refusal(decoding.undecodable(self._options.encoding), at=found.header.start)
+        if found.doubt:
+            raise found.doubt
+        return self._under(found.header, window)
+
+    def _by_columns(self) -> Table | None:
+        columns = self._options.columns
+        alone = None  # a line that holds the only column, and no delimiter
+        for window in sorted(self._windows, key=self._parts_names, reverse=True):
+            header = wanted.header_holding(columns, window)
+            if header and header.width > 1:
+                wanted.check(header, columns, window)
+                return self._under(header, window)
+            if header and window is self._windows[0]:
+                alone = header
+        if alone:
+            wanted.check(alone, columns, self._windows[0])
+            return self._under(alone, self._windows[0])
+        self._refuse_for_lack()
+        return None
+
+    def _parts_names(self, window: Window) -> int:
+        """How often its delimiter follows a wanted name, to try the likeliest first."""
+        if len(self._windows) == 1:
+            return 0
+        mark = window.grammar.delimiter
+        name = next(iter(self._options.columns))
+        spellings = (f"{name}{mark}", f'{name}"{mark}', f"{mark}{name}", f'{mark}"{name}')
+        return sum(spelling in self._text for spelling in spellings)
+
+    def _refuse_for_lack(self) -> None:
+        """Only a file with no rows at all is let off."""
+        found, _ = self._guess()
+        if found is None:
+            return
+        names = unique(found.header.cells)
+        reason = lacks(names, self._options.columns)
+        if found.doubt:
+            reason += ". If the file has no header, give its columns their names with names="
+        if any(UNDECODED in name for name in names):
+            reason += f"; {decoding.undecodable(self._options.encoding)}"
+        raise Refusal(reason, at=found.header.start)
+
+    def _by_names(self) -> Table | None:
+        names = self._options.names
+        windows = self._windows if len(names) > 1 else self._windows[:1]
+        for window in windows:
+            if header := headless.header_after_all(window, self._options):
+                return self._under(header, window)
+        fitting = [w for w in windows if any(row.fits(len(names)) for row in w.last_rows())]
+        window = delimiters.choose(fitting or windows)
+        first = headless.first_row_of_data(window, self._options)
+        if first is None:
+            return None
+        sample = window.below(first, until=lambda row: row.cells == list(names))
+        layout = layout_of(names, sample_of([first, *sample]), delimiter=window.grammar.delimiter)
+        return Table(layout, first.start, preamble=window.above(first), line_end=self._line_end)
