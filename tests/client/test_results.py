@@ -234,3 +234,13 @@ def test_a_kind_of_text_with_its_own_order_keeps_it(run):
 def test_a_local_result_may_hold_a_lambda(run):
     result = run(lambda n: [(n, defaultdict(lambda: 7))], None, [0])
     assert result[0][0]["any"] == 7
+
+
+@pytest.mark.parametrize("late_keys", [0, 3000])
+def test_values_that_are_combined_early_keep_their_order(run, tmp_path, late_keys):
+    keys = [n % 3 for n in range(60_000)] + list(range(late_keys))
+    (path := tmp_path / "log").write_text("".join(f"{key} {n}\n" for n, key in enumerate(keys)))
+    fn_map = lambda line: [tuple(line.split())]  # noqa: E731
+    join = lambda _, parts: "+".join(parts)  # noqa: E731
+    result = run(fn_map, join, zmr.lines(path), combine=join, split_size=10**7)
+    assert result == plain_loop(fn_map, join, path.read_text().splitlines())

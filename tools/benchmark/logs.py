@@ -65,7 +65,6 @@ def logs():
 
 def serve(source):
     sys.path.insert(0, source)
-    os.environ["PYTHONPATH"] = source  # This is for the cluster's processes.
     import zmr
 
     assert zmr.__file__.startswith(source)

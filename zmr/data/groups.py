@@ -60,11 +60,14 @@ class Groups:
         return pair is not _NO_PAIR
 
     def add_block(self, block: Block) -> None:
-        if not block.grouped:
+        if block.grouped:
+            self.add_groups(block.groups())
+        else:
             self.add(zip(block.keys, block.values, strict=True))
-            return
+
+    def add_groups(self, groups: Iterable[tuple[Any, list[Any]]]) -> None:
         lists, get = self.lists, self.lists.get
-        for key, more in block.groups():
+        for key, more in groups:
             values = get(key)
             if values is not None:
                 values += more

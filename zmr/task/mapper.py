@@ -23,6 +23,7 @@ from zmr.text import brief, listed
 
 _QUICK = 20e-6  # seconds for a record, under which noting each one's position would show
 _SMALL_BATCH = 50  # records
+_CACHED_RECORDS = 4096  # whose pairs fit the processor's cache
 
 
 def _returned(fn: Callable[[Any], Any], records: Iterable[Any]) -> Iterator[Iterable[Any]]:
@@ -73,6 +74,7 @@ class Mapper:
         way = self._carefully if work.careful else self._quickly
         if work.careful and self._program.batch and not (work.crashed or work.skips):
             way = self._whole_or_culprit
+        combine_at = _CACHED_RECORDS
         for chunk, attempt.tally.read, total in reading:
             done = attempt.tally.read / (total or 1)
             if isinstance(chunk, Skipped):
@@ -85,6 +87,9 @@ class Mapper:
             self._done = done
             attempt.cursor.move(NOWHERE, done)
             attempt.cursor.tick()
+            if self._position >= combine_at:
+                self._output.combine_early()
+                combine_at = self._position + _CACHED_RECORDS
         attempt.tally.records = self._position - len(attempt.tally.skipped)
         return self._output.finish()
 

@@ -11,12 +11,17 @@ from zmr.task.attempt import Attempt, Pace, blame
 from zmr.task.cursor import NOWHERE
 from zmr.text import brief
 
+_FEW_KEYS = 1000
+_MANY_VALUES = 8  # for each key, on average
+
 
 class Output:
     def __init__(self, attempt: Attempt, partitions: int) -> None:
         self.groups = groups.Groups()
         self.stuck = False  # within one record: spilling then is no sign of progress
         self._attempt = attempt
+        self._combined_early = groups.Groups()
+        self._combines_early = attempt.program.combine is not None
         # A reduce may change its values too. Those that a combiner has seen are copies already.
         unshare = attempt.program.fn_reduce is not None and attempt.program.combine is None
         self._writers = [attempt.writer(self._tick, unshare=unshare) for _ in range(partitions)]
@@ -25,6 +30,24 @@ class Output:
         if self._attempt.budget.spent():
             self._spill()
             self._attempt.budget.settle()
+
+    def combine_early(self) -> None:
+        """Where keys are few, combine their values while those are still in the processor's cache.
+
+        This makes a mean over a log's rows twice as fast. A value that can change would have to be
+        copied once more, so such values wait.
+        """
+        combine = self._attempt.program.combine
+        if not (combine and self._combines_early and len(self.groups.lists) <= _FEW_KEYS):
+            return
+        found, lists = list(self.groups.lists), list(self.groups.lists.values())
+        if sum(map(len, lists)) < _MANY_VALUES * len(lists):
+            return
+        self._combines_early = sharing.immutable(lists)
+        if self._combines_early:
+            self.groups.clear()
+            values = self._combined(combine, found, lists, may_change=False)
+            self._combined_early.add(zip(found, values, strict=True))
 
     def finish(self) -> list[Held]:
         self.stuck = False
@@ -37,10 +60,17 @@ class Output:
             self._attempt.cursor.tick()
 
     def _spill(self) -> None:
-        found, lists = list(self.groups.lists), list(self.groups.lists.values())
-        self.groups.clear()
+        gathered = self.groups
+        if self._combined_early.lists:
+            gathered = self._combined_early
+            gathered.add_groups(self.groups.lists.items())
+            self.groups.clear()
+        found, lists = list(gathered.lists), list(gathered.lists.values())
+        gathered.clear()
         combine = self._attempt.program.combine
-        values = self._combined(combine, found, lists) if combine else lists
+        values = lists
+        if combine:
+            values = self._combined(combine, found, lists, may_change=not sharing.immutable(lists))
         del lists
         for writer, (some, theirs) in zip(self._writers, self._deal(found, values), strict=True):
             (writer.write if combine else writer.write_groups)(some, theirs)
@@ -64,11 +94,15 @@ class Output:
         yield from hands
 
     def _combined(
-        self, combine: Callable[[Any, Any], Any], found: list[Any], lists: list[list[Any]]
+        self,
+        combine: Callable[[Any, Any], Any],
+        found: list[Any],
+        lists: list[list[Any]],
+        *,
+        may_change: bool,
     ) -> list[Any]:
         combined: list[Any] = []
         codec = self._attempt.codec
-        may_change = not sharing.immutable(lists)
         pending, pace = zip(found, lists, strict=True), Pace()
         try:
             while len(combined) < len(found):

@@ -34,6 +34,9 @@ class Changes:
         self._opening = table.preamble[0] if table.preamble else None
         self._suspects = self._suspects_of_layout()
 
+    def may_have_heading(self, text: str, start: int, stop: int) -> bool:
+        return next(self._suspects.within(text, start, stop), None) is not None
+
     def next_heading(self, text: str, start: int, stop: int) -> Heading | None:
         """The first among some whole rows. The text must reach a `WINDOW` beyond them, or to the
         end of the file, and begin with the character before them.

@@ -54,12 +54,17 @@ class Grammar:
             return False
         return True
 
-    def cells(self, row: str) -> list[str]:
-        """Of one row, which is given without its end."""
+    def split(self, row: str) -> list[str]:
+        """The cells of a `bare` row, perhaps with the spaces before them."""
         if '"' in row or self.delimiter == " ":
             return self.parse(row, strict=False)[0] if row else [""]
-        cells = row.split(self.delimiter)
-        return [cell.lstrip(" ") for cell in cells] if " " in row else cells
+        return row.split(self.delimiter)
+
+    def cells(self, row: str) -> list[str]:
+        """The cells of a `bare` row."""
+        if '"' in row or " " not in row:
+            return self.split(row)
+        return [cell.lstrip(" ") for cell in self.split(row)]
 
 
 def bare(row: str) -> str:

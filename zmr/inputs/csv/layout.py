@@ -19,6 +19,10 @@ class Layout(Struct, frozen=True, kw_only=True, array_like=True):
     width: int  # of a full row, which may end in a delimiter that the header lacks
     comment_marks: tuple[str, ...]
 
+    @property
+    def decimal_comma(self) -> bool:
+        return self.delimiter == ";"
+
     def is_comment(self, line: str, cells: Sequence[str]) -> bool:
         """A marked line is one unless it would pass for a row, as `#12,van` or `#ff0000` may."""
         if not line.startswith(self.comment_marks):

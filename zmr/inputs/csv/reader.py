@@ -11,7 +11,7 @@ from zmr.inputs.chunks import CutShort, Reading
 from zmr.inputs.csv.grammar import Grammar
 from zmr.inputs.csv.options import Columns, Options, checked_columns, checked_names
 from zmr.inputs.csv.outline import Cutter, Outline, Span
-from zmr.inputs.csv.records import Block
+from zmr.inputs.csv.records import RecordReader
 from zmr.inputs.csv.sections import NoTable, Scanner, Section
 from zmr.inputs.files import FileInput, Opened
 from zmr.inputs.paths import Paths
@@ -72,15 +72,16 @@ class _Reading:
 
     def records(self) -> Reading:
         source = self._source
+        reader = None
         try:
             for text, layout, cut in self._outlined() if source.piece.outline else self._scanned():
-                if layout and text:
-                    where = source.lines_from(self._line)
-                    block = Block(text, layout, self._options, cut=cut, where=where)
-                    yield from block.read(source.name)
-                    self._line += block.line_count
-                else:
+                if layout is None or not text:
                     self._line += decoding.count_lines(text)
+                    continue
+                if reader is None or reader.layout != layout:
+                    reader = RecordReader(layout, self._options, name=source.name)
+                lines = yield from reader.read(text, cut=cut, where=source.lines_from(self._line))
+                self._line += lines
         except NoTable as error:
             if not source.ended_early():  # An archive that did is listed for that.
                 yield CutShort(source.piece.label, "", one_line(str(error)))

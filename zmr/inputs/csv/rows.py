@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice, takewhile, zip_longest
 
 from zmr.inputs import decoding
-from zmr.inputs.csv.cells import Kind, kind_of
+from zmr.inputs.csv.cells import Kind, kinds_of
 from zmr.inputs.csv.grammar import ROW_ENDS, Grammar, bare
 from zmr.protocol import limits
 
@@ -46,7 +46,10 @@ class Row:
     @property
     def leads_with_figure(self) -> bool:
         """As most rows of a log do, with the time, and few lines of a preamble."""
-        return next((kind for kind in self.kinds if kind is not Kind.BLANK), None) is Kind.FIGURE
+        for kind in self.kinds:
+            if kind is not Kind.BLANK:
+                return kind is Kind.FIGURE
+        return False
 
     @property
     def words(self) -> dict[int, str]:
@@ -81,6 +84,7 @@ class Window:
         self.stop = stop
         self.opening: Row | None = None  # the file's first row, which a new preamble would repeat
         self._parsed: dict[int, Row | None] = {}
+        self._samples: dict[tuple[int, int], list[Row]] = {}
 
     def rows(self, start: int | None = None) -> Iterator[Row]:
         """Those that aren't blank."""
@@ -102,14 +106,11 @@ class Window:
         self, header: Row, *, after: Row | None = None, until: Callable[[Row], bool] | None = None
     ) -> list[Row]:
         """A sample of the rows under a header, or under its units, up to the next heading."""
-        opening = None if header is self.opening else self.opening
-
-        def ends_table(row: Row) -> bool:
-            new_preamble = opening is not None and row.is_like(opening)
-            return new_preamble or repeats(row, header.cells) or bool(until and until(row))
-
-        rows = self.rows((after or header).stop)
-        return sample_of(takewhile(lambda row: not ends_table(row), rows))
+        start = (after or header).stop
+        if (header.start, start) not in self._samples:
+            self._samples[header.start, start] = self._sample_below(header, start)
+        sample = self._samples[header.start, start]
+        return list(takewhile(lambda row: not until(row), sample) if until else sample)
 
     def last_rows(self, count: int = 3) -> list[Row]:
         """The last whole ones, by which any preamble is long past."""
@@ -125,6 +126,16 @@ class Window:
         """How many lines of the text are above it."""
         return decoding.count_lines(self.text[: row.start])
 
+    def _sample_below(self, header: Row, start: int) -> list[Row]:
+        opening = None if header is self.opening else self.opening
+
+        def is_in_the_table(row: Row) -> bool:
+            if Kind.WORD not in row.kinds:
+                return True
+            return not repeats(row, header.cells) and not (opening and row.is_like(opening))
+
+        return sample_of(takewhile(is_in_the_table, self.rows(start)))
+
     def _start_of_line_before(self, at: int) -> int:
         end = "\n" if self.text.find("\n", self.start, at) >= 0 else "\r"
         return max(self.start, self.text.rfind(end, self.start, max(self.start, at - 1)) + 1)
@@ -134,14 +145,14 @@ class Window:
         while at < self.stop:
             raw = self._text_of_row(at)
             line = bare(raw)
-            cells = list(map(str.strip, self.grammar.cells(line)))
+            cells = list(map(str.strip, self.grammar.split(line)))
             width = len(cells)
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
                 return Row(
                     cells=cells,
-                    kinds=list(map(kind_of, cells)),
+                    kinds=kinds_of(cells),
                     width=width,
                     marked=line.startswith(COMMENT_MARKS),
                     after_blank=at > first,
@@ -171,6 +182,8 @@ def sample_of(rows: Iterable[Row]) -> list[Row]:
 
 def columns_of(kind: Kind, rows: Sequence[Row]) -> set[int]:
     """The columns in which most cells that aren't blank are of that kind."""
+    if all(row.kinds == rows[0].kinds for row in rows):
+        return {at for row in rows[:1] for at, other in enumerate(row.kinds) if other is kind}
     columns = zip_longest(*(row.kinds for row in rows), fillvalue=Kind.BLANK)
     return {
         at

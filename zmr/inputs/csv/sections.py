@@ -77,10 +77,10 @@ class Scanner:
         return f"{self._where(line)}: {refusal}"
 
     def _leading_nuls(self) -> Iterator[Section]:
-        self._fill(WINDOW + 1)
+        self._fill(WINDOW)
         while (nuls := _NULS.match(self._text, self._at)) and nuls[0]:
             yield Section(self._take(nuls.end()))
-            self._fill(WINDOW + 1)
+            self._fill(WINDOW)
         self._text = self._text[self._at :]
         self._at = 0
 
@@ -110,35 +110,37 @@ class Scanner:
 
     def _tables(self, changes: Changes) -> Iterator[Section]:
         grammar = Grammar(changes.layout.delimiter)
-        while (stop := self._end_of_block(grammar)) > self._at:
+        while size := self._size_of_block(grammar):
             layout = changes.layout
+            if not changes.may_have_heading(self._text, self._at, self._at + size):
+                yield Section(self._take(self._at + size), layout)
+                continue
+            self._fill(size + WINDOW)
             try:
-                heading = changes.next_heading(self._text, self._at, stop)
+                heading = changes.next_heading(self._text, self._at, self._at + size)
             except Refusal as refusal:
                 # A bad row above it is the file's first fault.
                 above = grammar.end_of_rows(self._text, self._at, refusal.at + 1)
                 yield Section(self._take(above), layout)
                 raise
             if heading is None:
-                yield Section(self._take(stop), layout)
+                yield Section(self._take(self._at + size), layout)
             else:
                 yield Section(self._take(heading.start), layout, cut=heading.cuts_a_row)
                 yield Section(self._take(heading.stop))
 
-    def _end_of_block(self, grammar: Grammar) -> int:
-        """Of about a block of whole rows, with a window's worth of text in hand beyond them."""
+    def _size_of_block(self, grammar: Grammar) -> int:
+        """Of the next whole rows, which are about a block unless one is longer."""
         size = self._block
-        while size < 4 * limits.MAX_RECORD:
-            self._fill(size + WINDOW)
+        while True:
+            self._fill(size)
             if self._ended and self._at + size >= len(self._text):
-                return len(self._text)
-            size = min(size, limits.MAX_RECORD + 2)
+                return len(self._text) - self._at
             if (stop := grammar.end_of_rows(self._text, self._at, self._at + size)) > self._at:
-                return stop
+                return stop - self._at
             if size > limits.MAX_RECORD:
-                break
-            size *= 2
-        raise decoding.too_long(self._where(0), limits.MAX_RECORD)
+                raise decoding.too_long(self._where(0), limits.MAX_RECORD)
+            size = min(2 * size, limits.MAX_RECORD + 2)
 
     def _take(self, stop: int) -> str:
         text = self._text[self._at : stop]
@@ -146,13 +148,13 @@ class Scanner:
         return text
 
     def _fill(self, size: int) -> None:
-        """Have that many characters in hand, and the one before them."""
+        """Have more than that many characters in hand, and the one before them."""
         ahead = len(self._text) - self._at
-        if ahead >= size or self._ended:
+        if ahead > size or self._ended:
             return
         before = self._text[max(0, self._at - 1) : self._at]
         self._parts = [self._text[self._at :]]
-        while ahead < size + WINDOW and not self._ended:  # The extra makes for less copying.
+        while ahead <= size and not self._ended:
             text = next(self._texts, "")
             self._ended = not text
             self._parts.append(text)
