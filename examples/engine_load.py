@@ -15,13 +15,15 @@ BAND = 20  # km/h
 
 
 def by_band(row):
-    yield int(float(row[SPEED]) // BAND * BAND), (float(row[LOAD]), 1)
+    if None not in row.values():
+        yield int(row[SPEED] // BAND * BAND), (row[LOAD], 1)
 
 
 def by_band_in_batch(rows):
     import numpy as np
 
-    speeds, loads = np.array([(float(row[SPEED]), float(row[LOAD])) for row in rows]).T
+    whole = [(row[SPEED], row[LOAD]) for row in rows if None not in row.values()]
+    speeds, loads = np.array(whole).reshape(-1, 2).T
     bands = speeds // BAND * BAND
     for band in np.unique(bands):
         yield int(band), (float(loads[bands == band].sum()), int((bands == band).sum()))
@@ -48,6 +50,7 @@ def sample(folder):
 
 batch, paths = "--batch" in sys.argv, [path for path in sys.argv[1:] if path != "--batch"]
 with tempfile.TemporaryDirectory() as folder:
-    logs, fn_map = zmr.csv(paths or sample(folder)), by_band_in_batch if batch else by_band
+    logs = zmr.csv(paths or sample(folder), columns={SPEED: float, LOAD: float})
+    fn_map = by_band_in_batch if batch else by_band
     for band, load in zmr.run(fn_map, mean, logs, combine=add, batch=batch).items():
         print(f"{band:3} to {band + BAND:3} km/h  {load:6.2f} %")

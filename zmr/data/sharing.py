@@ -44,9 +44,12 @@ def any_shared(groups: list[list[Any]]) -> bool:
 
 def _mutable_kinds(groups: Sequence[Sequence[Any]]) -> set[type]:
     """The types of the values that can change, and of such parts of their tuples."""
-    kinds = set(map(type, chain.from_iterable(groups))) - _IMMUTABLE
+    found = set(map(type, chain.from_iterable(groups)))
+    kinds = found - _IMMUTABLE
     if tuples := {kind for kind in kinds if issubclass(kind, tuple)}:
-        inner = [value for value in chain.from_iterable(groups) if type(value) in tuples]
+        inner = list(chain.from_iterable(groups))
+        if found != tuples:
+            inner = [value for value in inner if type(value) in tuples]
         kinds = (kinds - tuples) | _mutable_kinds(inner)
     # numpy's scalars are immutable too.
     return {k for k in kinds if not (k.__module__ == "numpy" and k.__hash__ is not None)}

@@ -12,6 +12,7 @@ from zmr.inputs import paths
 from zmr.inputs.chunks import Reader, Reading
 from zmr.inputs.decoding import Read
 from zmr.inputs.pieces import Piece, count_lines
+from zmr.protocol import limits
 
 
 @dataclass
@@ -54,6 +55,7 @@ class FileInput(Reader, ABC):
     """Files to read, as `zmr.lines` and its kin describe them."""
 
     swell = 2  # roughly, the memory that its records take for each byte read
+    block = limits.READ  # bytes to read at a time, for a map that takes one record
     opens_files = False  # by their paths, so it gets them as they are, compressed or not
 
     def __init__(self, where: paths.Paths) -> None:

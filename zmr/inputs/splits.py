@@ -237,7 +237,7 @@ def read_here(reader: FileInput) -> Iterator[Any]:
 
 
 def _runs_of_records(reader: FileInput, files: list[Piece]) -> Iterator[list[Any]]:
-    for chunk, _, _ in read(reader, in_place(files).extents, {}, limits.READ):
+    for chunk, _, _ in read(reader, in_place(files).extents, {}, reader.block):
         if isinstance(chunk, Skipped):
             raise InputError(": ".join(filter(None, [chunk.where, chunk.error, chunk.record])))
         yield chunk.records

@@ -59,7 +59,7 @@ SLOW_LINK = 2 * MB  # bytes a second, when weighing a move against a wait
 
 # Tasks
 TASK_BUDGET = 256 * MB  # pairs held in memory before they spill
-READ = 64 * KB  # of a file at a time, for a map that takes one record
+READ = 64 * KB  # of a file at a time
 BLOCK = 512 * KB
 MERGE_WIDTH = 24
 MAX_RECORD = 64 * MB

@@ -14,7 +14,6 @@ from zmr.data.memory import Budget
 from zmr.errors import InputError
 from zmr.inputs import items, splits
 from zmr.inputs.survey import survey
-from zmr.protocol import limits
 from zmr.protocol.work import Cause, Fault, Kind, Tally
 from zmr.task import counters, layout
 from zmr.task.attempt import Attempt, Failed, blame
@@ -111,7 +110,7 @@ class Runner:
                 items.read(work.inputs[0].extents, attempt.codec)
             )
         if work.task.kind is Kind.MAP:
-            block = limits.READ
+            block = program.reader.block
             if program.batch:
                 block = max(block, attempt.budget.size // (8 * program.reader.swell))
             mapper = Mapper(attempt, self._check_of("fn_map"))

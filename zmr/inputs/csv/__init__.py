@@ -5,13 +5,22 @@ header, and the *headings* between them, which hold a preamble, a header and its
 turns a section's rows into records, by the *layout* that its heading gave. A large file goes
 through the first step while it is cut into splits, so no record depends on where the cuts fall.
 
-    reader      `zmr.csv`, and the two ways through a file: whole, or by an outline
-    sections    the first step, which asks `top` for the first header and `changes` for later ones
-    records     the second step
-    guess       the header of a file whose columns the user hasn't named
-    layout      what a header and the rows below it say about a section
-    rows        rows as the first step sees them, with the shapes that it goes by
-    cells       what one cell holds
-    grammar     where rows and cells end
-    options     what the user asked for
+    reader       `zmr.csv`, and a task's way through its piece of a file
+    options      what the user asked for
+    outline      cuts a large file into pieces that list their sections
+
+    sections     the first step
+    top          the first heading, which is found by one of these three:
+      wanted       by `columns=`
+      headless     by `names=`
+      guess        with neither
+    changes      the later headings, which `suspects` finds the candidates for
+    search       what makes a row a header
+    units, delimiters, names, layout    the parts of a heading, and what it says
+    rows         rows as this step sees them
+
+    records      the second step
+    regular      its quick way
+
+    grammar, cells    where rows and cells end, and what a cell holds
 """

@@ -52,6 +52,8 @@ class Csv(TextInput):
     def __init__(self, paths: Paths, options: Options) -> None:
         super().__init__(paths, options.encoding)
         self.options = options
+        if options.columns:
+            self.block *= 3  # Its records are smaller, so more of them fit the cache.
 
     def cut(self, piece: Piece, file: IO[bytes], size: int) -> Iterator[Piece]:
         archives.refuse_bundle(piece)
