@@ -1,11 +1,12 @@
 import re
+import shutil
 import subprocess
 import sys
 from collections import Counter, defaultdict
 
 import pytest
 
-from tests.conftest import ROOT, lines_of
+from tests.conftest import ROOT, lines_of, share, shared
 
 # Runs an example on a cluster of a given size, as if that were the default.
 ON_CLUSTER = """
@@ -41,9 +42,50 @@ def test_an_example_equals_a_plain_loop_on_real_books(script, books, example, wo
     assert out.split("\n")[:-1] == expected(example, books)
 
 
-@pytest.mark.parametrize("example", ["word_count", "grep", "sort", "inverted_index"])
+@pytest.mark.parametrize("example", ["word_count", "grep", "sort", "inverted_index", "can_signals"])
 def test_an_example_without_arguments_says_how_to_call_it(example):
     done = subprocess.run(
         [sys.executable, ROOT / "examples" / f"{example}.py"], capture_output=True
     )
     assert (done.returncode, done.stderr.endswith(b"PATH...\n")) == (1, True)
+
+
+@pytest.mark.slow
+def test_can_logs_of_each_format_are_decoded_on_a_sandboxed_car(fleet):
+    """The car installs the example's requirements from the machine's own package index."""
+    import can
+
+    dbc, truck = shared("can") / "j1939-demo.dbc", shared("can") / "truck.mf4"
+    option = share(fleet, "car1", {"truck.mf4": truck.read_bytes()}, "can")
+    folder = fleet.folder / "car1" / "can"
+    frames = frames_of(shutil.copyfile(truck, fleet.folder / "copy.mf4"))
+    for suffix in ("blf", "asc", "log"):
+        with can.Logger(folder / f"truck.{suffix}") as log:
+            for frame in frames:
+                log(frame)
+    fleet.broker()
+    fleet.worker("car1", option)
+    fleet.joined("car1")
+    [worker] = fleet.status()["workers"]
+    assert worker["sandbox"]
+    code = (ROOT / "examples" / "can_signals.py").read_text()
+    for pattern, logs in [("*.mf4", 1), ("*", 4)]:
+        assert fleet.run(code, dbc, f"fleet://can/{pattern}").splitlines() == [
+            f"EngineSpeed: {12_719 * logs} samples, mean 650.0486, largest 653.75",
+            f"WheelBasedVehicleSpeed: {1272 * logs} samples, mean 0.0000, largest 0",
+        ]
+
+
+def frames_of(path):
+    import can
+    from asammdf import MDF
+
+    with MDF(path) as log:
+        frames = log.get("CAN_DataFrame", *log.whereis("CAN_DataFrame")[0])
+    fields = (frames.samples[f"CAN_DataFrame.{name}"] for name in ("ID", "DataLength", "DataBytes"))
+    return [
+        can.Message(
+            timestamp=1e9 + time, arbitration_id=int(id_) & 0x1FFFFFFF, data=bytes(data[:size])
+        )
+        for time, id_, size, data in zip(frames.timestamps, *fields, strict=True)
+    ]

@@ -63,6 +63,7 @@ READ = 64 * KB  # of a file at a time
 BLOCK = 512 * KB
 MERGE_WIDTH = 24
 MAX_RECORD = 64 * MB
+MAX_HEADING = 256 * KB  # characters of a CSV header, with its preamble and units
 MAX_FILE_RECORD = 1 * GB
 MAX_NESTING = 200
 MAX_PROCESSES = 32

@@ -8,10 +8,11 @@ from zmr.inputs.csv.grammar import Grammar, bare
 from zmr.inputs.csv.layout import Layout, is_given_names, read_heading
 from zmr.inputs.csv.names import as_advice, lacks, unique
 from zmr.inputs.csv.options import Options
-from zmr.inputs.csv.rows import WINDOW, Refusal, Row, Window, repeats, shared_names
+from zmr.inputs.csv.rows import Excerpt, Refusal, Row, repeats, shared_names
 from zmr.inputs.csv.search import heads_a_log, heads_figures
 from zmr.inputs.csv.suspects import Suspects
 from zmr.inputs.csv.top import Table
+from zmr.protocol import limits
 
 
 class Heading(NamedTuple):
@@ -38,8 +39,8 @@ class Changes:
         return next(self._suspects.within(text, start, stop), None) is not None
 
     def next_heading(self, text: str, start: int, stop: int) -> Heading | None:
-        """The first among some whole rows. The text must reach a `WINDOW` beyond them, or to the
-        end of the file, and begin with the character before them.
+        """The first among some whole rows. The text must begin with the character before them, and
+        reach `MAX_HEADING` beyond them or to the end of the file.
         """
         at = start
         no_header_before = start
@@ -47,13 +48,15 @@ class Changes:
             if suspect < at:
                 continue
             at = self._grammar.end_of_rows(text, at, suspect + 1)
-            window = self._window(text, at)
-            if (row := next(window.rows(), None)) is None:
+            excerpt = self._excerpt(text, at)
+            if (row := next(excerpt.rows(), None)) is None:
                 continue
-            heading = self._within_a_row(row, window)
+            heading = self._within_a_row(row, excerpt)
             if not heading and row.start >= no_header_before:
-                heading, no_header_before = self._after_a_preamble(window)
-            heading = heading or self._preamble_alone(row, window) or self._other_table(row, window)
+                heading, no_header_before = self._after_a_preamble(excerpt)
+            heading = (
+                heading or self._preamble_alone(row, excerpt) or self._other_table(row, excerpt)
+            )
             if heading:
                 if heading.layout != self.layout:
                     self.layout = heading.layout
@@ -65,54 +68,56 @@ class Changes:
     def _suspects_of_layout(self) -> Suspects:
         return Suspects(self.layout, opening=self._opening, line_end=self._line_end)
 
-    def _window(self, text: str, start: int) -> Window:
-        window = Window(text, self._grammar, start=start, stop=min(len(text), start + WINDOW))
-        window.opening = self._opening
-        return window
+    def _excerpt(self, text: str, start: int) -> Excerpt:
+        excerpt = Excerpt(
+            text, self._grammar, start=start, stop=min(len(text), start + limits.MAX_HEADING)
+        )
+        excerpt.opening = self._opening
+        return excerpt
 
-    def _under(self, header: Row, window: Window) -> Heading:
+    def _under(self, header: Row, excerpt: Excerpt) -> Heading:
         if not header.end:  # The file ends within it, so no row follows.
-            return Heading(window.start, header.stop, self.layout)
-        layout, stop = read_heading(header, window, self._options)
+            return Heading(excerpt.start, header.stop, self.layout)
+        layout, stop = read_heading(header, excerpt, self._options)
         if lacking := lacks(layout.names, self._options.columns):
             raise Refusal(f"the header changes here, and {lacking}", at=header.start)
-        return Heading(window.start, stop, layout)
+        return Heading(excerpt.start, stop, layout)
 
     # The ways in which a heading may begin
 
-    def _within_a_row(self, row: Row, window: Window) -> Heading | None:
+    def _within_a_row(self, row: Row, excerpt: Excerpt) -> Heading | None:
         """A header that follows a cut row directly, with neither NULs nor a line end between."""
         name = self._suspects.first_name
-        at = window.text.find(name, row.start + 1, row.stop) if name else -1
+        at = excerpt.text.find(name, row.start + 1, row.stop) if name else -1
         if at < 0:
             return None
-        if window.text[at - 1] == '"':
+        if excerpt.text[at - 1] == '"':
             at -= 1
-        cut = self._grammar.cells(bare(window.text[row.start : at]))
+        cut = self._grammar.cells(bare(excerpt.text[row.start : at]))
         if not any(kind_of(cell.strip()) is Kind.FIGURE for cell in cut):
             return None
-        rest = self._window(window.text, at)
+        rest = self._excerpt(excerpt.text, at)
         header = next(rest.rows())
         among_figures = self.layout.has_word_among_figures(header.cells)
         if len(header.cells) > 1 and among_figures and repeats(header, self.layout.names):
             return self._under(header, rest)._replace(cuts_a_row=True)
         return None
 
-    def _after_a_preamble(self, window: Window) -> tuple[Heading | None, int]:
-        """The heading that the window begins with, if any, and how far it was looked for."""
+    def _after_a_preamble(self, excerpt: Excerpt) -> tuple[Heading | None, int]:
+        """The heading that the excerpt begins with, if any, and how far it was looked for."""
         like_data = 0  # rows that only their labels show to be of a preamble
-        for row in window.rows():
-            if self._is_header(row, window):
-                return self._under(row, window), row.stop
+        for row in excerpt.rows():
+            if self._is_header(row, excerpt):
+                return self._under(row, excerpt), row.stop
             if self._is_comment(row) or self._is_no_data(row):
                 continue
             like_data += 1
             labelled = row.label in self._labels and not row.leads_with_figure
             if not labelled or like_data > len(self._preamble):
                 return None, row.start
-        return None, window.stop
+        return None, excerpt.stop
 
-    def _preamble_alone(self, first: Row, window: Window) -> Heading | None:
+    def _preamble_alone(self, first: Row, excerpt: Excerpt) -> Heading | None:
         """The file has no header, or was cut before the logger got to it."""
         if not (self._opening and first.is_like(self._opening) and self._is_no_data(first)):
             return None
@@ -120,25 +125,25 @@ class Changes:
             lambda row: (
                 self._is_comment(row) or (row.label in self._labels and self._is_no_data(row))
             ),
-            window.rows(),
+            excerpt.rows(),
         )
-        return Heading(window.start, list(rows)[-1].stop, self.layout)
+        return Heading(excerpt.start, list(rows)[-1].stop, self.layout)
 
-    def _other_table(self, row: Row, window: Window) -> Heading | None:
+    def _other_table(self, row: Row, excerpt: Excerpt) -> Heading | None:
         """A row of words that shares at most one with the header may yet be a new header."""
         layout, columns = self.layout, self._options.columns
         words = row.words
         if self._options.names or self._is_comment(row) or len(set(words.values())) < 2:
             return None
-        below = window.below(row)
+        below = excerpt.below(row)
         if not layout.has_word_among_figures(row.cells) or not heads_figures(row, below):
             return None
         shares_a_name = bool(shared_names(row, layout.names))
         fits = row.fits(len(layout.names))
         if columns and not shares_a_name and not (fits and lacks(unique(row.cells), columns)):
             # If it lacks the columns, as a summary at the end does, its rows are bad records.
-            new_layout, stop = read_heading(row, window, self._options)
-            return Heading(window.start, stop, new_layout)
+            new_layout, stop = read_heading(row, excerpt, self._options)
+            return Heading(excerpt.start, stop, new_layout)
         in_all_figures = len(layout.figures) > 1 and layout.figures <= words.keys()
         begins_a_log = not layout.leads_with_figure and heads_a_log(row, below)
         if shares_a_name or in_all_figures or begins_a_log or not fits:
@@ -161,7 +166,7 @@ class Changes:
             return not fits or layout.has_word_among_figures(row.cells)
         return not fits and (len(row.cells) == 1 or layout.leads_with_figure)
 
-    def _is_header(self, row: Row, window: Window) -> bool:
+    def _is_header(self, row: Row, excerpt: Excerpt) -> bool:
         layout, options = self.layout, self._options
         shared = shared_names(row, layout.names)
         same_first = row.cells[0] == layout.names[0]
@@ -176,8 +181,8 @@ class Changes:
             return False
         if len(shared) == 1:
             in_the_time_column = same_first and layout.leads_with_figure
-            return in_the_time_column and (not row.end or heads_a_log(row, window.below(row)))
-        if among_figures or heads_figures(row, window.below(row)):
+            return in_the_time_column and (not row.end or heads_a_log(row, excerpt.below(row)))
+        if among_figures or heads_figures(row, excerpt.below(row)):
             return True
         # In a table of words, a row of data may hold some of the header's.
         if 2 * len(shared) <= min(len(row.cells), len(layout.names)):

@@ -2,37 +2,37 @@
 
 from zmr.inputs.csv.cells import Kind
 from zmr.inputs.csv.guess import first_row
-from zmr.inputs.csv.rows import Refusal, Window
+from zmr.inputs.csv.rows import Excerpt, Refusal
 from zmr.inputs.csv.search import is_settled
 
 DELIMITERS = ",;\t|"
 
 
-def choose(windows: list[Window]) -> Window:
+def choose(excerpts: list[Excerpt]) -> Excerpt:
     """Among views of one text under each delimiter that it has, of which the first has commas.
 
     It is the one under which the first row heads a table. If there is none, as with a preamble,
     it is the one that parts the most figures from the last rows, or else the most rows.
     """
-    if len(windows) == 1:
-        return windows[0]
-    plain = [window for window in windows if _begins_with_a_table(window)]
+    if len(excerpts) == 1:
+        return excerpts[0]
+    plain = [excerpt for excerpt in excerpts if _begins_with_a_table(excerpt)]
     if len(plain) > 1:
-        marks = " or by ".join(repr(window.grammar.delimiter) for window in plain)
+        marks = " or by ".join(repr(excerpt.grammar.delimiter) for excerpt in plain)
         raise Refusal(f"the columns may be parted by {marks}; set delimiter=", at=plain[0].start)
-    return plain[0] if plain else max(windows, key=_rank)
+    return plain[0] if plain else max(excerpts, key=_rank)
 
 
-def _begins_with_a_table(window: Window) -> bool:
-    first = first_row(window)
+def _begins_with_a_table(excerpt: Excerpt) -> bool:
+    first = first_row(excerpt)
     if first is None or first.width == 1 or any(cell.count('"') % 2 for cell in first.cells[:-1]):
         return False
-    return not first.has_figure and is_settled(first, window)
+    return not first.has_figure and is_settled(first, excerpt)
 
 
-def _rank(window: Window) -> tuple[int, int, int]:
-    first = first_row(window)
-    parted = [row for row in window.last_rows() if row.width > 1]
+def _rank(excerpt: Excerpt) -> tuple[int, int, int]:
+    first = first_row(excerpt)
+    parted = [row for row in excerpt.last_rows() if row.width > 1]
     figures = (
         cell
         for row in parted

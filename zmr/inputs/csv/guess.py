@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from zmr.inputs.csv.cells import Kind
 from zmr.inputs.csv.names import as_advice
-from zmr.inputs.csv.rows import Refusal, Row, Window, columns_of, repeats, sample_of
+from zmr.inputs.csv.rows import Excerpt, Refusal, Row, columns_of, repeats, sample_of
 from zmr.inputs.csv.search import (
     best_header,
     heads_a_log,
@@ -28,18 +28,18 @@ class Guess(NamedTuple):
     doubt: Refusal | None = None  # why it mustn't be taken
 
 
-def guess(window: Window, *, delimiter_given: bool) -> Guess | None:
+def guess(excerpt: Excerpt, *, delimiter_given: bool) -> Guess | None:
     """None means that there is no row."""
-    first = first_row(window)
+    first = first_row(excerpt)
     if first is None:
         return None
-    if not is_settled(first, window):
-        header = best_header(_candidates(first, window), window.below)
+    if not is_settled(first, excerpt):
+        header = best_header(_candidates(first, excerpt), excerpt.below)
         if header and not repeats(header, first.cells) and header is not first:
-            return _below_a_preamble(header, window, first=first)
-        if doubt := _misfit(first, window, delimiter_given=delimiter_given):
+            return _below_a_preamble(header, excerpt, first=first)
+        if doubt := _misfit(first, excerpt, delimiter_given=delimiter_given):
             return doubt
-    if _looks_like_data(first, window.below(first)):
+    if _looks_like_data(first, excerpt.below(first)):
         reason = (
             f"this looks like a row of data, not a header. Give the {len(first.cells)} columns "
             "their names with names=. If it is the header, say which of its columns you want, "
@@ -49,10 +49,10 @@ def guess(window: Window, *, delimiter_given: bool) -> Guess | None:
     return Guess(first)
 
 
-def first_row(window: Window) -> Row | None:
+def first_row(excerpt: Excerpt) -> Row | None:
     """Comments are passed over, unless the last is the header of the rows, as `# time,speed` is."""
-    comments = list(takewhile(lambda row: row.is_sure_comment, window.rows()))
-    rows = sample_of(window.rows(comments[-1].stop if comments else None))
+    comments = list(takewhile(lambda row: row.is_sure_comment, excerpt.rows()))
+    rows = sample_of(excerpt.rows(comments[-1].stop if comments else None))
     if not rows:
         return None
     if comments and any(row.fits(len(comments[-1].cells)) for row in rows):
@@ -65,73 +65,73 @@ def first_row(window: Window) -> Row | None:
     return rows[0]
 
 
-def _candidates(first: Row, window: Window) -> Iterator[Row]:
+def _candidates(first: Row, excerpt: Excerpt) -> Iterator[Row]:
     """The first row, and the rows of words that are neither units nor plainly rows under it."""
     yield first
-    below = window.below(first)
+    below = excerpt.below(first)
     own_figures = (
         columns_of(Kind.FIGURE, data_among(below)) if heads_figures(first, below) else None
     )
-    for row in window.rows(first.stop):
+    for row in excerpt.rows(first.stop):
         if row.has_figure or row.is_sure_comment or len(row.cells) < 2:
             continue
-        figures = columns_of(Kind.FIGURE, data_among(window.below(row)))
+        figures = columns_of(Kind.FIGURE, data_among(excerpt.below(row)))
         in_the_table = row.fits(len(first.cells)) and figures == own_figures
         if not in_the_table and not gives_units(row, figures):
             yield row
 
 
-def _below_a_preamble(header: Row, window: Window, *, first: Row) -> Guess:
-    below = window.below(header)
+def _below_a_preamble(header: Row, excerpt: Excerpt, *, first: Row) -> Guess:
+    below = excerpt.below(header)
     figures = columns_of(Kind.FIGURE, data_among(below))
     if is_wordy(below[0]) and not gives_units(below[0], figures):
         # Either of two rows of words may be the header. The lower is, if a blank line is between.
         lower = below[0]
         if lower.after_blank and heads_a_log(lower, below[1:]) and figures >= lower.words.keys():
-            return _below_a_preamble(lower, window, first=first)
-        return _may_be_the_header(lower, window, first=first)
-    above = window.above(header)
+            return _below_a_preamble(lower, excerpt, first=first)
+        return _may_be_the_header(lower, excerpt, first=first)
+    above = excerpt.above(header)
     only_titles = all(len(row.cells) == 1 and not row.has_figure for row in above)
     wider = len(header.cells) > max((len(row.cells) for row in above), default=0)
     stands_out = only_titles or wider or heads_a_log(header, below)
-    if not stands_out or _holds_a_table(above, header, window):
-        return _may_be_the_header(header, window, first=first)
+    if not stands_out or _holds_a_table(above, header, excerpt):
+        return _may_be_the_header(header, excerpt, first=first)
     return Guess(header)
 
 
-def _holds_a_table(preamble: list[Row], header: Row, window: Window) -> bool:
+def _holds_a_table(preamble: list[Row], header: Row, excerpt: Excerpt) -> bool:
     """Pairs such as `Rate,10` are one if most are like that, and follow a row that names them."""
     for at, row in enumerate(preamble):
         if (row.leads_with_figure and len(row.cells) > 1) or repeats(row, header.cells):
             return True
         begins_a_block = at == 0 or row.after_blank or len(preamble[at - 1].cells) == 1
-        below = window.below(row, until=lambda other: other is header) if begins_a_block else []
+        below = excerpt.below(row, until=lambda other: other is header) if begins_a_block else []
         with_figures = [other for other in below if other.has_figure]
         if 2 * len(with_figures) > len(below) and heads_figures(row, below):
             return True
     return False
 
 
-def _misfit(first: Row, window: Window, *, delimiter_given: bool) -> Guess | None:
+def _misfit(first: Row, excerpt: Excerpt, *, delimiter_given: bool) -> Guess | None:
     """Why the first row can't be the header, although no other heads any figures."""
-    below = window.below(first)
-    if wide := too_wide(first, below) or _wide_to_the_end(first, window):
+    below = excerpt.below(first)
+    if wide := too_wide(first, below) or _wide_to_the_end(first, excerpt):
         if wide.has_figure:
             return Guess(first, unnamed_cells(wide, first))
-        return _may_be_the_header(wide, window, first=first)
+        return _may_be_the_header(wide, excerpt, first=first)
     all_short = len({row.width for row in below}) == 1 and below[0].width < len(first.cells)
     if all_short and len(below) > 1 and not below[0].has_figure and not delimiter_given:
-        return _may_be_the_header(below[0], window, first=first)
+        return _may_be_the_header(below[0], excerpt, first=first)
     return None
 
 
-def _wide_to_the_end(first: Row, window: Window) -> Row | None:
-    """The first of a run of wider rows that ends the window, as after a long preamble."""
-    rows = [row for row in window.rows(first.stop) if row.end != "\0" and not row.is_sure_comment]
+def _wide_to_the_end(first: Row, excerpt: Excerpt) -> Row | None:
+    """The first of a run of wider rows that ends the excerpt, as after a long preamble."""
+    rows = [row for row in excerpt.rows(first.stop) if row.end != "\0" and not row.is_sure_comment]
     if len(first.cells) > 1 and any(repeats(row, first.cells) for row in rows):
         return None  # The logger has added columns.
     run = list(takewhile(lambda row: len(row.cells) > len(first.cells), reversed(rows)))
-    below = window.below(first)
+    below = excerpt.below(first)
     if not run or (below and all(row.leads_with_figure for row in below)):
         return None
     if run[0].leads_with_figure or (len(run) > 1 and not columns_of(Kind.FIGURE, below)):
@@ -153,15 +153,15 @@ def _looks_like_data(header: Row, below: Sequence[Row]) -> bool:
     return not (even or steps <= {1})
 
 
-def _may_be_the_header(row: Row, window: Window, *, first: Row) -> Guess:
+def _may_be_the_header(row: Row, excerpt: Excerpt, *, first: Row) -> Guess:
     if len(first.cells) == 1:
         otherwise = "the file has only one column, set delimiter= to a character that it lacks"
     else:
-        line = window.line_of(first) + 1
+        line = excerpt.line_of(first) + 1
         otherwise = f"line {line} is the header, pass names={as_advice(first.cells)}"
     reason = (
         "this may be the header, with a preamble above it. If so, say which columns you want, "
-        f"as in columns={as_advice(row.cells)}, or set skip_rows={window.line_of(row)}. "
+        f"as in columns={as_advice(row.cells)}, or set skip_rows={excerpt.line_of(row)}. "
         f"If {otherwise}"
     )
     return Guess(row, Refusal(reason, at=row.start))

@@ -3,18 +3,18 @@
 from zmr.inputs.csv.cells import Kind
 from zmr.inputs.csv.layout import is_given_names
 from zmr.inputs.csv.options import Options
-from zmr.inputs.csv.rows import SAMPLE, Refusal, Row, Window, columns_of
+from zmr.inputs.csv.rows import SAMPLE, Excerpt, Refusal, Row, columns_of
 
 
-def header_after_all(window: Window, options: Options) -> Row | None:
+def header_after_all(excerpt: Excerpt, options: Options) -> Row | None:
     """A row of those names, above any data. If it has them in another order, that order holds."""
     names = sorted(map(str.strip, options.names))
-    if options.names[0].strip() not in window.text:
+    if options.names[0].strip() not in excerpt.text:
         return None
     run = 0  # of rows that look like data
-    for row in window.rows():
+    for row in excerpt.rows():
         if is_given_names(row, options) or sorted(row.cells) == names:
-            return None if run and not row.after_blank and run == len(window.above(row)) else row
+            return None if run and not row.after_blank and run == len(excerpt.above(row)) else row
         looks_like_data = row.fits(len(names)) and not row.is_sure_comment
         run = run + 1 if looks_like_data else 0
         if run == SAMPLE * 4 or (looks_like_data and row.leads_with_figure):
@@ -22,10 +22,10 @@ def header_after_all(window: Window, options: Options) -> Row | None:
     return None
 
 
-def first_row_of_data(window: Window, options: Options) -> Row | None:
+def first_row_of_data(excerpt: Excerpt, options: Options) -> Row | None:
     """What is above it is a preamble. None means that there is no row."""
     count = len(options.names)
-    rows = _up_to_a_steady_run(window, count)
+    rows = _up_to_a_steady_run(excerpt, count)
     if not rows:
         return None
     full = [row for row in rows if row.fits(count)]
@@ -38,7 +38,7 @@ def first_row_of_data(window: Window, options: Options) -> Row | None:
     model = [row for row in full if row.leads_with_figure == full[-1].leads_with_figure][-SAMPLE:]
     figures = columns_of(Kind.FIGURE, model)
     if options.skip_rows or not figures:
-        return next(row for row in window.rows() if row.fits(count) or not row.is_sure_comment)
+        return next(row for row in excerpt.rows() if row.fits(count) or not row.is_sure_comment)
     clean = (at for at, row in enumerate(rows) if row.fits(count) and figures.isdisjoint(row.words))
     first = next(clean, 0)
     while first > 0 and _may_be_data(rows[first - 1], count, figures, at_top=first == 1):
@@ -46,11 +46,11 @@ def first_row_of_data(window: Window, options: Options) -> Row | None:
     return rows[first]
 
 
-def _up_to_a_steady_run(window: Window, count: int) -> list[Row]:
-    """The window's rows but for comments, until it is plain that a log has begun."""
+def _up_to_a_steady_run(excerpt: Excerpt, count: int) -> list[Row]:
+    """The excerpt's rows but for comments, until it is plain that a log has begun."""
     rows = []
     run = 0
-    for row in window.rows():
+    for row in excerpt.rows():
         if row.is_sure_comment:
             continue
         rows.append(row)

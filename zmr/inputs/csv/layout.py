@@ -7,7 +7,7 @@ from msgspec import Struct
 from zmr.inputs.csv.cells import Kind, kind_of
 from zmr.inputs.csv.names import unique
 from zmr.inputs.csv.options import Options
-from zmr.inputs.csv.rows import COMMENT_MARKS, SURE_COMMENT_MARKS, Row, Window, columns_of
+from zmr.inputs.csv.rows import COMMENT_MARKS, SURE_COMMENT_MARKS, Excerpt, Row, columns_of
 from zmr.inputs.csv.units import data_among, numbers_the_columns, unit_rows
 
 
@@ -62,17 +62,17 @@ def layout_of(names: Sequence[str], sample: Sequence[Row], *, delimiter: str) ->
     )
 
 
-def read_heading(header: Row, window: Window, options: Options) -> tuple[Layout, int]:
+def read_heading(header: Row, excerpt: Excerpt, options: Options) -> tuple[Layout, int]:
     """The layout of the rows under a header, and the position at which they begin."""
     names = options.names if is_given_names(header, options) else unique(header.cells)
-    sample = window.below(header)
+    sample = excerpt.below(header)
     last = header
     if units := unit_rows(names, sample, options):
         last = units[-1]
-        sample = window.below(header, after=last)
+        sample = excerpt.below(header, after=last)
         if numbers_the_columns(sample):
             last = sample.pop(0)
-    return layout_of(names, sample, delimiter=window.grammar.delimiter), last.stop
+    return layout_of(names, sample, delimiter=excerpt.grammar.delimiter), last.stop
 
 
 def is_given_names(row: Row, options: Options) -> bool:

@@ -10,7 +10,7 @@ from zmr.inputs.csv.grammar import ROW_ENDS, Grammar, bare
 from zmr.inputs.csv.layout import Layout
 from zmr.inputs.csv.names import lacks, positions
 from zmr.inputs.csv.options import Options
-from zmr.inputs.csv.regular import Record, RegularReader
+from zmr.inputs.csv.regular import RegularReader, RowDict
 from zmr.inputs.decoding import UNDECODED
 from zmr.protocol.work import Skipped
 
@@ -62,7 +62,7 @@ class RecordReader:
 
     def _numbered(
         self, text: str, *, line: int = 0, cut: bool = False
-    ) -> Iterator[tuple[int, Record | Bad]]:
+    ) -> Iterator[tuple[int, RowDict | Bad]]:
         at = 0
         while at < len(text):
             match = self._grammar.row.match(text, at)
@@ -72,7 +72,7 @@ class RecordReader:
             at += len(row)
             line += decoding.count_lines(row)
 
-    def _record(self, row: str, *, cut: bool) -> Record | Bad | None:
+    def _record(self, row: str, *, cut: bool) -> RowDict | Bad | None:
         """None stands for a blank row or a comment."""
         text = bare(row)
         sound = '"' not in text or self._grammar.is_sound(text)
@@ -103,11 +103,11 @@ class RecordReader:
             return dict(zip_longest(self.layout.names, cells[:count]))
         return self._chosen(cells, text)
 
-    def _chosen(self, cells: list[str], text: str) -> Record | Bad:
+    def _chosen(self, cells: list[str], text: str) -> RowDict | Bad:
         columns = self._options.columns
         if len(self._positions) < len(columns):
             return Bad(text, f"this row is of another table: {lacks(self.layout.names, columns)}")
-        record: Record = {}
+        record: RowDict = {}
         for name, kind in columns.items():
             at = self._positions[name]
             record[name] = cell = cells[at] if at < len(cells) else None

@@ -19,7 +19,7 @@ from zmr.inputs.csv.layout import Layout
 from zmr.inputs.csv.names import positions
 from zmr.inputs.decoding import BOM, UNDECODED
 
-Record = dict[str, Any]
+RowDict = dict[str, Any]
 Rows = list[Any]  # of the cells that are taken from each row, or of that cell if it is only one
 
 
@@ -34,7 +34,7 @@ class RegularReader:
         self._taken = sorted({*self._positions.values()} if columns else range(len(layout.names)))
         self._mark = layout.delimiter.encode()
 
-    def read(self, text: str) -> tuple[list[Record], int] | None:
+    def read(self, text: str) -> tuple[list[RowDict], int] | None:
         """The records of some whole rows, and how many lines they take."""
         if "\0" in text or UNDECODED in text or BOM in text:
             return None
@@ -112,11 +112,11 @@ class RegularReader:
         lines = text.split("\n")[:-1]
         return not all(map(str.strip, lines, repeat(f" \r{self._layout.delimiter}")))
 
-    def _records(self, rows: Rows) -> list[Record] | None:
+    def _records(self, rows: Rows) -> list[RowDict] | None:
         names = self._layout.names
         if not self._columns and len(names) > 1:
             return list(map(dict, map(zip, repeat(names), rows)))
-        records: list[Record] = [{} for _ in rows]
+        records: list[RowDict] = [{} for _ in rows]
         for name, kind in (self._columns or {names[0]: str}).items():
             column: Sequence[Any] = rows
             if len(self._taken) > 1:

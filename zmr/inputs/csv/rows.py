@@ -8,9 +8,7 @@ from itertools import islice, takewhile, zip_longest
 from zmr.inputs import decoding
 from zmr.inputs.csv.cells import Kind, kinds_of
 from zmr.inputs.csv.grammar import ROW_ENDS, Grammar, bare
-from zmr.protocol import limits
 
-WINDOW = 256 * limits.KB  # characters, within which a heading must end
 SAMPLE = 8  # rows below a header, by which its table is judged
 COMMENT_MARKS = ("#", "//")
 SURE_COMMENT_MARKS = ("# ", "##", "// ")  # A cell such as "#12" or "#ff0000" begins otherwise.
@@ -74,7 +72,7 @@ class Row:
         )
 
 
-class Window:
+class Excerpt:
     """A stretch of a file's text, in which rows are parsed when they are asked for."""
 
     def __init__(self, text: str, grammar: Grammar, *, start: int, stop: int) -> None:

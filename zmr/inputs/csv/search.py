@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from zmr.inputs.csv.cells import Kind
-from zmr.inputs.csv.rows import SAMPLE, Refusal, Row, Window, columns_of, mostly_fit, repeats
+from zmr.inputs.csv.rows import SAMPLE, Excerpt, Refusal, Row, columns_of, mostly_fit, repeats
 from zmr.inputs.csv.units import MOST_UNIT_ROWS, data_among
 
 
@@ -42,9 +42,9 @@ def best_header(candidates: Iterable[Row], below: Callable[[Row], list[Row]]) ->
     return first
 
 
-def is_settled(header: Row, window: Window) -> bool:
+def is_settled(header: Row, excerpt: Excerpt) -> bool:
     """Whether a table so plainly runs from under it that no other row need be looked at."""
-    below = window.below(header)
+    below = excerpt.below(header)
     count = len(header.cells)
     if not below or not all(row.fits(count) for row in below):
         return False
@@ -52,7 +52,7 @@ def is_settled(header: Row, window: Window) -> bool:
     if len(data) == SAMPLE and all(row.leads_with_figure for row in data):
         return True
     rows = data or below
-    last = [row for row in window.last_rows() if row.start >= rows[0].start]
+    last = [row for row in excerpt.last_rows() if row.start >= rows[0].start]
     same_lead = len({row.leads_with_figure for row in [*rows, *last]}) == 1
     same_figures = bool(data) == bool(columns_of(Kind.FIGURE, last))
     return same_lead and same_figures and all(row.fits(count) for row in last)

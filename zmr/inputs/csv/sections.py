@@ -10,7 +10,7 @@ from zmr.inputs.csv.changes import Changes
 from zmr.inputs.csv.grammar import Grammar
 from zmr.inputs.csv.layout import Layout
 from zmr.inputs.csv.options import Options
-from zmr.inputs.csv.rows import WINDOW, Refusal
+from zmr.inputs.csv.rows import Refusal
 from zmr.inputs.csv.top import Table, Top
 from zmr.inputs.decoding import Read
 from zmr.protocol import limits
@@ -77,17 +77,17 @@ class Scanner:
         return f"{self._where(line)}: {refusal}"
 
     def _leading_nuls(self) -> Iterator[Section]:
-        self._fill(WINDOW)
+        self._fill(limits.MAX_HEADING)
         while (nuls := _NULS.match(self._text, self._at)) and nuls[0]:
             yield Section(self._take(nuls.end()))
-            self._fill(WINDOW)
+            self._fill(limits.MAX_HEADING)
         self._text = self._text[self._at :]
         self._at = 0
 
     def _top(self) -> str:
-        if len(self._text) <= WINDOW:
+        if len(self._text) <= limits.MAX_HEADING:
             return self._text
-        return self._text[: decoding.whole_lines(self._text[:WINDOW])]
+        return self._text[: decoding.whole_lines(self._text[: limits.MAX_HEADING])]
 
     def _first_table(self, text: str) -> Table | None:
         whole_file = len(text) == len(self._text)
@@ -95,7 +95,9 @@ class Scanner:
         try:
             table = top.table()
             if not table and not whole_file and not text.endswith("\0"):
-                raise Refusal(f"the header must end within the first {WINDOW >> 10} KiB", at=0)
+                raise Refusal(
+                    f"the header must end within the first {limits.MAX_HEADING >> 10} KiB", at=0
+                )
             if not table and (top.has_cut_row() or not whole_file):
                 raise Refusal("it has no whole row", at=0)
             return table
@@ -115,7 +117,7 @@ class Scanner:
             if not changes.may_have_heading(self._text, self._at, self._at + size):
                 yield Section(self._take(self._at + size), layout)
                 continue
-            self._fill(size + WINDOW)
+            self._fill(size + limits.MAX_HEADING)
             try:
                 heading = changes.next_heading(self._text, self._at, self._at + size)
             except Refusal as refusal:

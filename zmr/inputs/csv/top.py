@@ -11,7 +11,7 @@ from zmr.inputs.csv.guess import Guess, guess
 from zmr.inputs.csv.layout import Layout, layout_of, read_heading
 from zmr.inputs.csv.names import lacks, unique
 from zmr.inputs.csv.options import Options
-from zmr.inputs.csv.rows import Refusal, Row, Window, sample_of
+from zmr.inputs.csv.rows import Excerpt, Refusal, Row, sample_of
 from zmr.inputs.decoding import BOM, UNDECODED
 
 _EXCELS_LINE = re.compile(r'"?sep=(.)"?\1*[ \t]*(?:\r\n|[\r\n]|\Z)', re.IGNORECASE)
@@ -26,7 +26,7 @@ class Table(NamedTuple):
 
 
 class Top:
-    """The first `WINDOW` characters of a file, or all of them."""
+    """The first `MAX_HEADING` characters of a file, or all of them."""
 
     def __init__(self, text: str, options: Options) -> None:
         self._text = text
@@ -36,7 +36,7 @@ class Top:
         self._line_end = "\n" if "\n" in text else "\r"
         self._skip_lines()
         present = (mark for mark in delimiters.DELIMITERS if mark == "," or mark in text)
-        self._windows = list(map(self._window, self._delimiter or present))
+        self._excerpts = list(map(self._excerpt, self._delimiter or present))
 
     def table(self) -> Table | None:
         """None means that there are no rows."""
@@ -46,17 +46,17 @@ class Top:
 
     def has_figures(self) -> bool:
         """Whether a table of them has begun, whatever its columns are."""
-        for window in self._windows:
-            last = window.last_rows(2)
+        for excerpt in self._excerpts:
+            last = excerpt.last_rows(2)
             alike = len(last) > 1 and all(row.kinds == last[0].kinds for row in last)
             if alike and Kind.FIGURE in last[0].kinds:
                 return True
-            if any(row.leads_with_figure and row.width > 1 for row in window.rows()):
+            if any(row.leads_with_figure and row.width > 1 for row in excerpt.rows()):
                 return True
         return False
 
     def has_cut_row(self) -> bool:
-        return any(row.end == "\0" and not row.is_sure_comment for row in self._windows[0].rows())
+        return any(row.end == "\0" and not row.is_sure_comment for row in self._excerpts[0].rows())
 
     def _skip_lines(self) -> None:
         """Pass over `skip_rows` lines, and Excel's `sep=` line at the top or just below them."""
@@ -69,50 +69,50 @@ class Top:
             elif skipped < skip_rows and (line := _LINE.match(self._text, self._start)):
                 self._start = line.end()
 
-    def _window(self, delimiter: str) -> Window:
-        window = Window(self._text, Grammar(delimiter), start=self._start, stop=len(self._text))
-        window.opening = next((row for row in window.rows() if not row.is_sure_comment), None)
-        return window
+    def _excerpt(self, delimiter: str) -> Excerpt:
+        excerpt = Excerpt(self._text, Grammar(delimiter), start=self._start, stop=len(self._text))
+        excerpt.opening = next((row for row in excerpt.rows() if not row.is_sure_comment), None)
+        return excerpt
 
-    def _under(self, header: Row, window: Window) -> Table:
-        layout, start = read_heading(header, window, self._options)
-        return Table(layout, start, preamble=window.above(header), line_end=self._line_end)
+    def _under(self, header: Row, excerpt: Excerpt) -> Table:
+        layout, start = read_heading(header, excerpt, self._options)
+        return Table(layout, start, preamble=excerpt.above(header), line_end=self._line_end)
 
-    def _guess(self) -> tuple[Guess | None, Window]:
-        window = delimiters.choose(self._windows)
-        return guess(window, delimiter_given=bool(self._delimiter)), window
+    def _guess(self) -> tuple[Guess | None, Excerpt]:
+        excerpt = delimiters.choose(self._excerpts)
+        return guess(excerpt, delimiter_given=bool(self._delimiter)), excerpt
 
     def _by_guessing(self) -> Table | None:
-        found, window = self._guess()
+        found, excerpt = self._guess()
         if found is None:
             return None
         if any(UNDECODED in name for name in found.header.cells):
             raise Refusal(decoding.undecodable(self._options.encoding), at=found.header.start)
         if found.doubt:
             raise found.doubt
-        return self._under(found.header, window)
+        return self._under(found.header, excerpt)
 
     def _by_columns(self) -> Table | None:
         columns = self._options.columns
         alone = None  # a line that holds the only column, and no delimiter
-        for window in sorted(self._windows, key=self._parts_names, reverse=True):
-            header = wanted.header_holding(columns, window)
+        for excerpt in sorted(self._excerpts, key=self._parts_names, reverse=True):
+            header = wanted.header_holding(columns, excerpt)
             if header and header.width > 1:
-                wanted.check(header, columns, window)
-                return self._under(header, window)
-            if header and window is self._windows[0]:
+                wanted.check(header, columns, excerpt)
+                return self._under(header, excerpt)
+            if header and excerpt is self._excerpts[0]:
                 alone = header
         if alone:
-            wanted.check(alone, columns, self._windows[0])
-            return self._under(alone, self._windows[0])
+            wanted.check(alone, columns, self._excerpts[0])
+            return self._under(alone, self._excerpts[0])
         self._refuse_for_lack()
         return None
 
-    def _parts_names(self, window: Window) -> int:
+    def _parts_names(self, excerpt: Excerpt) -> int:
         """How often its delimiter follows a wanted name, to try the likeliest first."""
-        if len(self._windows) == 1:
+        if len(self._excerpts) == 1:
             return 0
-        mark = window.grammar.delimiter
+        mark = excerpt.grammar.delimiter
         name = next(iter(self._options.columns))
         spellings = (f"{name}{mark}", f'{name}"{mark}', f"{mark}{name}", f'{mark}"{name}')
         return sum(spelling in self._text for spelling in spellings)
@@ -132,15 +132,15 @@ class Top:
 
     def _by_names(self) -> Table | None:
         names = self._options.names
-        windows = self._windows if len(names) > 1 else self._windows[:1]
-        for window in windows:
-            if header := headless.header_after_all(window, self._options):
-                return self._under(header, window)
-        fitting = [w for w in windows if any(row.fits(len(names)) for row in w.last_rows())]
-        window = delimiters.choose(fitting or windows)
-        first = headless.first_row_of_data(window, self._options)
+        excerpts = self._excerpts if len(names) > 1 else self._excerpts[:1]
+        for excerpt in excerpts:
+            if header := headless.header_after_all(excerpt, self._options):
+                return self._under(header, excerpt)
+        fitting = [w for w in excerpts if any(row.fits(len(names)) for row in w.last_rows())]
+        excerpt = delimiters.choose(fitting or excerpts)
+        first = headless.first_row_of_data(excerpt, self._options)
         if first is None:
             return None
-        sample = window.below(first, until=lambda row: row.cells == list(names))
-        layout = layout_of(names, sample_of([first, *sample]), delimiter=window.grammar.delimiter)
-        return Table(layout, first.start, preamble=window.above(first), line_end=self._line_end)
+        sample = excerpt.below(first, until=lambda row: row.cells == list(names))
+        layout = layout_of(names, sample_of([first, *sample]), delimiter=excerpt.grammar.delimiter)
+        return Table(layout, first.start, preamble=excerpt.above(first), line_end=self._line_end)

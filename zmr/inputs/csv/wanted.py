@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from zmr.inputs.csv.cells import Kind
 from zmr.inputs.csv.names import lacks, unique
-from zmr.inputs.csv.rows import Refusal, Row, Window, columns_of, mostly_fit, repeats
+from zmr.inputs.csv.rows import Excerpt, Refusal, Row, columns_of, mostly_fit, repeats
 from zmr.inputs.csv.search import (
     best_header,
     heads_a_log,
@@ -19,70 +19,72 @@ from zmr.inputs.csv.search import (
 from zmr.inputs.csv.units import data_among, gives_units
 
 
-def header_holding(columns: Mapping[str, type], window: Window) -> Row | None:
+def header_holding(columns: Mapping[str, type], excerpt: Excerpt) -> Row | None:
     """A preamble may hold a name too, as in `Time,10:30` or `Channel,Speed`."""
 
     def is_another_header(row: Row) -> bool:
         if row.has_figure or lacks(unique(row.cells), columns):
             return False
-        return not gives_units(row, columns_of(Kind.FIGURE, data_among(window.below(row))))
+        return not gives_units(row, columns_of(Kind.FIGURE, data_among(excerpt.below(row))))
 
-    first = next(_rows_holding(columns, window), None)
+    first = next(_rows_holding(columns, excerpt), None)
     if first is None:
         return None
-    below = partial(window.below, until=is_another_header)
+    below = partial(excerpt.below, until=is_another_header)
     if (
-        first is window.opening
-        and below(first) == window.below(first)
-        and is_settled(first, window)
+        first is excerpt.opening
+        and below(first) == excerpt.below(first)
+        and is_settled(first, excerpt)
     ):
         return first
-    if header := best_header(_rows_holding(columns, window), below):
+    if header := best_header(_rows_holding(columns, excerpt), below):
         return header
 
     def rank(row: Row) -> tuple[bool, ...]:
         """The table has no figures, or no rows, or its header has figures."""
-        sample = window.below(row)
+        sample = excerpt.below(row)
         return not row.is_sure_comment, not row.has_figure, not sample or mostly_fit(sample, row)
 
-    return max(_rows_holding(columns, window), key=rank)
+    return max(_rows_holding(columns, excerpt), key=rank)
 
 
-def _rows_holding(columns: Mapping[str, type], window: Window) -> Iterator[Row]:
+def _rows_holding(columns: Mapping[str, type], excerpt: Excerpt) -> Iterator[Row]:
     longest = max(columns, key=len).strip()
     spelling = re.sub(r'(?s)\.\d+$|".*', "", longest)  # The file has "speed" for "speed.1".
-    last = window.text.rfind(spelling)
-    for row in takewhile(lambda row: row.start <= last, window.rows()):
-        spelled = window.text.find(spelling, row.start, row.stop) >= 0
+    last = excerpt.text.rfind(spelling)
+    for row in takewhile(lambda row: row.start <= last, excerpt.rows()):
+        spelled = excerpt.text.find(spelling, row.start, row.stop) >= 0
         if spelled and row.end != "\0" and not lacks(unique(row.cells), columns):
             yield row
 
 
-def check(header: Row, columns: Mapping[str, type], window: Window) -> None:
+def check(header: Row, columns: Mapping[str, type], excerpt: Excerpt) -> None:
     """Refuse a header that would leave rows of the log out, or put values under wrong names."""
-    for row in window.above(header):
-        if _is_earlier_header(row, header, columns, window):
+    for row in excerpt.above(header):
+        if _is_earlier_header(row, header, columns, excerpt):
             reason = lacks(unique(row.cells), columns) or (
-                f"both this and line {window.line_of(header) + 1} may be the header. "
+                f"both this and line {excerpt.line_of(header) + 1} may be the header. "
                 "Name more of its columns in columns="
             )
             raise Refusal(reason, at=row.start)
-    if wide := too_wide(header, window.below(header)):
+    if wide := too_wide(header, excerpt.below(header)):
         raise unnamed_cells(wide, header)
 
 
-def _is_earlier_header(row: Row, header: Row, columns: Mapping[str, type], window: Window) -> bool:
+def _is_earlier_header(
+    row: Row, header: Row, columns: Mapping[str, type], excerpt: Excerpt
+) -> bool:
     """Whether the logger began with this one, and changed its columns later."""
     if row.has_figure or set(row.words.values()).isdisjoint(header.cells):
         return False
-    below = window.below(row, until=lambda other: other is header)
+    below = excerpt.below(row, until=lambda other: other is header)
     if repeats(row, header.cells):
         return heads_figures(row, below) or (len(below) > 1 and mostly_fit(below, row))
     same_first = row.cells[0] == header.cells[0]
     if heads_a_log(row, below):
         return same_first
-    if row is not window.opening or header.after_blank:
+    if row is not excerpt.opening or header.after_blank:
         return False
-    between = window.above(header)[1:]
+    between = excerpt.above(header)[1:]
     unbroken = all(each.fits(len(row.cells)) and each.has_figure for each in between)
     return unbroken and bool(between) and (same_first or not lacks(unique(row.cells), columns))
