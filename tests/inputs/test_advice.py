@@ -67,6 +67,11 @@ CASES = {
         {},
         [({"columns": ["t", "v"]}, TIMES)],
     ),
+    "pairs directly above a log": (
+        "Venue,Ring\nRate,10\nt,gear\n" + "0.5,N\n" * 9,
+        {},
+        [({"skip_rows": 2}, table("t,gear", "0.5/N") * 9)],
+    ),
     "unknown units": (
         "t,v\nticks,furlongs\n0.5,1\n1.5,2\n",
         {},
@@ -120,6 +125,34 @@ CASES = {
         "Channel,v\nRate,10\nt,v\n0.5,1\n1.5,2\n",
         {"columns": ["v"]},
         [({"columns": ["t", "v"]}, TIMES)],
+    ),
+    "rows above the first header": (
+        "0.5,1\n1.5,2\nt,v\n0.5,1\n1.5,2\n",
+        {"columns": ["t", "v"]},
+        [({"names": ["t", "v"]}, TIMES * 2), ({"skip_rows": 2}, TIMES)],
+    ),
+    "two rows of words below a preamble": (
+        "Station,4,a,b\nt,v\nTS,furlongs\n0.5,1\n1.5,2\n",
+        {},
+        [({"columns": ["t", "v"]}, TIMES)],
+    ),
+    "a comment that may be the header": (
+        "# of cars,city\nthree,rome\n4,oslo\n",
+        {},
+        [
+            ({"names": ["# of cars", "city"]}, table("# of cars,city", "three/rome", "4/oslo")),
+            ({"skip_rows": 1}, table("three,rome", "4/oslo")),
+        ],
+    ),
+    "a comment that may be a new header": (
+        "t,v\n0.5,1\n# v,t\n1.5,2\n",
+        {},
+        [({"names": ["t", "v"]}, TIMES)],
+    ),
+    "a row that may be a header of other years": (
+        "team,2019\nann,1\nteam,2021\n",
+        {},
+        [({"names": ["team", "2019"]}, table("team,2019", "ann/1", "team/2021"))],
     ),
     "utf-16": ("car,speed\nA,1\nB,2\n".encode("utf-16"), {}, [({"encoding": "utf-16"}, CARS)]),
     "utf-16 with no mark": (

@@ -111,6 +111,13 @@ def test_a_header_that_lacks_a_column_is_an_error_that_lists_its_own(
         assert f"there is no column {listed}" in str(caught.value)
 
 
+def test_no_row_is_lost_above_a_header_that_comes_again(tmp_path):
+    path = saved(tmp_path, "t,v\nNA,NA\nNA,NA\nt,v\n2,60\n")
+    assert records(zmr.csv(path, columns={"v": int})) == [{"v": None}, {"v": None}, {"v": 60}]
+    with pytest.raises(zmr.InputError, match="names="):
+        records(zmr.csv(saved(tmp_path, "t,v\n0,5,1\n1,6,1\nt,v,x\n2,7,1\n"), columns=["v"]))
+
+
 def test_a_file_with_no_rows_lacks_nothing(tmp_path):
     for text in ("", "\n\n", "\0" * 9, "t,speed\n", "t,speed", "t,speed\ns,km/h\n", "# Log 1\n"):
         assert records(zmr.csv(saved(tmp_path, text), columns={"speed": float})) == []
@@ -145,6 +152,11 @@ def test_names_are_for_files_with_no_header_but_allow_one(tmp_path, text):
 def test_with_names_an_odd_first_row_is_not_taken_for_a_preamble(tmp_path, first):
     reader = zmr.csv(saved(tmp_path, f"{first}\n1,2,3\n4,5,6\n"), names=list("abc"))
     assert len(records(reader)) == 3
+
+
+def test_with_names_words_at_the_top_of_a_column_of_figures_are_rows(tmp_path):
+    path = saved(tmp_path, "EC1,London\nW2,London\n10001,NYC\n94110,SF\n60601,Chicago\n")
+    assert len(records(zmr.csv(path, names=["zip", "city"]))) == 5
 
 
 @pytest.mark.parametrize("names", ["ab", "abcd"])

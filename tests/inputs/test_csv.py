@@ -47,18 +47,6 @@ def test_rows_without_quotes_read_as_the_csv_module_has_them(tmp_path, rows, end
     assert records(zmr.csv(saved(tmp_path, end.join(lines)), ",")) == expected
 
 
-@settings(max_examples=500)
-@given(st.text('axy1#,," \r\n\0'), cutting)
-def test_any_text_reads_the_same_split_or_whole(tmp_path, text, how):
-    def outcome(*how):
-        try:
-            return located(zmr.csv(saved(tmp_path, "x,y\n" + text)), *how)
-        except zmr.InputError as error:
-            return str(error)
-
-    assert outcome(*how) == outcome()
-
-
 @pytest.mark.parametrize(
     ("text", "options"),
     [
@@ -128,6 +116,11 @@ def test_a_file_as_it_is_saved_reads_as_the_clean_one(tmp_path, text, options):
         "note\nhello\na;b\nworld\n",
         "time,speed\n1,50\n2,60\nTotal,110\n",
         "a,b,c\n1,2\n3,4\n",
+        "order,total\n#1001,5\n1003,7\n1004,8\n#####,9\n",
+        "rate,growth\n5%,7%\n0,0\n3%,4%\n",
+        "a,b\n<0.1,<0.2\n1,2\n3,4\n",
+        "name,h,w\nann,DNF,DNS\nbob,170,60\ncy,180,70\n",
+        'id,txt\n1,"a\nid,txt\n7,b"\n2,"x id,txt,y"\n',
     ],
 )
 def test_an_ordinary_table_reads_as_the_csv_module_has_it(tmp_path, text):
@@ -154,6 +147,27 @@ def test_real_logs_read_as_the_csv_module_has_them_but_for_a_cut_cell():
         assert records(zmr.csv(log, columns=typed)) == [
             {name: row[name] and float(row[name]) for name in typed} for row in expected
         ]
+
+
+junk = st.lists(
+    st.sampled_from([*'xy1#,,;"\n\n\r\0 ', "x,y\n", "y,x\n", "s,km/h\n", "1,2\n", "# a\n", "1.5"])
+).map("".join)
+
+
+@settings(max_examples=400)
+@given(
+    junk | junk.map("x,y\n".__add__),
+    st.sampled_from([{}, {"columns": ["y"]}, {"columns": {"x": int}}, {"names": ["x", "y"]}]),
+    cutting,
+)
+def test_any_file_gives_rows_or_an_input_error_at_any_split_size(tmp_path, text, options, how):
+    def outcome(*how):
+        try:
+            return located(zmr.csv(saved(tmp_path, text), **options), *how)
+        except zmr.InputError as error:
+            return str(error)
+
+    assert outcome(*how) == outcome()
 
 
 def test_short_wide_and_odd_rows(tmp_path):

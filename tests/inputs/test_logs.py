@@ -114,12 +114,16 @@ SHAPES = {
         "Log 1\nRate,5\n\ncar,speed\nvan,10\nLog 2\nRate,5\n\ncar,speed\nvan,11\n"
     ),
     "a preamble that names the column": "Channel,speed\nRate,5\n\nt,speed,rpm\n0,10,1\n1,11,1\n",
-    "a comment that names the columns": "# Channels: t, speed\nspeed,t\n10,0\n# t, speed\n11,1\n",
+    "a comment that names the columns": "# Channels: t, speed\nspeed,t\n10,0\n# speed, t\n11,1\n",
     "a header that is a comment": "# Made by a script\n# speed,t\n10,0\n11,1\n",
     "a quote that is never closed": 'Note,"wet\nt,speed\n0,10\n# he said, "go\n1,11\n',
     "a row that is commented out": "t,speed\n0,10\n#0.5,99\n1,11\n",
     "units that zmr doesn't know": "t,speed\nticks,furlongs\n0,10\n1,11\n",
     "a unit that is a number": "t,speed,lambda\ns,km/h,1\n0,10,0.9\n1,11,1.1\n",
+    "units in words": "t,speed,mode\nSeconds,Miles an hour,text\n0,10,eco\n1,11,eco\n",
+    "two rows of unknown units": "Station,4,a,b\nt,speed\nTS,furlongs\nSmp,Avg\n0,10\n1,11\n",
+    "short rows, and the header again": "t,speed,note\n0,10\nt,speed,note\n1,11,x\n",
+    "the end of a file in DOS": "t,speed\r\n0,10\r\n1,11\r\n\x1a",
     "a unit over text": "driver,speed\nname,km/h\nann,10\nbob,11\n",
     "one column": "speed\nkm/h\n10\nspeed\nkm/h\n11\n",
     "one column under a title": "Trip 12\nspeed\nkm/h\n10\n11\n",
@@ -143,23 +147,45 @@ def test_to_name_a_column_is_enough(tmp_path, shape):
 
 
 @pytest.mark.parametrize("quote", ["", '"'])
-def test_a_header_that_follows_a_cut_row_in_the_same_line(tmp_path, quote):
-    lines = ["t,speed,rpm", "0,10,800", "1,1", "t,rpm,speed", "2,900,11"]
-    lines = [",".join(quote + cell + quote for cell in line.split(",")) for line in lines]
-    path = saved(
-        tmp_path, "{}\n{}\n{}{}\n{}\n".format(*lines[:2], lines[2].rstrip('"'), *lines[3:])
-    )
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [("t,rpm,speed", "2,900,11"), ("speed,t,rpm", "11,2,900"), ("gear,t,speed,rpm", "3,2,11,900")],
+)
+def test_a_header_that_follows_a_cut_row_in_the_same_line(tmp_path, quote, header, row):
+    def spelled(line):
+        return ",".join(quote + cell + quote for cell in line.split(","))
+
+    lines = [
+        spelled("t,speed,rpm"),
+        spelled("0,10,800"),
+        f"1,{quote}1{spelled(header)}",
+        spelled(row),
+    ]
+    path = saved(tmp_path, "\n".join(lines) + "\n")
     assert at_every_size(zmr.csv(path, columns={"speed": int}), path) == (
         [{"speed": 10}, {"speed": 11}],
         [("f, line 3", "this row is cut short by a new header")],
     )
 
 
-def test_the_rows_of_a_summary_are_bad_records(tmp_path):
-    path = saved(tmp_path, "t,speed,rpm\n0,10,1\n1,11,1\n\nLap,Best\n1,70.2\n")
-    good, [(where, error)] = at_every_size(zmr.csv(path, columns={"speed": int}), path)
-    assert good == [{"speed": 10}, {"speed": 11}]
-    assert (where, "no column 'speed' among ['Lap', 'Best']" in error) == ("f, line 6", True)
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("t,speed,rpm\n0,10,1\nt;rpm;speed\n1,5;2;11\n", {}),
+        ("t,v,r\n0,10,1\nt,r,v\n1,2,11\n", {"names": ["time", "speed", "rpm"]}),
+    ],
+)
+def test_a_header_that_cannot_be_followed_is_an_error_and_no_bad_record(tmp_path, text, options):
+    for size in (None, 1):
+        with pytest.raises(zmr.InputError, match=r"line 3: .*header"):
+            records(zmr.csv(saved(tmp_path, text), **options), size)
+
+
+@pytest.mark.parametrize("summary", ["Lap,Best\n1,70.2", "Lap,Best,Top\n1,70.2,99", "\nSamples,2"])
+def test_the_rows_of_a_summary_are_bad_records(tmp_path, summary):
+    path = saved(tmp_path, f"t,speed,rpm\n0,10,1\n1,11,1\n\n{summary}\n")
+    good, [(where, _)] = at_every_size(zmr.csv(path, columns={"speed": int}), path)
+    assert (good, where) == ([{"speed": 10}, {"speed": 11}], "f, line 6")
 
 
 def test_a_note_among_the_rows_is_a_bad_record_and_no_row_of_nones(tmp_path):

@@ -1,9 +1,11 @@
 """Find the headings that a logger writes in the middle of a file, when it starts again."""
 
+import re
 from itertools import takewhile
 from typing import NamedTuple
 
-from zmr.inputs.csv.cells import Kind, kind_of
+from zmr.inputs.csv.cells import Kind, kind_of, kinds_of
+from zmr.inputs.csv.delimiters import DELIMITERS
 from zmr.inputs.csv.grammar import Grammar, bare
 from zmr.inputs.csv.layout import Layout, is_given_names, read_heading
 from zmr.inputs.csv.names import as_advice, lacks, unique
@@ -12,7 +14,14 @@ from zmr.inputs.csv.rows import Excerpt, Refusal, Row, repeats, shared_names
 from zmr.inputs.csv.search import heads_a_log, heads_figures
 from zmr.inputs.csv.suspects import Suspects
 from zmr.inputs.csv.top import Table
+from zmr.inputs.csv.units import has_different_plain_words
 from zmr.protocol import limits
+
+LOOK_BACK = 4  # characters above some rows, which show whether a blank line is there
+
+_BLANK_LINE = re.compile(r"(?:\n\r?\n|\r\r)\Z")
+_DIGIT_BEFORE_A_LETTER = re.compile(r'\d(?="?[^\W\d])')
+_ANY_DELIMITER = re.compile(f'[{DELIMITERS}"]')
 
 
 class Heading(NamedTuple):
@@ -39,7 +48,7 @@ class Changes:
         return next(self._suspects.within(text, start, stop), None) is not None
 
     def next_heading(self, text: str, start: int, stop: int) -> Heading | None:
-        """The first among some whole rows. The text must begin with the character before them, and
+        """The first among some whole rows. The text must begin `LOOK_BACK` before them, and
         reach `MAX_HEADING` beyond them or to the end of the file.
         """
         at = start
@@ -54,9 +63,9 @@ class Changes:
             heading = self._within_a_row(row, excerpt)
             if not heading and row.start >= no_header_before:
                 heading, no_header_before = self._after_a_preamble(excerpt)
-            heading = (
-                heading or self._preamble_alone(row, excerpt) or self._other_table(row, excerpt)
-            )
+            if not heading:
+                self._refuse_a_disguised_header(row)
+                heading = self._preamble_alone(row, excerpt) or self._other_table(row, excerpt)
             if heading:
                 if heading.layout != self.layout:
                     self.layout = heading.layout
@@ -87,20 +96,29 @@ class Changes:
 
     def _within_a_row(self, row: Row, excerpt: Excerpt) -> Heading | None:
         """A header that follows a cut row directly, with neither NULs nor a line end between."""
-        name = self._suspects.first_name
-        at = excerpt.text.find(name, row.start + 1, row.stop) if name else -1
-        if at < 0:
+        names = self.layout.names
+        line = excerpt.text[row.start : row.stop]
+        held = [name for name in names if name and name in line]
+        if len(held) < 2 or (
+            row.fits(len(names)) and not self.layout.has_word_among_figures(row.cells)
+        ):
             return None
-        if excerpt.text[at - 1] == '"':
-            at -= 1
-        cut = self._grammar.cells(bare(excerpt.text[row.start : at]))
-        if not any(kind_of(cell.strip()) is Kind.FIGURE for cell in cut):
-            return None
-        rest = self._excerpt(excerpt.text, at)
-        header = next(rest.rows())
-        among_figures = self.layout.has_word_among_figures(header.cells)
-        if len(header.cells) > 1 and among_figures and repeats(header, self.layout.names):
-            return self._under(header, rest)._replace(cuts_a_row=True)
+        starts = {line.find(name, 1) for name in held}
+        starts.update(match.end() for match in _DIGIT_BEFORE_A_LETTER.finditer(line))
+        for start in sorted(starts - {-1}):
+            if line[start - 1] == '"':
+                start -= 1
+            if line.count('"', 0, start) % 2 and self._grammar.is_sound(bare(line)):
+                continue  # It is within a quoted cell.
+            cut = self._grammar.cells(bare(line[:start]))
+            if not any(kind_of(cell.strip()) is Kind.FIGURE for cell in cut):
+                continue
+            rest = self._excerpt(excerpt.text, row.start + start)
+            header = next(rest.rows())
+            if len(header.cells) > 1 and repeats(header, names):
+                below = rest.below(header)
+                if not below or heads_figures(header, below):
+                    return self._under(header, rest)._replace(cuts_a_row=True)
         return None
 
     def _after_a_preamble(self, excerpt: Excerpt) -> tuple[Heading | None, int]:
@@ -133,22 +151,53 @@ class Changes:
         """A row of words that shares at most one with the header may yet be a new header."""
         layout, columns = self.layout, self._options.columns
         words = row.words
-        if self._options.names or self._is_comment(row) or len(set(words.values())) < 2:
+        if self._options.names or self._is_comment(row) or not has_different_plain_words(row):
             return None
         below = excerpt.below(row)
         if not layout.has_word_among_figures(row.cells) or not heads_figures(row, below):
             return None
         shares_a_name = bool(shared_names(row, layout.names))
         fits = row.fits(len(layout.names))
-        if columns and not shares_a_name and not (fits and lacks(unique(row.cells), columns)):
+        above = excerpt.text[max(0, row.start - LOOK_BACK) : row.start]
+        parted = _BLANK_LINE.search(above) and not below[0].after_blank
+        is_plainly_one = parted or not fits or not lacks(unique(row.cells), columns)
+        if columns and not shares_a_name and is_plainly_one:
             # If it lacks the columns, as a summary at the end does, its rows are bad records.
             new_layout, stop = read_heading(row, excerpt, self._options)
             return Heading(excerpt.start, stop, new_layout)
-        in_all_figures = len(layout.figures) > 1 and layout.figures <= words.keys()
+        of_a_log = layout.leads_with_figure and len(layout.figures) > 1
+        in_all_figures = of_a_log and layout.figures <= words.keys()
         begins_a_log = not layout.leads_with_figure and heads_a_log(row, below)
         if shares_a_name or in_all_figures or begins_a_log or not fits:
             raise self._may_be_a_header(row)
         return None
+
+    def _refuse_a_disguised_header(self, row: Row) -> None:
+        """Refuse a row that would put the values below it under wrong names if it is a header."""
+        names = self.layout.names
+        if self._options.names:
+            own_header = self._preamble[-1].cells if self._preamble else []
+            if repeats(row, own_header) and row.cells != own_header:
+                raise Refusal(
+                    "the file's own header changes here, so no names fit it", at=row.start
+                )
+            return
+        uncommented = [row.cells[0].lstrip("#/ "), *row.cells[1:]]
+        is_reordered = sorted(uncommented) == sorted(names) and tuple(uncommented) != names
+        has_other_years = (
+            row.cells[0] == names[0] and row.has_figure and row.kinds == kinds_of([*names])
+        )
+        if (row.marked and is_reordered) or (has_other_years and 0 in row.words):
+            reason = (
+                "this may be a new header, in a form that zmr can't follow. "
+                f"If it isn't one, pass names={as_advice(names)}"
+            )
+            raise Refusal(reason, at=row.start)
+        if (
+            row.width == 1
+            and len({*map(str.strip, _ANY_DELIMITER.split(row.cells[0]))} & {*names}) > 1
+        ):
+            raise Refusal("the header comes again here, with another delimiter", at=row.start)
 
     # What one row is
 

@@ -39,6 +39,8 @@ def guess(excerpt: Excerpt, *, delimiter_given: bool) -> Guess | None:
             return _below_a_preamble(header, excerpt, first=first)
         if doubt := _misfit(first, excerpt, delimiter_given=delimiter_given):
             return doubt
+    if comment := _comment_that_may_be_the_header(first, excerpt):
+        return _may_be_the_header(first, excerpt, first=comment)
     if _looks_like_data(first, excerpt.below(first)):
         reason = (
             f"this looks like a row of data, not a header. Give the {len(first.cells)} columns "
@@ -65,6 +67,15 @@ def first_row(excerpt: Excerpt) -> Row | None:
     return rows[0]
 
 
+def _comment_that_may_be_the_header(first: Row, excerpt: Excerpt) -> Row | None:
+    """As `# of cars,city` may, if the row under it has text where the later rows have."""
+    top = next(excerpt.rows())
+    if top is first or top.stop != first.start or not first.fits(len(top.cells)):
+        return None
+    texts = columns_of(Kind.WORD, data_among(excerpt.below(first)))
+    return None if top.has_figure or texts.isdisjoint(first.words) else top
+
+
 def _candidates(first: Row, excerpt: Excerpt) -> Iterator[Row]:
     """The first row, and the rows of words that are neither units nor plainly rows under it."""
     yield first
@@ -83,13 +94,19 @@ def _candidates(first: Row, excerpt: Excerpt) -> Iterator[Row]:
 
 def _below_a_preamble(header: Row, excerpt: Excerpt, *, first: Row) -> Guess:
     below = excerpt.below(header)
+    if not below:  # It comes again at once.
+        return _may_be_the_header(header, excerpt, first=first)
     figures = columns_of(Kind.FIGURE, data_among(below))
     if is_wordy(below[0]) and not gives_units(below[0], figures):
         # Either of two rows of words may be the header. The lower is, if a blank line is between.
         lower = below[0]
         if lower.after_blank and heads_a_log(lower, below[1:]) and figures >= lower.words.keys():
             return _below_a_preamble(lower, excerpt, first=first)
-        return _may_be_the_header(lower, excerpt, first=first)
+        reason = (
+            "either this row or one just below it is the header. "
+            "Say which columns you want with columns="
+        )
+        return Guess(header, Refusal(reason, at=header.start))
     above = excerpt.above(header)
     only_titles = all(len(row.cells) == 1 and not row.has_figure for row in above)
     wider = len(header.cells) > max((len(row.cells) for row in above), default=0)
@@ -119,6 +136,10 @@ def _misfit(first: Row, excerpt: Excerpt, *, delimiter_given: bool) -> Guess | N
         if wide.has_figure:
             return Guess(first, unnamed_cells(wide, first))
         return _may_be_the_header(wide, excerpt, first=first)
+    # Pairs such as `Rate,10` may stand directly above the header of a log with two columns.
+    pairs = list(takewhile(lambda row: not row.leads_with_figure, below))
+    if pairs and pairs[0].has_figure and heads_a_log(pairs[-1], below[len(pairs) :]):
+        return _may_be_the_header(pairs[-1], excerpt, first=first)
     all_short = len({row.width for row in below}) == 1 and below[0].width < len(first.cells)
     if all_short and len(below) > 1 and not below[0].has_figure and not delimiter_given:
         return _may_be_the_header(below[0], excerpt, first=first)

@@ -41,6 +41,8 @@ def first_row_of_data(excerpt: Excerpt, options: Options) -> Row | None:
         return next(row for row in excerpt.rows() if row.fits(count) or not row.is_sure_comment)
     clean = (at for at, row in enumerate(rows) if row.fits(count) and figures.isdisjoint(row.words))
     first = next(clean, 0)
+    if all(row.fits(count) and not figures >= row.words.keys() for row in rows[:first]):
+        first = first if rows[first].after_blank else 0  # They have text where the table has.
     while first > 0 and _may_be_data(rows[first - 1], count, figures, at_top=first == 1):
         first -= 1
     return rows[first]

@@ -1,5 +1,6 @@
 """What a header and the rows below it say about a section."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -9,6 +10,9 @@ from zmr.inputs.csv.names import unique
 from zmr.inputs.csv.options import Options
 from zmr.inputs.csv.rows import COMMENT_MARKS, SURE_COMMENT_MARKS, Excerpt, Row, columns_of
 from zmr.inputs.csv.units import data_among, numbers_the_columns, unit_rows
+
+# It may stand among figures: an order's number, or a cell that was too narrow in a spreadsheet.
+_TAG = re.compile(r"#\w*\d\w*|#{3,}")
 
 
 class Layout(Struct, frozen=True, kw_only=True, array_like=True):
@@ -35,6 +39,8 @@ class Layout(Struct, frozen=True, kw_only=True, array_like=True):
 
     def _passes_for_row(self, cells: Sequence[str]) -> bool:
         count = len(self.names)
+        if len(cells) >= count and _TAG.fullmatch(cells[0].strip()):
+            cells = ["", *cells[1:]]
         if any(cell.strip() for cell in cells[count:]) or self.has_word_among_figures(cells):
             return False
         if len(cells) >= count:

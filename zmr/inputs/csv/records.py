@@ -14,6 +14,7 @@ from zmr.inputs.csv.regular import RegularReader, RowDict
 from zmr.inputs.decoding import UNDECODED
 from zmr.protocol.work import Skipped
 
+_DOS_END = "\x1a"
 _OPEN_QUOTE = (
     "a quote opens here and isn't closed where a cell ends, "
     "so there is no telling where the next row begins"
@@ -79,7 +80,7 @@ class RecordReader:
         if not sound and decoding.count_lines(text):
             return Bad(text, _OPEN_QUOTE, fatal=True)  # To skip it might drop many good rows.
         cells = self._grammar.cells(text)
-        if not any(cells) or self.layout.is_comment(text, cells):
+        if not any(cells) or self.layout.is_comment(text, cells) or row == _DOS_END:
             return None
         ended = row.endswith(ROW_ENDS)
         if row.endswith("\0"):
@@ -95,13 +96,19 @@ class RecordReader:
             return Bad(text, f"this row has more cells than the header's {count}")
         if len(cells) < count and row.startswith("\0"):
             return Bad(text, "this short row follows NULs, so its start may be lost", cut=True)
-        if len(cells) == 1 < count and ended and self.layout.has_word_among_figures(cells):
+        if ended and self._is_a_note(cells):
             return Bad(text, "this line is a note, not a row of the table")
         if len(cells) < self.layout.width and not ended:
             cells.pop()  # The file was cut, perhaps within this cell.
         if not self._options.columns:
             return dict(zip_longest(self.layout.names, cells[:count]))
         return self._chosen(cells, text)
+
+    def _is_a_note(self, cells: list[str]) -> bool:
+        """With `columns`, the map couldn't see that `Samples,2` is no reading, so that is one."""
+        short = len(cells) < len(self.layout.names)
+        may_be_one = len(cells) == 1 or bool(self._options.columns)
+        return short and may_be_one and self.layout.has_word_among_figures(cells[:1])
 
     def _chosen(self, cells: list[str], text: str) -> RowDict | Bad:
         columns = self._options.columns

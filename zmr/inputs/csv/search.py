@@ -1,6 +1,7 @@
 """Choose a header among the rows that might be one, by the rows that stand under each."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 
 from zmr.inputs.csv.cells import Kind
 from zmr.inputs.csv.rows import SAMPLE, Excerpt, Refusal, Row, columns_of, mostly_fit, repeats
@@ -25,8 +26,10 @@ def best_header(candidates: Iterable[Row], below: Callable[[Row], list[Row]]) ->
 
     If an earlier one has the same names, it is that one, and the later is its repetition.
     """
+    seen = []
     heads = []
     for row in candidates:
+        seen.append(row)
         sample = below(row)
         if heads_figures(row, sample):
             heads.append(row)
@@ -36,8 +39,8 @@ def best_header(candidates: Iterable[Row], below: Callable[[Row], list[Row]]) ->
     if not heads:
         return None
     first = heads[-1]
-    for row in reversed(heads):
-        if repeats(row, first.cells):
+    for row in reversed(seen[: seen.index(first)]):
+        if repeats(row, first.cells) and (row in heads or row.cells[0] == first.cells[0]):
             first = row
     return first
 
@@ -60,7 +63,11 @@ def is_settled(header: Row, excerpt: Excerpt) -> bool:
 
 def too_wide(header: Row, below: Sequence[Row]) -> Row | None:
     """The first of the widest rows, if most have more cells than the header."""
-    rows = data_among(below) if below and below[0].has_figure else below
+    names = set(header.words.values())
+    # A new header may follow a cut row in the same line.
+    rows = list(takewhile(lambda row: len(names.intersection(row.cells)) < 2, below))
+    if rows and rows[0].has_figure:
+        rows = data_among(rows)
     wider = [row for row in rows if len(row.cells) > len(header.cells)]
     if 2 * len(wider) > len(rows) and (len(wider) > 1 or len(header.cells) == 1):
         return max(wider, key=lambda row: len(row.cells))

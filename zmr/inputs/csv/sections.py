@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from zmr.errors import InputError
 from zmr.inputs import decoding
-from zmr.inputs.csv.changes import Changes
+from zmr.inputs.csv.changes import LOOK_BACK, Changes
 from zmr.inputs.csv.grammar import Grammar
 from zmr.inputs.csv.layout import Layout
 from zmr.inputs.csv.options import Options
@@ -16,6 +16,7 @@ from zmr.inputs.decoding import Read
 from zmr.protocol import limits
 
 _NULS = re.compile(r"\0*")
+_LONG_HEADING = f"the header must end within the first {limits.MAX_HEADING >> 10} KiB"
 
 
 class Section(NamedTuple):
@@ -90,25 +91,21 @@ class Scanner:
         return self._text[: decoding.whole_lines(self._text[: limits.MAX_HEADING])]
 
     def _first_table(self, text: str) -> Table | None:
-        whole_file = len(text) == len(self._text)
         top = Top(text, self._options)
+        whole_file = len(text) == len(self._text)
         try:
             table = top.table()
-            if not table and not whole_file and not text.endswith("\0"):
-                raise Refusal(
-                    f"the header must end within the first {limits.MAX_HEADING >> 10} KiB", at=0
-                )
-            if not table and (top.has_cut_row() or not whole_file):
+            if not table and not whole_file:
+                raise Refusal(_LONG_HEADING, at=0)
+            if not table and top.has_cut_row():
                 raise Refusal("it has no whole row", at=0)
-            return table
         except Refusal as refusal:
-            one_cut_line = not decoding.count_lines(text)
-            cut = text.rstrip("\r\n").endswith("\0") or (
-                whole_file and (one_cut_line or self._unfinished())
-            )
-            if cut and not top.has_figures():
+            ends_in_nuls = text.rstrip("\r\n").endswith("\0")
+            ends_early = whole_file and (self._unfinished() or not decoding.count_lines(text))
+            if (ends_in_nuls or ends_early) and not top.has_figures():
                 raise NoTable(f"it is cut short, perhaps before its table; {refusal}") from None
             raise
+        return table
 
     def _tables(self, changes: Changes) -> Iterator[Section]:
         grammar = Grammar(changes.layout.delimiter)
@@ -150,11 +147,11 @@ class Scanner:
         return text
 
     def _fill(self, size: int) -> None:
-        """Have more than that many characters in hand, and the one before them."""
+        """Have more than that many characters in hand, and a few before them."""
         ahead = len(self._text) - self._at
         if ahead > size or self._ended:
             return
-        before = self._text[max(0, self._at - 1) : self._at]
+        before = self._text[max(0, self._at - LOOK_BACK) : self._at]
         self._parts = [self._text[self._at :]]
         while ahead <= size and not self._ended:
             text = next(self._texts, "")

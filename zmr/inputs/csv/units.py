@@ -20,8 +20,11 @@ _NAMES = """
 """
 _NAMED = "|".join(_NAMES.split())
 _RATIO = rf"[\wµ]{{0,5}}/(?:{_NAMED}|[^\W\d]{{1,4}})\^?\d?"
-_WITH_A_SIGN = r"\S{0,4}[%°²]\S{0,4}"
+_WITH_A_SIGN = r"[^\s\d]{0,4}[%°²][^\s\d]{0,4}"
 _UNIT = re.compile(rf"[(\[]?(?:{_NAMED}|{_RATIO}|{_WITH_A_SIGN}|hh:mm.*|yyyy.*)[)\]]?", re.I)
+
+
+_DIGIT = re.compile(r"\d")
 
 
 @lru_cache(maxsize=1024)
@@ -69,15 +72,16 @@ def unit_rows(names: Sequence[str], below: list[Row], options: Options) -> list[
         return []
 
     def describes_figures(row: Row) -> bool:
-        """Unlike the words of a row of data, these are all over figures, and don't come again."""
+        """Unlike the words of a row of data, these are over the figures, and don't come again."""
         words = row.words
         again = any(words.items() & other.words.items() for other in below if other is not row)
         over_figures = texts.isdisjoint(words) and not figures.isdisjoint(words)
-        return len(words) > 1 and over_figures and not again
+        over_a_whole_log = 0 in figures and len(figures) > 1 and figures <= words.keys()
+        return len(words) > 1 and (over_figures or over_a_whole_log) and not again
 
     known = next((at for at, row in enumerate(wordy) if gives_units(row, figures)), None)
     if known is None:
-        varied = takewhile(lambda row: len(set(row.words.values())) > 1, wordy if data else [])
+        varied = takewhile(has_different_plain_words, wordy if data else [])
         units = list(takewhile(describes_figures, varied))
     else:
         units = [*wordy[: known + 1], *takewhile(describes_figures, wordy[known + 1 :])]
@@ -94,9 +98,15 @@ def unit_rows(names: Sequence[str], below: list[Row], options: Options) -> list[
     )
 
 
+def has_different_plain_words(row: Row) -> bool:
+    """Unlike `ERR,ERR` and `<0.1,5%`, which are rows of data."""
+    words = set(row.words.values())
+    return len(words) > 1 and not all(_DIGIT.search(word) for word in words)
+
+
 def _may_be_a_header(row: Row, figures: set[int], data: list[Row]) -> bool:
     """Whether it has a word in a log's first column, or else a blank line sets it apart."""
-    if len(set(row.words.values())) < 2 or figures.isdisjoint(row.words) or not data:
+    if not has_different_plain_words(row) or figures.isdisjoint(row.words) or not data:
         return False
     return (0 in figures and 0 in row.words) or (row.after_blank and not data[0].after_blank)
 

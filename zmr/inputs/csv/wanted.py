@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from zmr.inputs.csv.cells import Kind
 from zmr.inputs.csv.names import lacks, unique
-from zmr.inputs.csv.rows import Excerpt, Refusal, Row, columns_of, mostly_fit, repeats
+from zmr.inputs.csv.rows import SAMPLE, Excerpt, Refusal, Row, columns_of, mostly_fit, repeats
 from zmr.inputs.csv.search import (
     best_header,
     heads_a_log,
@@ -60,15 +60,32 @@ def _rows_holding(columns: Mapping[str, type], excerpt: Excerpt) -> Iterator[Row
 
 def check(header: Row, columns: Mapping[str, type], excerpt: Excerpt) -> None:
     """Refuse a header that would leave rows of the log out, or put values under wrong names."""
-    for row in excerpt.above(header):
+    above = excerpt.above(header)
+    for row in above:
         if _is_earlier_header(row, header, columns, excerpt):
             reason = lacks(unique(row.cells), columns) or (
                 f"both this and line {excerpt.line_of(header) + 1} may be the header. "
                 "Name more of its columns in columns="
             )
             raise Refusal(reason, at=row.start)
+    if rows := _rows_that_lost_their_header(above, header):
+        reason = (
+            f"the rows from here to the header in line {excerpt.line_of(header) + 1} look like its "
+            "table's. If they are, give every column its name with names=. "
+            f"If they are a preamble, set skip_rows={excerpt.line_of(header)}"
+        )
+        raise Refusal(reason, at=rows[0].start)
     if wide := too_wide(header, excerpt.below(header)):
         raise unnamed_cells(wide, header)
+
+
+def _rows_that_lost_their_header(above: list[Row], header: Row) -> list[Row]:
+    """As when a log is rotated in mid-trip. A few lines of figures may also end a preamble."""
+    count = len(header.cells)
+    whole = [row for row in above if row.end != "\0"]
+    run = list(takewhile(lambda row: row.fits(count) and row.leads_with_figure, reversed(whole)))
+    is_all = len(run) > 1 and not any(row.words for row in whole[: -len(run)])
+    return run[::-1] if is_all or len(run) >= SAMPLE else []
 
 
 def _is_earlier_header(
