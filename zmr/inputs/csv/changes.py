@@ -12,12 +12,10 @@ from zmr.inputs.csv.names import as_advice, lacks, unique
 from zmr.inputs.csv.options import Options
 from zmr.inputs.csv.rows import Excerpt, Refusal, Row, repeats, shared_names
 from zmr.inputs.csv.search import heads_a_log, heads_figures
-from zmr.inputs.csv.suspects import Suspects
+from zmr.inputs.csv.suspects import MARGIN, Suspects
 from zmr.inputs.csv.top import Table
 from zmr.inputs.csv.units import has_different_plain_words
 from zmr.protocol import limits
-
-LOOK_BACK = 4  # characters above some rows, which show whether a blank line is there
 
 _BLANK_LINE = re.compile(r"(?:\n\r?\n|\r\r)\Z")
 _DIGIT_BEFORE_A_LETTER = re.compile(r'\d(?="?[^\W\d])')
@@ -48,7 +46,7 @@ class Changes:
         return next(self._suspects.within(text, start, stop), None) is not None
 
     def next_heading(self, text: str, start: int, stop: int) -> Heading | None:
-        """The first among some whole rows. The text must begin `LOOK_BACK` before them, and
+        """The first among some whole rows. The text must begin `MARGIN` before them, and
         reach `MAX_HEADING` beyond them or to the end of the file.
         """
         at = start
@@ -158,7 +156,7 @@ class Changes:
             return None
         shares_a_name = bool(shared_names(row, layout.names))
         fits = row.fits(len(layout.names))
-        above = excerpt.text[max(0, row.start - LOOK_BACK) : row.start]
+        above = excerpt.text[max(0, row.start - MARGIN) : row.start]
         parted = _BLANK_LINE.search(above) and not below[0].after_blank
         is_plainly_one = parted or not fits or not lacks(unique(row.cells), columns)
         if columns and not shares_a_name and is_plainly_one:

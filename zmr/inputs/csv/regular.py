@@ -94,17 +94,22 @@ class RegularReader:
         end = line[len(marks) :].decode()
         if end not in ("\n", "\r\n") or skeleton != line * (len(skeleton) // len(line)):
             return None
-        pattern = _row_pattern(
-            self._layout.delimiter,
-            tuple(self._taken),
-            count=count,
-            ends_in_delimiter=len(marks) == count,
-            end=end,
-        )
-        rows = pattern.findall(text)
+        rows = self._cells(text, ends_in_delimiter=len(marks) == count, end=end)
         if len(rows) * len(line) != len(skeleton) or self._has_an_empty_row(rows, text):
             return None
         return rows
+
+    def _cells(self, text: str, *, ends_in_delimiter: bool, end: str) -> Rows:
+        """A line that doesn't end as the others do is left out."""
+        delimiter = self._layout.delimiter
+        count = len(self._layout.names)
+        if len(self._taken) == count > 1 and not ends_in_delimiter and " " not in text:
+            return list(map(str.split, text.split(end)[:-1], repeat(delimiter)))
+        taken = tuple(self._taken)
+        pattern = _row_pattern(
+            delimiter, taken, count=count, ends_in_delimiter=ends_in_delimiter, end=end
+        )
+        return pattern.findall(text)
 
     def _has_an_empty_row(self, rows: Rows, text: str) -> bool:
         if all(rows if len(self._taken) == 1 else map(itemgetter(0), rows)):

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from zmr.errors import InputError
 from zmr.inputs import decoding
-from zmr.inputs.csv.changes import LOOK_BACK, Changes
+from zmr.inputs.csv.changes import Changes
 from zmr.inputs.csv.grammar import Grammar
 from zmr.inputs.csv.layout import Layout
 from zmr.inputs.csv.options import Options
 from zmr.inputs.csv.rows import Refusal
+from zmr.inputs.csv.suspects import MARGIN
 from zmr.inputs.csv.top import Table, Top
 from zmr.inputs.decoding import Read
 from zmr.protocol import limits
@@ -132,7 +133,7 @@ class Scanner:
         """Of the next whole rows, which are about a block unless one is longer."""
         size = self._block
         while True:
-            self._fill(size)
+            self._fill(size + MARGIN)
             if self._ended and self._at + size >= len(self._text):
                 return len(self._text) - self._at
             if (stop := grammar.end_of_rows(self._text, self._at, self._at + size)) > self._at:
@@ -151,7 +152,7 @@ class Scanner:
         ahead = len(self._text) - self._at
         if ahead > size or self._ended:
             return
-        before = self._text[max(0, self._at - LOOK_BACK) : self._at]
+        before = self._text[max(0, self._at - MARGIN) : self._at]
         self._parts = [self._text[self._at :]]
         while ahead <= size and not self._ended:
             text = next(self._texts, "")

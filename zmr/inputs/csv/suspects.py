@@ -1,45 +1,76 @@
 """Find the few rows that may begin a heading, without parsing the many that are data.
 
-They are those that hold the header's first name or the preamble's first words, and those with a
-word in the first column of figures.
+They are those that hold one of two of the header's names or the preamble's first words, and those
+that have a word where a figure belongs and are not plainly data.
 """
 
 import heapq
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 
 from zmr.inputs.csv.cells import BLANK, Kind, kind_of
 from zmr.inputs.csv.layout import Layout
 from zmr.inputs.csv.rows import Row
 
+MARGIN = (
+    4  # characters on each side of some rows, which show how the lines beside them begin or end
+)
+
 
 class Suspects:
     def __init__(self, layout: Layout, *, opening: Row | None, line_end: str) -> None:
-        mark = re.escape(layout.delimiter)
-        words = (name for name in layout.names if kind_of(name) is Kind.WORD)
-        self.first_name = next(words, "").partition('"')[0]
-        patterns = []  # each with the characters that a match must have
-        if self.first_name:
-            name = re.escape(self.first_name)
-            as_a_cell = rf'{name}(?<![^\W\d]{name})(?= *(?:["\r\n\0{mark}]|\Z))'
-            patterns.append((self.first_name, as_a_cell))
+        patterns = {}  # by the characters that a match must have
+        for name in _telling_names(layout):
+            patterns[name] = _as_a_cell(name, layout.delimiter)
         if opening and (first_words := re.split(r'[\d":]', opening.cells[0])[0]):
-            patterns.append((first_words, re.escape(first_words)))
+            patterns[first_words] = re.escape(first_words)
         if layout.figures:
-            cell = rf'(?: *"[^"\r\n]*+")?+[^{mark}\r\n]*+{mark}'
-            word = rf'[ "]*+(?=[^-+.,\d\s\0{mark}])(?!(?:{BLANK})[ "]*[{mark}\r\n]).'
             # A search that begins with one fixed character is ten times as fast as any other.
             for start in (line_end, "\0"):
-                patterns.append((start, f"{start}(?:{cell}){{{min(layout.figures)}}}{word}"))
-        self._searches = [(set(needed), re.compile(pattern)) for needed, pattern in patterns]
+                patterns[start] = start + _odd_row(layout)
+        self._searches = [(set(needed), re.compile(p)) for needed, p in patterns.items()]
 
     def within(self, text: str, start: int, stop: int) -> Iterator[int]:
         """A position within each, in order."""
         start = max(0, start - 1)  # The line end before the first row may be part of a match.
         found = [
-            (match.end() - 1 for match in pattern.finditer(text, start, stop))
+            (match.end() - 1 for match in pattern.finditer(text, start, stop + MARGIN))
             for needed, pattern in self._searches
             # To look for one character is many times as fast, and a log of figures lacks most.
             if all(text.find(character, start, stop) >= 0 for character in needed)
         ]
-        return heapq.merge(*found)
+        return takewhile(lambda position: position < stop, heapq.merge(*found))
+
+
+def _telling_names(layout: Layout) -> list[str]:
+    """The first name that is a word, and the name of the first column of figures."""
+    first = next((name for name in layout.names if kind_of(name) is Kind.WORD), "")
+    of_figures = layout.names[min(layout.figures)] if layout.figures else ""
+    words = [name for name in (first, of_figures) if kind_of(name) is Kind.WORD]
+    return list(filter(None, (name.partition('"')[0] for name in words)))
+
+
+def _as_a_cell(name: str, delimiter: str) -> str:
+    """A figure may come just before it, where a header follows a cut row."""
+    name, mark = re.escape(name), re.escape(delimiter)
+    return rf'{name}(?<![^\W\d]{name})(?= *(?:["\r\n\0{mark}]|\Z))'
+
+
+def _odd_row(layout: Layout) -> str:
+    """Matches the first character of a row with a word in the first column of figures.
+
+    Some tables have many such rows, so those that are full and look like data are passed over. In
+    a log that is a row with a number in it. Elsewhere it is one that no log begins under.
+    """
+    mark = re.escape(layout.delimiter)
+    cell = rf'(?: *"[^"\r\n]*+")?+[^{mark}\r\n\0]*+'
+    word = rf'[ "]*+[^-+.,\d\s\0{mark}]'
+    blank = rf'[ "]*+(?:{BLANK})[ "]*[{mark}\r\n]'
+    has_word = rf"(?:{cell}{mark}){{{min(layout.figures)}}}(?={word})(?!{blank})"
+    full = rf"{cell}(?:{mark}{cell}){{{len(layout.names) - 1}}}(?:{mark} *)?(?:\r\n|[\r\n])"
+    if layout.leads_with_figure:
+        like_data = rf'(?={full})[^\r\n]*?{mark}[ "]*+-?[\d.]++[ "]*+[{mark}\r\n]'
+    else:
+        like_data = rf'{full}"?+[^\d\r\n]'
+    return rf"(?={has_word})(?!{like_data})."
