@@ -53,7 +53,7 @@ def logs():
                     "all columns": partial(now, f"text {folder}"),
                     "two typed": partial(now, f"typed {folder}"),
                 }
-                row = race(runs, dict.fromkeys(runs, 5))
+                row = race(runs, dict.fromkeys(runs, 9))
                 yield (
                     title,
                     ", ".join(

@@ -56,7 +56,7 @@ class Cutter:
         scanner = Scanner(
             pieces.Window(self._file, self._whole).read,
             self._options,
-            block=4 * limits.READ,
+            block=limits.READ,
             where=self._where,
             unfinished=lambda: False,  # The task that reads the last piece knows best.
         )

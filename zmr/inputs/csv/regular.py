@@ -6,7 +6,6 @@ None for a block that it can't vouch for, and `records` then reads that one row 
 
 import csv
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 from itertools import repeat
 from operator import itemgetter
@@ -121,19 +120,25 @@ class RegularReader:
         names = self._layout.names
         if not self._columns and len(names) > 1:
             return list(map(dict, map(zip, repeat(names), rows)))
-        records: list[RowDict] = [{} for _ in rows]
-        for name, kind in (self._columns or {names[0]: str}).items():
-            column: Sequence[Any] = rows
-            if len(self._taken) > 1:
-                column = list(map(itemgetter(self._taken.index(self._positions[name])), rows))
-            if kind is not str:
-                try:
-                    column = cells.numbers(column, kind, decimal_comma=self._layout.decimal_comma)
-                except ValueError:
-                    return None
+        try:
+            columns = {name: self._column(name, rows) for name in self._columns or names}
+        except ValueError:
+            return None
+        (first_name, first), *others = columns.items()
+        records = [{first_name: value} for value in first]
+        for name, column in others:
             for record, value in zip(records, column, strict=True):
                 record[name] = value
         return records
+
+    def _column(self, name: str, rows: Rows) -> list[Any]:
+        column = rows
+        if len(self._taken) > 1:
+            column = list(map(itemgetter(self._taken.index(self._positions[name])), rows))
+        kind = self._columns.get(name, str)
+        if kind is str:
+            return column
+        return cells.numbers(column, kind, decimal_comma=self._layout.decimal_comma)
 
 
 @lru_cache

@@ -5,9 +5,11 @@ that have a word where a figure belongs and are not plainly data.
 """
 
 import heapq
+import io
 import re
 from collections.abc import Iterator
 from itertools import takewhile
+from operator import itemgetter
 
 from zmr.inputs.csv.cells import BLANK, Kind, kind_of
 from zmr.inputs.csv.layout import Layout
@@ -29,18 +31,25 @@ class Suspects:
             # A search that begins with one fixed character is ten times as fast as any other.
             for start in (line_end, "\0"):
                 patterns[start] = start + _odd_row(layout)
-        self._searches = [(set(needed), re.compile(p)) for needed, p in patterns.items()]
+        self._searches = {needed: re.compile(pattern) for needed, pattern in patterns.items()}
+        self._begins_with_figures = 0 in layout.figures
 
     def within(self, text: str, start: int, stop: int) -> Iterator[int]:
         """A position within each, in order."""
-        start = max(0, start - 1)  # The line end before the first row may be part of a match.
         found = [
-            (match.end() - 1 for match in pattern.finditer(text, start, stop + MARGIN))
-            for needed, pattern in self._searches
-            # To look for one character is many times as fast, and a log of figures lacks most.
-            if all(text.find(character, start, stop) >= 0 for character in needed)
+            # The line end before the first row may be part of a match.
+            (match.end() - 1 for match in pattern.finditer(text, max(0, start - 1), stop + MARGIN))
+            for needed, pattern in self._searches.items()
+            if self._may_match(needed, text, start, stop)
         ]
         return takewhile(lambda position: position < stop, heapq.merge(*found))
+
+    def _may_match(self, needed: str, text: str, start: int, stop: int) -> bool:
+        """These go by `memchr`, so they are quicker than a search, and spare a log nearly all."""
+        if needed == "\n" and self._begins_with_figures:
+            lines = io.BytesIO(text[start:stop].encode(errors="replace")).readlines()
+            return not bytes(map(itemgetter(0), lines)).isdigit()
+        return all(text.find(character, max(0, start - 1), stop) >= 0 for character in needed)
 
 
 def _telling_names(layout: Layout) -> list[str]:
