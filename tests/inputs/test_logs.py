@@ -243,6 +243,7 @@ def test_with_names_a_generated_log_needs_no_header(tmp_path, log, how):
     assert (good, len(bad)) == (log.typed, log.cut_rows)
 
 
+@pytest.mark.slow
 def test_one_call_reads_each_car_s_own_shape(fleet):
     fleet.broker()
     files = [(f"{n}.csv", text.encode("cp1252")) for n, text in enumerate(SHAPES.values())]

@@ -63,6 +63,7 @@ def test_a_json_object_that_lacks_only_its_line_end_is_whole(tmp_path):
     assert at_every_size(zmr.jsonl(path), path) == ([{"a": 1}], [("f, line 1", CUT)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [None, 30 * limits.MB])
 def test_a_run_of_nuls_may_be_longer_than_any_record(tmp_path, size):
     path = saved(tmp_path, "1\n2\n")
@@ -150,6 +151,7 @@ def test_an_archive_that_is_cut_anywhere_gives_whole_lines_and_a_bad_record(tmp_
             assert data.rstrip(b"\0") in (first.rstrip(b"\0"), (first + second).rstrip(b"\0"))
 
 
+@pytest.mark.slow
 def test_a_cut_archive_is_listed_and_the_fleet_s_job_goes_on(fleet):
     whole = gzip.compress(b"t,speed\n" + b"".join(b"%d,50\n" % n for n in range(5000)))
     fleet.broker()

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -54,6 +55,7 @@ _ALL_NUMBERS = re.compile(r"(?:-?[0-9][0-9.]*+(?:\0|\Z))++")
 _KINDS = {"figure": Kind.FIGURE, "blank": Kind.BLANK}
 
 
+@lru_cache(maxsize=4096)  # The files of one job have the same names.
 def kind_of(cell: str) -> Kind:
     match = _KIND.fullmatch(cell)
     return _KINDS[match.lastgroup or ""] if match else Kind.WORD

@@ -12,7 +12,7 @@ from zmr.inputs.csv.names import as_advice, lacks, unique
 from zmr.inputs.csv.options import Options
 from zmr.inputs.csv.rows import Excerpt, Refusal, Row, repeats, shared_names
 from zmr.inputs.csv.search import heads_a_log, heads_figures
-from zmr.inputs.csv.suspects import MARGIN, Suspects
+from zmr.inputs.csv.suspects import MARGIN, Suspects, suspects_for
 from zmr.inputs.csv.top import Table
 from zmr.inputs.csv.units import has_different_plain_words
 from zmr.protocol import limits
@@ -73,7 +73,7 @@ class Changes:
         return None
 
     def _suspects_of_layout(self) -> Suspects:
-        return Suspects(self.layout, opening=self._opening, line_end=self._line_end)
+        return suspects_for(self.layout, opening=self._opening, line_end=self._line_end)
 
     def _excerpt(self, text: str, start: int) -> Excerpt:
         excerpt = Excerpt(

@@ -8,6 +8,7 @@ import heapq
 import io
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import takewhile
 from operator import itemgetter
 
@@ -21,11 +22,11 @@ MARGIN = (
 
 
 class Suspects:
-    def __init__(self, layout: Layout, *, opening: Row | None, line_end: str) -> None:
+    def __init__(self, layout: Layout, *, first_words: str, line_end: str) -> None:
         patterns = {}  # by the characters that a match must have
         for name in _telling_names(layout):
             patterns[name] = _as_a_cell(name, layout.delimiter)
-        if opening and (first_words := re.split(r'[\d":]', opening.cells[0])[0]):
+        if first_words:
             patterns[first_words] = re.escape(first_words)
         if layout.figures:
             # A search that begins with one fixed character is ten times as fast as any other.
@@ -50,6 +51,15 @@ class Suspects:
             lines = io.BytesIO(text[start:stop].encode(errors="replace")).readlines()
             return not bytes(map(itemgetter(0), lines)).isdigit()
         return all(text.find(character, max(0, start - 1), stop) >= 0 for character in needed)
+
+
+_shared_suspects = lru_cache(Suspects)  # The files of one job tend to have one layout.
+
+
+def suspects_for(layout: Layout, *, opening: Row | None, line_end: str) -> Suspects:
+    """`opening` is the first line of the file's preamble."""
+    first_words = re.split(r'[\d":]', opening.cells[0])[0] if opening else ""
+    return _shared_suspects(layout, first_words=first_words, line_end=line_end)
 
 
 def _telling_names(layout: Layout) -> list[str]:
