@@ -1,7 +1,8 @@
 """Each signal's samples, mean and largest value in raw CAN logs: can_signals.py DBC PATH...
 
 The logs may be MDF4 (.mf4), BLF, ASC or candump (.log). With a path such as 'fleet://can', each car
-decodes its own, and only a few numbers for each signal leave it.
+decodes its own, and only a few numbers for each signal leave it. A log that its library can't read
+is left out and named. An MDF4 or BLF log that a power cut has ended is read as far as it goes.
 """
 
 import sys
@@ -20,7 +21,8 @@ def mdf_signals(path, dbc):
     with decoded:
         for signal in decoded.iter_channels():
             if values := signal.validate().samples.tolist():
-                yield signal.name, (len(values), sum(values), max(values))
+                [name] = (name for name, kind in signal.display_names.items() if kind == "message")
+                yield name, (len(values), sum(values), max(values))
 
 
 def frame_signals(path, dbc):
@@ -38,7 +40,7 @@ def frame_signals(path, dbc):
             if message is None or frame.is_error_frame or frame.is_remote_frame:
                 continue
             for name, value in message.decode(bytes(frame.data), decode_choices=False).items():
-                yield name, (1, value, value)
+                yield f"{message.name}.{name}", (1, value, value)
 
 
 def group_of(frame_id):
@@ -59,10 +61,18 @@ def main(dbc, *paths):
         return decode(path, Path(dbc).name)  # `files=` puts it in the task's working folder.
 
     result = zmr.run(
-        signals, add, zmr.paths(paths), combine=add, files=[dbc], requirements=REQUIREMENTS
+        signals,
+        add,
+        zmr.paths(paths),
+        combine=add,
+        files=[dbc],
+        requirements=REQUIREMENTS,
+        skip_bad_records=True,
     )
     for signal, (count, total, peak) in result.items():
-        print(f"{signal}: {count} samples, mean {total / count:.4f}, largest {peak:g}")
+        print(f"{signal}: {count} samples, mean {total / count:.4f}, largest {peak:.12g}")
+    for where, _, error in result.skipped:
+        print(f"left out {where}: {error}", file=sys.stderr)
 
 
 if len(sys.argv) < 3:

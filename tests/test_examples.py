@@ -71,8 +71,8 @@ def test_can_logs_of_each_format_are_decoded_on_a_sandboxed_car(fleet):
     code = (ROOT / "examples" / "can_signals.py").read_text()
     for pattern, logs in [("*.mf4", 1), ("*", 4)]:
         assert fleet.run(code, dbc, f"fleet://can/{pattern}").splitlines() == [
-            f"EngineSpeed: {12_719 * logs} samples, mean 650.0486, largest 653.75",
-            f"WheelBasedVehicleSpeed: {1272 * logs} samples, mean 0.0000, largest 0",
+            f"CCVS1.WheelBasedVehicleSpeed: {1272 * logs} samples, mean 0.0000, largest 0",
+            f"EEC1.EngineSpeed: {12_719 * logs} samples, mean 650.0486, largest 653.75",
         ]
 
 

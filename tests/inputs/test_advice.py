@@ -68,7 +68,7 @@ CASES = {
         [({"columns": ["t", "v"]}, TIMES)],
     ),
     "pairs directly above a log": (
-        "Venue,Ring\nRate,10\nt,gear\n" + "0.5,N\n" * 9,
+        "Venue,Ring\nRate,10\nt,gear\ns,\n" + "0.5,N\n" * 9,
         {},
         [({"skip_rows": 2}, table("t,gear", "0.5/N") * 9)],
     ),
@@ -130,6 +130,11 @@ CASES = {
         "0.5,1\n1.5,2\nt,v\n0.5,1\n1.5,2\n",
         {"columns": ["t", "v"]},
         [({"names": ["t", "v"]}, TIMES * 2), ({"skip_rows": 2}, TIMES)],
+    ),
+    "narrower rows above the first header": (
+        "7,8\n" * 9 + "t,v,x\n0.5,1,\n1.5,2,\n",
+        {"columns": ["t", "v"]},
+        [({"skip_rows": 9}, TIMES)],
     ),
     "two rows of words below a preamble": (
         "Station,4,a,b\nt,v\nTS,furlongs\n0.5,1\n1.5,2\n",

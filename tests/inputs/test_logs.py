@@ -120,6 +120,9 @@ SHAPES = {
     "a row that is commented out": "t,speed\n0,10\n#0.5,99\n1,11\n",
     "units that zmr doesn't know": "t,speed\nticks,furlongs\n0,10\n1,11\n",
     "a unit that is a number": "t,speed,lambda\ns,km/h,1\n0,10,0.9\n1,11,1.1\n",
+    "a preamble that only a later session has": "t,speed\n0,10\nLaps,20\n\nt,speed\n1,11\n",
+    "a title that only a later session has": "car,speed\nvan,10\nAgain\ncar,speed\nbus,11\n",
+    "a date above": "2025-02-01,1\nt,speed,x\n0,10,1\n2025-02-02,2\nt,speed,x\n1,11,1\n",
     "units in words": "t,speed,mode\nSeconds,Miles an hour,text\n0,10,eco\n1,11,eco\n",
     "two rows of unknown units": "Station,4,a,b\nt,speed\nTS,furlongs\nSmp,Avg\n0,10\n1,11\n",
     "short rows, and the header again": "t,speed,note\n0,10\nt,speed,note\n1,11,x\n",
@@ -172,6 +175,8 @@ def test_a_header_that_follows_a_cut_row_in_the_same_line(tmp_path, quote, heade
     ("text", "options"),
     [
         ("t,speed,rpm\n0,10,1\nt;rpm;speed\n1,5;2;11\n", {}),
+        ("t;v\n1;2\nt,v\n5,6\n", {"columns": ["v"]}),
+        ("t;v\n1;2\nt,v\n5,6\n", {}),
         ("t,v,r\n0,10,1\nt,r,v\n1,2,11\n", {"names": ["time", "speed", "rpm"]}),
     ],
 )

@@ -14,7 +14,9 @@ through the first step while it is cut into splits, so no record depends on wher
       wanted       by `columns=`
       headless     by `names=`
       guess        with neither
-    changes      the later headings, which `suspects` finds the candidates for
+    changes      the later headings
+      suspects     the rows that may begin one
+      glued        one that begins within a line
     search       what makes a row a header
     units, delimiters, names, layout    the parts of a heading, and what it says
     rows         rows as this step sees them

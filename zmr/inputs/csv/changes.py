@@ -4,22 +4,22 @@ import re
 from itertools import takewhile
 from typing import NamedTuple
 
-from zmr.inputs.csv.cells import Kind, kind_of, kinds_of
-from zmr.inputs.csv.delimiters import DELIMITERS
-from zmr.inputs.csv.grammar import Grammar, bare
+from zmr.inputs.csv import delimiters
+from zmr.inputs.csv.cells import kinds_of
+from zmr.inputs.csv.glued import header_within
+from zmr.inputs.csv.grammar import Grammar
 from zmr.inputs.csv.layout import Layout, is_given_names, read_heading
 from zmr.inputs.csv.names import as_advice, lacks, unique
 from zmr.inputs.csv.options import Options
-from zmr.inputs.csv.rows import Excerpt, Refusal, Row, repeats, shared_names
+from zmr.inputs.csv.rows import SAMPLE, Excerpt, Refusal, Row, repeats, shared_names
 from zmr.inputs.csv.search import heads_a_log, heads_figures
-from zmr.inputs.csv.suspects import MARGIN, Suspects, suspects_for
+from zmr.inputs.csv.suspects import IDENTIFIER, MARGIN, Suspects, suspects_for
 from zmr.inputs.csv.top import Table
 from zmr.inputs.csv.units import has_different_plain_words
 from zmr.protocol import limits
 
+_OF_NUMBERS = {"", "."}  # labels that any row may have
 _BLANK_LINE = re.compile(r"(?:\n\r?\n|\r\r)\Z")
-_DIGIT_BEFORE_A_LETTER = re.compile(r'\d(?="?[^\W\d])')
-_ANY_DELIMITER = re.compile(f'[{DELIMITERS}"]')
 
 
 class Heading(NamedTuple):
@@ -55,6 +55,10 @@ class Changes:
             if suspect < at:
                 continue
             at = self._grammar.end_of_rows(text, at, suspect + 1)
+            if text.find(self._line_end, at, suspect) >= 0:  # It is in a cell of several lines.
+                whole_row = self._grammar.row.match(text, at)
+                at = whole_row.end() if whole_row else stop
+                continue
             excerpt = self._excerpt(text, at)
             if (row := next(excerpt.rows(), None)) is None:
                 continue
@@ -93,56 +97,32 @@ class Changes:
     # The ways in which a heading may begin
 
     def _within_a_row(self, row: Row, excerpt: Excerpt) -> Heading | None:
-        """A header that follows a cut row directly, with neither NULs nor a line end between."""
-        names = self.layout.names
-        line = excerpt.text[row.start : row.stop]
-        held = [name for name in names if name and name in line]
-        if len(held) < 2 or (
-            row.fits(len(names)) and not self.layout.has_word_among_figures(row.cells)
-        ):
-            return None
-        starts = {line.find(name, 1) for name in held}
-        starts.update(match.end() for match in _DIGIT_BEFORE_A_LETTER.finditer(line))
-        for start in sorted(starts - {-1}):
-            if line[start - 1] == '"':
-                start -= 1
-            if line.count('"', 0, start) % 2 and self._grammar.is_sound(bare(line)):
-                continue  # It is within a quoted cell.
-            cut = self._grammar.cells(bare(line[:start]))
-            if not any(kind_of(cell.strip()) is Kind.FIGURE for cell in cut):
-                continue
-            rest = self._excerpt(excerpt.text, row.start + start)
-            header = next(rest.rows())
-            if len(header.cells) > 1 and repeats(header, names):
-                below = rest.below(header)
-                if not below or heads_figures(header, below):
-                    return self._under(header, rest)._replace(cuts_a_row=True)
+        if header := header_within(row, self.layout, excerpt):
+            return self._under(header, excerpt)._replace(start=header.start, cuts_a_row=True)
         return None
 
     def _after_a_preamble(self, excerpt: Excerpt) -> tuple[Heading | None, int]:
         """The heading that the excerpt begins with, if any, and how far it was looked for."""
-        like_data = 0  # rows that only their labels show to be of a preamble
+        allowance = max(len(self._preamble), SAMPLE)  # of lines that could be rows too
         for row in excerpt.rows():
             if self._is_header(row, excerpt):
                 return self._under(row, excerpt), row.stop
             if self._is_comment(row) or self._is_no_data(row):
                 continue
-            like_data += 1
-            labelled = row.label in self._labels and not row.leads_with_figure
-            if not labelled or like_data > len(self._preamble):
+            if not allowance or not self._may_be_preamble(row):
                 return None, row.start
+            allowance -= 1
         return None, excerpt.stop
 
     def _preamble_alone(self, first: Row, excerpt: Excerpt) -> Heading | None:
         """The file has no header, or was cut before the logger got to it."""
         if not (self._opening and first.is_like(self._opening) and self._is_no_data(first)):
             return None
-        rows = takewhile(
-            lambda row: (
-                self._is_comment(row) or (row.label in self._labels and self._is_no_data(row))
-            ),
-            excerpt.rows(),
-        )
+
+        def belongs(row: Row) -> bool:
+            return self._is_comment(row) or (row.label in self._labels and self._is_no_data(row))
+
+        rows = takewhile(belongs, excerpt.rows())
         return Heading(excerpt.start, list(rows)[-1].stop, self.layout)
 
     def _other_table(self, row: Row, excerpt: Excerpt) -> Heading | None:
@@ -172,30 +152,25 @@ class Changes:
 
     def _refuse_a_disguised_header(self, row: Row) -> None:
         """Refuse a row that would put the values below it under wrong names if it is a header."""
-        names = self.layout.names
+        names = list(self.layout.names)
         if self._options.names:
             own_header = self._preamble[-1].cells if self._preamble else []
             if repeats(row, own_header) and row.cells != own_header:
-                raise Refusal(
-                    "the file's own header changes here, so no names fit it", at=row.start
-                )
+                reason = "the file's own header changes here, so no names fit it"
+                raise Refusal(reason, at=row.start)
             return
+        if delimiters.has_names_parted_otherwise(row, names):
+            raise Refusal(delimiters.CHANGES, at=row.start)
         uncommented = [row.cells[0].lstrip("#/ "), *row.cells[1:]]
-        is_reordered = sorted(uncommented) == sorted(names) and tuple(uncommented) != names
-        has_other_years = (
-            row.cells[0] == names[0] and row.has_figure and row.kinds == kinds_of([*names])
-        )
-        if (row.marked and is_reordered) or (has_other_years and 0 in row.words):
+        is_reordered = row.marked and sorted(uncommented) == sorted(names) and uncommented != names
+        same_first_word = 0 in row.words and row.cells[0] == names[0]
+        has_other_years = same_first_word and row.has_figure and row.kinds == kinds_of(names)
+        if is_reordered or has_other_years:
             reason = (
                 "this may be a new header, in a form that zmr can't follow. "
                 f"If it isn't one, pass names={as_advice(names)}"
             )
             raise Refusal(reason, at=row.start)
-        if (
-            row.width == 1
-            and len({*map(str.strip, _ANY_DELIMITER.split(row.cells[0]))} & {*names}) > 1
-        ):
-            raise Refusal("the header comes again here, with another delimiter", at=row.start)
 
     # What one row is
 
@@ -207,11 +182,18 @@ class Changes:
         """Whether it can only be a line of a preamble, if a header follows."""
         layout = self.layout
         if row.leads_with_figure or not row.words:
-            return row.width == 1 and row.label in self._labels - {"", "."}
+            return row.width == 1 and row.label in self._labels - _OF_NUMBERS
         fits = row.fits(len(layout.names))
         if row.label in self._labels:
             return not fits or layout.has_word_among_figures(row.cells)
         return not fits and (len(row.cells) == 1 or layout.leads_with_figure)
+
+    def _may_be_preamble(self, row: Row) -> bool:
+        """For a line that could be a row too, such as `Laps,20`."""
+        if row.leads_with_figure:
+            return row.label in self._labels - _OF_NUMBERS and not row.fits(len(self.layout.names))
+        begins_with_words = 0 in row.words and not re.fullmatch(IDENTIFIER, row.cells[0])
+        return row.label in self._labels or (begins_with_words and 0 in self.layout.figures)
 
     def _is_header(self, row: Row, excerpt: Excerpt) -> bool:
         layout, options = self.layout, self._options

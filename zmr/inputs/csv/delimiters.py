@@ -1,11 +1,15 @@
 """Find a file's delimiter, where its columns' names can't tell."""
 
+import re
+from collections.abc import Sequence
+
 from zmr.inputs.csv.cells import Kind
 from zmr.inputs.csv.guess import first_row
-from zmr.inputs.csv.rows import Excerpt, Refusal
+from zmr.inputs.csv.rows import Excerpt, Refusal, Row
 from zmr.inputs.csv.search import is_settled
 
 DELIMITERS = ",;\t|"
+CHANGES = "the header comes again here, with another delimiter"
 
 
 def choose(excerpts: list[Excerpt]) -> Excerpt:
@@ -21,6 +25,14 @@ def choose(excerpts: list[Excerpt]) -> Excerpt:
         marks = " or by ".join(repr(excerpt.grammar.delimiter) for excerpt in plain)
         raise Refusal(f"the columns may be parted by {marks}; set delimiter=", at=plain[0].start)
     return plain[0] if plain else max(excerpts, key=_rank)
+
+
+def has_names_parted_otherwise(row: Row, names: Sequence[str]) -> bool:
+    """Whether it is that header again, with another delimiter."""
+    if row.width > 1:
+        return False
+    pieces = [piece.strip(' "') for piece in re.split(f"[{DELIMITERS}]", row.cells[0])]
+    return pieces[0] in names and len(set(pieces).intersection(names)) > 1
 
 
 def _begins_with_a_table(excerpt: Excerpt) -> bool:

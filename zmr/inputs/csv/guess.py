@@ -80,9 +80,9 @@ def _candidates(first: Row, excerpt: Excerpt) -> Iterator[Row]:
     """The first row, and the rows of words that are neither units nor plainly rows under it."""
     yield first
     below = excerpt.below(first)
-    own_figures = (
-        columns_of(Kind.FIGURE, data_among(below)) if heads_figures(first, below) else None
-    )
+    own_figures = None
+    if heads_figures(first, below):
+        own_figures = columns_of(Kind.FIGURE, data_among(below))
     for row in excerpt.rows(first.stop):
         if row.has_figure or row.is_sure_comment or len(row.cells) < 2:
             continue
@@ -138,8 +138,9 @@ def _misfit(first: Row, excerpt: Excerpt, *, delimiter_given: bool) -> Guess | N
         return _may_be_the_header(wide, excerpt, first=first)
     # Pairs such as `Rate,10` may stand directly above the header of a log with two columns.
     pairs = list(takewhile(lambda row: not row.leads_with_figure, below))
-    if pairs and pairs[0].has_figure and heads_a_log(pairs[-1], below[len(pairs) :]):
-        return _may_be_the_header(pairs[-1], excerpt, first=first)
+    for row in pairs[1:]:
+        if pairs[0].has_figure and heads_a_log(row, excerpt.below(row)):
+            return _may_be_the_header(row, excerpt, first=first)
     all_short = len({row.width for row in below}) == 1 and below[0].width < len(first.cells)
     if all_short and len(below) > 1 and not below[0].has_figure and not delimiter_given:
         return _may_be_the_header(below[0], excerpt, first=first)

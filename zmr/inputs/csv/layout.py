@@ -53,9 +53,10 @@ def layout_of(names: Sequence[str], sample: Sequence[Row], *, delimiter: str) ->
     data = data_among(sample)
     if 2 * len(data) <= len(sample) and not any(row.has_figure for row in sample[:1]):
         data = list(sample)  # A few figures among words don't make a column of figures.
+    data = [*data[:1], *data]  # The first row settles a tie.
     figures = frozenset(at for at in columns_of(Kind.FIGURE, data) if at < count)
     texts = columns_of(Kind.WORD, data)
-    ended = [row for row in data or sample if row.end]
+    ended = [row for row in data[1:] or sample if row.end]
     ends_in_delimiter = len(ended) > 1 and all(row.width == count + 1 for row in ended)
     has_tags = 0 not in figures and any(row.marked and row.fits(count) for row in sample)
     return Layout(

@@ -1,5 +1,6 @@
 """Cut a large file into pieces, each of which lists its own sections."""
 
+import os
 from collections.abc import Iterator
 from typing import IO
 
@@ -27,6 +28,7 @@ class Span(Struct, kw_only=True, array_like=True):
 class Outline(Struct, kw_only=True, array_like=True):
     layouts: list[Layout] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
+    after_nul: bool = False  # whether one comes just before them
     refusal: str = ""  # why the file can't be read beyond them
 
     def add(self, section: Section, size: int) -> None:
@@ -109,6 +111,8 @@ class Cutter:
         self._stop += size
 
     def _finish_piece(self) -> Piece:
+        before = os.pread(self._file.fileno(), 1, self._start - 1) if self._start else b""
+        self._outline.after_nul = before == b"\0"
         outline = msgpack.encode(self._outline)
         piece = replace(self._whole, start=self._start, stop=self._stop, outline=outline)
         self._outline = Outline()

@@ -71,12 +71,16 @@ class _Reading:
         self._source = source
         self._options = options
         self._line = 0  # within the piece, of the next section's first
+        self._after_nul = False  # whether the section before it ended in one
 
     def records(self) -> Reading:
         source = self._source
         reader = None
         try:
             for text, layout, cut in self._outlined() if source.piece.outline else self._scanned():
+                if text and self._after_nul:
+                    text = "\0" + text
+                self._after_nul = text.endswith("\0") if text else self._after_nul
                 if layout is None or not text:
                     self._line += decoding.count_lines(text)
                     continue
@@ -105,6 +109,7 @@ class _Reading:
 
     def _outlined(self) -> Iterator[Section]:
         outline = msgpack.decode(self._source.piece.outline, type=Outline)
+        self._after_nul = outline.after_nul
         for span in outline.spans:
             layout = None if span.layout is None else outline.layouts[span.layout]
             whole = Grammar(layout.delimiter).end_of_rows if layout else decoding.whole_lines

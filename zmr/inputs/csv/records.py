@@ -41,6 +41,8 @@ class RecordReader:
         """
         end = len(text) if text.endswith(ROW_ENDS) else self._grammar.end_of_rows(text)
         rows, last = text[:end], text[end:]
+        if last and rows.endswith("\0"):
+            last = "\0" + last
         if regular := self._regular.read(rows):
             records, lines = regular
             yield Chunk(self._name, records, self._locator(rows, where))
@@ -68,7 +70,8 @@ class RecordReader:
         while at < len(text):
             match = self._grammar.row.match(text, at)
             row = text[at : match.end() if match else None]
-            if (record := self._record(row, cut=cut)) is not None:
+            lone_nul = "\0" if text[at - 1 : at] == "\0" else ""  # It ended the row before.
+            if (record := self._record(lone_nul + row, cut=cut)) is not None:
                 yield line, record
             at += len(row)
             line += decoding.count_lines(row)

@@ -75,8 +75,11 @@ class Top:
         return excerpt
 
     def _under(self, header: Row, excerpt: Excerpt) -> Table:
+        preamble = excerpt.above(header)
+        if any(delimiters.has_names_parted_otherwise(row, header.cells) for row in preamble):
+            raise Refusal(delimiters.CHANGES, at=header.start)
         layout, start = read_heading(header, excerpt, self._options)
-        return Table(layout, start, preamble=excerpt.above(header), line_end=self._line_end)
+        return Table(layout, start, preamble=preamble, line_end=self._line_end)
 
     def _guess(self) -> tuple[Guess | None, Excerpt]:
         excerpt = delimiters.choose(self._excerpts)

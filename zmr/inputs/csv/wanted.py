@@ -31,11 +31,8 @@ def header_holding(columns: Mapping[str, type], excerpt: Excerpt) -> Row | None:
     if first is None:
         return None
     below = partial(excerpt.below, until=is_another_header)
-    if (
-        first is excerpt.opening
-        and below(first) == excerpt.below(first)
-        and is_settled(first, excerpt)
-    ):
+    is_alone_at_the_top = first is excerpt.opening and below(first) == excerpt.below(first)
+    if is_alone_at_the_top and is_settled(first, excerpt):
         return first
     if header := best_header(_rows_holding(columns, excerpt), below):
         return header
@@ -83,6 +80,8 @@ def _rows_that_lost_their_header(above: list[Row], header: Row) -> list[Row]:
     """As when a log is rotated in mid-trip. A few lines of figures may also end a preamble."""
     count = len(header.cells)
     whole = [row for row in above if row.end != "\0"]
+    if len(whole) >= SAMPLE and all(row.width > 1 and not row.words for row in whole):
+        return whole
     run = list(takewhile(lambda row: row.fits(count) and row.leads_with_figure, reversed(whole)))
     is_all = len(run) > 1 and not any(row.words for row in whole[: -len(run)])
     return run[::-1] if is_all or len(run) >= SAMPLE else []
