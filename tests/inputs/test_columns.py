@@ -74,15 +74,18 @@ cells = st.sampled_from(["", " ", "1", " 2.5", "-", "nan", "x", "#", "1_0", '"3"
 
 
 @given(
-    st.lists(st.lists(cells, min_size=1, max_size=4)), st.sampled_from([None, ["b"], {"b": float}])
+    st.lists(st.lists(cells, min_size=1, max_size=4)),
+    st.sampled_from([None, ["b"], {"b": float}]),
+    st.sampled_from(["\n", "\r\n", ",\r\n"]),
 )
-def test_a_block_reads_as_its_rows_do_one_by_one(tmp_path, rows, columns):
+def test_a_block_reads_as_its_rows_do_one_by_one(tmp_path, rows, columns, end):
     """A NUL before a blank line changes no record, but takes a block off the quick way."""
-    top, lines = "a,b,c\n" + "1,2,3\n" * 8, "".join(",".join(row) + "\n" for row in rows)
+    top = f"a,b,c{end}" + f"1,2,3{end}" * 8
+    lines = "".join(",".join(row) + end for row in rows)
 
-    def read(end):
+    def read(tail):
         try:
-            return sorted_out(zmr.csv(saved(tmp_path, top + lines + end), columns=columns))
+            return sorted_out(zmr.csv(saved(tmp_path, top + lines + tail), columns=columns))
         except zmr.InputError as error:
             return str(error)
 

@@ -26,10 +26,21 @@ def immutable(groups: list[list[Any]]) -> bool:
     with suppress(Exception):
         if first in _NUMBERS and type(sum(map(sum, groups))) in _NUMBERS:
             return True
+        if first is tuple and _are_tuples_of_numbers(list(chain.from_iterable(groups))):
+            return True
         repeats = first is str and 1 < len(groups) < sum(map(len, groups))
         if repeats and _IMMUTABLE.issuperset(map(type, set[Any]().union(*groups))):
             return True
     return not _mutable_kinds(groups)
+
+
+def _are_tuples_of_numbers(values: list[Any]) -> bool:
+    """Such as a sum and a count. One that holds an array would give an array for its sum."""
+    if not _NUMBERS.issuperset(map(type, values[0])):
+        return False
+    if list(map(type, values)).count(tuple) < len(values):
+        return False
+    return type(sum(chain.from_iterable(values))) in _NUMBERS
 
 
 def any_shared(groups: list[list[Any]]) -> bool:
@@ -44,12 +55,9 @@ def any_shared(groups: list[list[Any]]) -> bool:
 
 def _mutable_kinds(groups: Sequence[Sequence[Any]]) -> set[type]:
     """The types of the values that can change, and of such parts of their tuples."""
-    found = set(map(type, chain.from_iterable(groups)))
-    kinds = found - _IMMUTABLE
+    kinds = set(map(type, chain.from_iterable(groups))) - _IMMUTABLE
     if tuples := {kind for kind in kinds if issubclass(kind, tuple)}:
-        inner = list(chain.from_iterable(groups))
-        if found != tuples:
-            inner = [value for value in inner if type(value) in tuples]
+        inner = [value for value in chain.from_iterable(groups) if type(value) in tuples]
         kinds = (kinds - tuples) | _mutable_kinds(inner)
     # numpy's scalars are immutable too.
     return {k for k in kinds if not (k.__module__ == "numpy" and k.__hash__ is not None)}

@@ -6,6 +6,7 @@ None for a block that it can't vouch for, and `records` then reads that one row 
 
 import csv
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import repeat
 from operator import itemgetter
@@ -19,7 +20,7 @@ from zmr.inputs.csv.names import positions
 from zmr.inputs.decoding import BOM, UNDECODED
 
 RowDict = dict[str, Any]
-Rows = list[Any]  # of the cells that are taken from each row, or of that cell if it is only one
+Cells = list[list[str]]  # by column, for those that are taken, in the file's order
 
 
 class RegularReader:
@@ -39,14 +40,15 @@ class RegularReader:
             return None
         if len(self._positions) < len(self._columns):
             return None
-        rows = lines = None
+        lines = 0
         if '"' in text or self._mark == b" " or len(self._mark) > 1:
-            rows = None if self._may_have_comments(text) else self._quoted_rows(text)
-        elif not self._may_have_comments(text) and (rows := self._plain_rows(text)):
-            lines = len(rows)
+            records = None if self._may_have_comments(text) else self._quoted_records(text)
+        elif not self._may_have_comments(text) and (columns := self._plain_columns(text)):
+            records = self._records(columns)
+            lines = len(columns[0])
         else:
-            rows = self._plain_rows(self._only_rows(text))
-        records = None if rows is None else self._records(rows)
+            columns = self._plain_columns(self._only_rows(text))
+            records = self._records(columns) if columns else None
         return None if records is None else (records, lines or decoding.count_lines(text))
 
     def _may_have_comments(self, text: str) -> bool:
@@ -69,7 +71,7 @@ class RegularReader:
             filled = [line for line in filled if line not in comments]
         return "\n".join([*filled, ""])
 
-    def _quoted_rows(self, text: str) -> Rows | None:
+    def _quoted_records(self, text: str) -> list[RowDict] | None:
         try:
             rows = list(filter(any, self._grammar.parse(text, strict=True)))
         except csv.Error:
@@ -78,11 +80,13 @@ class RegularReader:
         widths = set(map(len, rows))
         if widths != {count} and (widths != {count + 1} or any(map(itemgetter(-1), rows))):
             return None
-        return list(map(itemgetter(*self._taken), rows)) if self._columns or count == 1 else rows
+        if not self._columns:
+            return self._whole_records(rows)
+        return self._records([list(map(itemgetter(at), rows)) for at in self._taken])
 
-    def _plain_rows(self, text: str) -> Rows | None:
+    def _plain_columns(self, text: str) -> Cells | None:
         if not text:
-            return []
+            return [[] for _ in self._taken]
         # With all but its delimiters and line ends left out, each line must be the same.
         skeleton = text.encode().translate(None, _all_but(self._mark + b"\r\n"))
         line = skeleton[: skeleton.find(b"\n") + 1]
@@ -93,49 +97,51 @@ class RegularReader:
         end = line[len(marks) :].decode()
         if end not in ("\n", "\r\n") or skeleton != line * (len(skeleton) // len(line)):
             return None
-        rows = self._cells(text, ends_in_delimiter=len(marks) == count, end=end)
-        if len(rows) * len(line) != len(skeleton) or self._has_an_empty_row(rows, text):
+        columns = self._cut_up(text, ends_in_delimiter=len(marks) == count, end=end)
+        if len(columns[-1]) * len(line) != len(skeleton) or self._has_an_empty_row(columns, text):
             return None
-        return rows
+        return columns
 
-    def _cells(self, text: str, *, ends_in_delimiter: bool, end: str) -> Rows:
-        """A line that doesn't end as the others do is left out."""
+    def _cut_up(self, text: str, *, ends_in_delimiter: bool, end: str) -> Cells:
+        """The last column comes out short if a line doesn't end as the others do."""
         delimiter = self._layout.delimiter
         count = len(self._layout.names)
-        if len(self._taken) == count > 1 and not ends_in_delimiter and " " not in text:
-            return list(map(str.split, text.split(end)[:-1], repeat(delimiter)))
+        if len(self._taken) == count and not ends_in_delimiter and " " not in text:
+            pieces = text.replace(end, delimiter).split(delimiter)[:-1]
+            return [pieces[at::count] for at in range(count)]
         taken = tuple(self._taken)
         pattern = _row_pattern(
             delimiter, taken, count=count, ends_in_delimiter=ends_in_delimiter, end=end
         )
-        return pattern.findall(text)
+        pieces = pattern.split(text)  # Before each line's cells is the nothing between two lines.
+        return [pieces[1 + at :: 1 + len(taken)] for at in range(len(taken))]
 
-    def _has_an_empty_row(self, rows: Rows, text: str) -> bool:
-        if all(rows if len(self._taken) == 1 else map(itemgetter(0), rows)):
+    def _has_an_empty_row(self, columns: Cells, text: str) -> bool:
+        if any(map(all, columns)):
             return False
         lines = text.split("\n")[:-1]
         return not all(map(str.strip, lines, repeat(f" \r{self._layout.delimiter}")))
 
-    def _records(self, rows: Rows) -> list[RowDict] | None:
-        names = self._layout.names
-        if not self._columns and len(names) > 1:
-            return list(map(dict, map(zip, repeat(names), rows)))
+    def _whole_records(self, rows: Iterable[Iterable[str]]) -> list[RowDict]:
+        return list(map(dict, map(zip, repeat(self._layout.names), rows)))
+
+    def _records(self, columns: Cells) -> list[RowDict] | None:
+        if not self._columns:
+            return self._whole_records(zip(*columns, strict=True))
         try:
-            columns = {name: self._column(name, rows) for name in self._columns or names}
+            values = {name: self._values(name, columns) for name in self._columns}
         except ValueError:
             return None
-        (first_name, first), *others = columns.items()
+        (first_name, first), *others = values.items()
         records = [{first_name: value} for value in first]
         for name, column in others:
             for record, value in zip(records, column, strict=True):
                 record[name] = value
         return records
 
-    def _column(self, name: str, rows: Rows) -> list[Any]:
-        column = rows
-        if len(self._taken) > 1:
-            column = list(map(itemgetter(self._taken.index(self._positions[name])), rows))
-        kind = self._columns.get(name, str)
+    def _values(self, name: str, columns: Cells) -> list[Any]:
+        column = columns[self._taken.index(self._positions[name])]
+        kind = self._columns[name]
         if kind is str:
             return column
         return cells.numbers(column, kind, decimal_comma=self._layout.decimal_comma)
