@@ -33,11 +33,14 @@ class Log:
 
 
 class Logger:
-    def __init__(self, rng, *, delimiter, end, preamble_lines, has_header=True):
+    def __init__(
+        self, rng, *, delimiter, end, preamble_lines, has_header=True, longest_repeated=400
+    ):
         self.rng = rng
         self.delimiter = delimiter
         self.end = end
         self.has_header = has_header
+        self.longest_repeated = longest_repeated  # lines of a preamble that may come again
         self.quotes = rng.random() < 0.3
         self.gap = delimiter + rng.choice(["", "", " "])
         self.trailing = rng.choice(["", "", "", delimiter])
@@ -114,11 +117,12 @@ class Logger:
             self.names.insert(self.rng.randint(1, len(self.names)), self.rng.choice(unused))
         if self.has_header and self.rng.random() < 0.4:
             self.rng.shuffle(self.names)
-        self.heading(with_preamble=self.rng.random() < 0.3)
+        again = self.rng.random() < 0.3 and len(self.preamble) <= self.longest_repeated
+        self.heading(with_preamble=again)
 
 
 @st.composite
-def logs(draw, *, has_header=True, most_events=4):
+def logs(draw, *, has_header=True, most_events=4, longest_repeated=400):
     rng = random.Random(draw(st.integers(0, 1 << 32)))
     logger = Logger(
         rng,
@@ -126,6 +130,7 @@ def logs(draw, *, has_header=True, most_events=4):
         end=draw(st.sampled_from(["\n", "\r\n", "\r"])),
         preamble_lines=draw(st.integers(0, 15) | st.integers(0, 400)),
         has_header=has_header,
+        longest_repeated=longest_repeated,
     )
     return written(logger, draw(st.lists(st.sampled_from(EVENTS), max_size=most_events)))
 

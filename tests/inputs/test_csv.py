@@ -204,6 +204,7 @@ def test_the_example_makes_its_own_sample(script):
     assert len(script(code).splitlines()) == 7
 
 
+@pytest.mark.slow
 def test_real_logs_on_three_cars(fleet):
     logs = sorted(shared("obd").iterdir())
     fleet.broker()

@@ -224,11 +224,13 @@ def test_a_generated_log_gives_its_clean_rows(tmp_path, log, how, size):
 
 @pytest.mark.slow
 @settings(max_examples=25)
-@given(logs(most_events=2))
+@given(logs(most_events=2, longest_repeated=15))
 def test_a_generated_log_gives_its_clean_rows_at_every_split_size(tmp_path, log):
+    """A long preamble that comes again would make thousands of sizes. The test above has those."""
     check(tmp_path, log, [(size,) for size in range(1, log.size_of_table + 1)])
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(logs(), cutting)
 def test_without_columns_a_generated_log_is_clean_or_asks_for_them(tmp_path, log, how):
@@ -241,6 +243,7 @@ def test_without_columns_a_generated_log_is_clean_or_asks_for_them(tmp_path, log
         assert seems_cut_before_its_table or (good, len(bad)) == (log.rows, log.cut_rows)
 
 
+@pytest.mark.slow
 @given(logs(has_header=False), cutting)
 def test_with_names_a_generated_log_needs_no_header(tmp_path, log, how):
     reader = zmr.csv(saved(tmp_path, log.text), names=list(log.rows[0]), columns=log.columns)
