@@ -223,6 +223,7 @@ def test_a_generated_log_gives_its_clean_rows(tmp_path, log, how, size):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 @settings(max_examples=25)
 @given(logs(most_events=2, longest_repeated=15))
 def test_a_generated_log_gives_its_clean_rows_at_every_split_size(tmp_path, log):
