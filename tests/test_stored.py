@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 import zmr
-from zmr.broker.state import State
+from zmr.daemons.broker_database import BrokerDatabase
 from zmr.net import credentials
 from zmr.net.keys import Token
+from zmr.process.shares import Shares, Unmounted
 from zmr.protocol.messages import Role
-from zmr.worker.shares import Shares, Unmounted
 
 STORED = Path(__file__).with_name("stored")
 
@@ -24,7 +24,7 @@ def test_format_1(tmp_path, monkeypatch):
         database.executescript((STORED / "state-1.sql").read_text())
     shutil.copy(STORED / "credentials-1.json", tmp_path / "credentials.json")
     stored = credentials.load(tmp_path)
-    with closing(State()) as state:
+    with closing(BrokerDatabase()) as state:
         assert state.keys() == ("11" * 32, "22" * 32)
         assert Token.parse(stored.token) == state.token(Role.WORKER)
         assert state.address() == stored.broker == ("127.0.0.1", 7470)

@@ -5,6 +5,7 @@ from importlib import import_module as _import
 from typing import TYPE_CHECKING
 
 from zmr.errors import Cancelled, ClusterError, Error, InputError, TaskError
+from zmr.version import __version__ as __version__
 
 if _sys.platform == "win32":
     raise ImportError(
@@ -18,14 +19,13 @@ if TYPE_CHECKING:
     from zmr.client.job import Job
     from zmr.client.local import LocalCluster
     from zmr.client.result import Result
+    from zmr.engine.counters import count
     from zmr.inputs.csv.reader import csv
     from zmr.inputs.databases import sql
     from zmr.inputs.jsonl import jsonl
     from zmr.inputs.text import files, lines
     from zmr.inputs.whole import paths
-    from zmr.task.counters import count
 
-__version__ = "0.1.0"
 __all__ = [
     "Cancelled",
     "ClusterError",
@@ -53,7 +53,7 @@ _HOMES = {
     "LocalCluster": "client.local",
     "Result": "client.result",
     "connect": "client.fleet",
-    "count": "task.counters",
+    "count": "engine.counters",
     "csv": "inputs.csv.reader",
     "files": "inputs.text",
     "jsonl": "inputs.jsonl",

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from zmr import home
 from zmr.net.credentials import Credentials
 from zmr.net.keys import Token
+from zmr.net.node_sockets import ConnectionConfig
 from zmr.net.sockets import ANY, BROKER_PORT, Identity
-from zmr.net.station import Directions
 from zmr.protocol.messages import Role
-from zmr.protocol.work import Address
+from zmr.protocol.model import Address
 
 if TYPE_CHECKING:
-    from zmr.broker.state import State
+    from zmr.daemons.broker_database import BrokerDatabase
 
 
 def parse_address(text: str) -> Address:
@@ -24,10 +24,12 @@ def parse_address(text: str) -> Address:
     return Address(host, int(port or BROKER_PORT))
 
 
-def broker_state() -> "State":
-    from zmr.broker.state import State  # most callers have no broker, and never need SQLite
+def broker_state() -> "BrokerDatabase":
+    from zmr.daemons.broker_database import (
+        BrokerDatabase,
+    )  # most callers have no broker, and never need SQLite
 
-    return State()
+    return BrokerDatabase()
 
 
 def broker_runs_here() -> bool:
@@ -63,23 +65,23 @@ def _broker_here(token: Token) -> Iterator[Address]:
                 yield Address("127.0.0.1" if host == ANY else host, port)
 
 
-def directions(
+def connection(
     identity: Identity,
     token: Token,
     broker: str | None,
     stored: Credentials | None,
     host: str = ANY,
-) -> Directions:
+) -> ConnectionConfig:
     """Use mDNS unless the broker's address is given, or it is here and only on loopback."""
     standbys = stored.standbys if stored else []
     last = [stored.broker] if stored and stored.broker else []
     if broker := broker or os.environ.get("ZMR_BROKER"):
         given = parse_address(broker)
-        return Directions(identity, token, lambda: [given, *standbys], host)
+        return ConnectionConfig(identity, token, lambda: [given, *standbys], host)
     mdns = host
     if token.role is not Role.STANDBY and any(_broker_here(token)):
         with closing(broker_state()) as state:
             mdns = own if (own := state.address().host).startswith("127.") else host
-    return Directions(
+    return ConnectionConfig(
         identity, token, lambda: [*_broker_here(token), *last, *standbys], host, mdns=mdns
     )

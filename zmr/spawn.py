@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-import zmr
+from zmr.version import PACKAGE_FOLDER
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -18,10 +18,11 @@ def command(
 ) -> list[str]:
     """With another `python`, the imports are its standard library, those in `first`, and zmr."""
     path = f"sys.path + {[*first]!r}" if python else repr(import_path())
+    entry = os.path.join(PACKAGE_FOLDER, "__init__.py")
     code = (
         f"import sys, importlib.util as u; sys.path[:] = {path};"
         # By its file, since the folder above it may hold anything, or be out of a sandbox's reach.
-        f"s = u.spec_from_file_location('zmr', {zmr.__file__!r});"
+        f"s = u.spec_from_file_location('zmr', {entry!r});"
         "s.loader.exec_module(sys.modules.setdefault('zmr', u.module_from_spec(s)));"
         f"import {module}; {module}.main()"
     )

@@ -1,7 +1,7 @@
-from zmr.broker.core import Broker
-from zmr.broker.roster import Roster
-from zmr.protocol.messages import VERSION, Demand, Hello, Machine, Role, Wish
-from zmr.protocol.work import Address, JobSpec
+from zmr.core.broker import Broker
+from zmr.core.roster import Roster
+from zmr.protocol.messages import VERSION, ClientHeartbeat, Hello, JobRequest, Machine, Role
+from zmr.protocol.model import Address, JobSpec
 
 
 def test_a_job_reads_all_the_cars_that_are_started_together():
@@ -17,7 +17,11 @@ def test_a_job_reads_all_the_cars_that_are_started_together():
     start("one", 0)
     tell("client", Hello(VERSION, 1, Role.CLIENT, b"", b"", Machine("")), 0)
     tell(
-        "client", Demand(1, [Wish("a", JobSpec(shares=("trips",), wait=0), 1, [], 0, [], None)]), 0
+        "client",
+        ClientHeartbeat(
+            1, [JobRequest("a", JobSpec(shares=("trips",), wait=0), 1, [], 0, [], None)]
+        ),
+        0,
     )
     start("two", 0.7)
     start("three", 1.4)

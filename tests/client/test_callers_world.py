@@ -245,8 +245,8 @@ def test_a_module_that_the_job_does_not_lead_to_keeps_its_secrets(script):
     script("""
         from project import jobs, logins
         from zmr.client.packing import Packer
-        from zmr.data.blobs import Reader
-        from zmr.task.program import Program
+        from zmr.store.blobs import Reader
+        from zmr.engine.program import Program
         logins.PASSWORD = "open " + "sesame"
         program = Program(jobs.fn_map, None, None, False, False, None, None)
         sent = Reader(Packer(remote=True, ship=True).program(program, ()).extents).read()

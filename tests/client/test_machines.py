@@ -11,8 +11,8 @@ import pytest
 import zmr
 from tests.jobs import until
 from tools.testbed import network
-from zmr.data.zstd import zstd
-from zmr.protocol.messages import Verb
+from zmr.protocol.messages import AdminAction
+from zmr.store.zstd import zstd
 
 
 def with_descriptors(count):
@@ -50,14 +50,14 @@ def test_whatever_kills_the_thread_ends_every_job_and_question(fleet, death):
 
     with fleet.connect() as cluster, ThreadPoolExecutor() as threads:
         job = zmr.submit(lambda _: None, None, [0], cluster=cluster, wait=1000)
-        question = threads.submit(cluster.ask, Verb.STATUS)
+        question = threads.submit(cluster.ask, AdminAction.STATUS)
         until(lambda: cluster._core.questions)
         cluster._core.step = die
         for wait in (job.result, question.result):
             with pytest.raises(zmr.ClusterError, match=type(death).__name__):
                 wait(timeout=30)
         with pytest.raises(zmr.ClusterError, match="closed"):
-            cluster.ask(Verb.STATUS)
+            cluster.ask(AdminAction.STATUS)
 
 
 def test_too_few_descriptors_for_the_slots_is_not_blamed_on_memory(script):

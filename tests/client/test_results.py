@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import zmr
 from tests import strategies
 from tests.jobs import itself, meet, plain_loop, total, words
-from zmr.data.keys import form
+from zmr.data.keys import canonical_key
 from zmr.protocol import limits
 
 REDUCES = {
@@ -55,8 +55,8 @@ def test_any_job_equals_the_plain_loop(
         fn_map, REDUCES[reduce], inputs, split_size=split_size, reducers=reducers, **options
     )
     expected = plain_loop(fn_map, REDUCES[reduce], records)
-    assert list(result.items()) == sorted(expected.items(), key=lambda pair: form(pair[0]))
-    assert list(map(type, result)) == list(map(type, sorted(expected, key=form)))
+    assert list(result.items()) == sorted(expected.items(), key=lambda pair: canonical_key(pair[0]))
+    assert list(map(type, result)) == list(map(type, sorted(expected, key=canonical_key)))
 
 
 def test_equal_keys_meet_across_workers(run):

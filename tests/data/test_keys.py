@@ -14,12 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import strategies
-from zmr.data.keys import UnfitKey, form, in_order, partitions
+from zmr.data.keys import UnfitKey, canonical_key, in_order, partitions
 
 
 @given(strategies.keys, strategies.keys)
 def test_forms_are_equal_exactly_when_keys_meet_in_a_dict(a, b):
-    assert (form(a) == form(b)) == (len({a, b}) == 1)
+    assert (canonical_key(a) == canonical_key(b)) == (len({a, b}) == 1)
 
 
 @given(st.lists(strategies.keys, max_size=6))
@@ -29,7 +29,7 @@ def test_a_partition_does_not_depend_on_the_neighbours(keys):
 
 @given(st.sets(strategies.keys, max_size=6))
 def test_the_quick_sort_agrees_with_the_forms(keys):
-    assert list(map(form, in_order(keys))) == sorted(map(form, keys))
+    assert list(map(canonical_key, in_order(keys))) == sorted(map(canonical_key, keys))
 
 
 @given(strategies.atoms, strategies.atoms)
@@ -38,7 +38,7 @@ def test_the_order_is_pythons_where_python_has_one(a, b):
         less = bool(a < b) and not isinstance(a, np.generic) and not isinstance(b, np.generic)
     except (TypeError, OverflowError):
         less = False
-    assert not less or form(a) < form(b)
+    assert not less or canonical_key(a) < canonical_key(b)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_the_order_is_pythons_where_python_has_one(a, b):
     ],
 )
 def test_equal_keys_of_different_types_meet(same):
-    assert len(set(map(form, same))) == 1
+    assert len(set(map(canonical_key, same))) == 1
     assert len({partitions([key], 1000)[0] for key in same}) == 1
 
 
@@ -103,4 +103,4 @@ def test_keys_that_cannot_be_the_same_everywhere_are_refused():
 
     for key in (object(), Caseless("a"), (1, len)):
         with pytest.raises(UnfitKey):
-            form(key)
+            canonical_key(key)

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from tests import strategies
 from tests.jobs import itself, plain_loop
-from zmr.data.blobs import Spool
 from zmr.data.blocks import Block, BlockWriter, read_blocks
 from zmr.data.codec import Codec
 from zmr.data.keys import in_order
 from zmr.data.memory import Budget
 from zmr.data.spill import Sorter, Spooled
+from zmr.store.blobs import Spool
 
 names = count()
 
@@ -21,7 +21,7 @@ def test_groups_survive_being_cut_into_blocks(tmp_path, lists):
     writer = BlockWriter(Spool(str(tmp_path / "blocks")), Codec(), int)
     writer.write_groups(list(range(len(lists))), lists)
     found = [[] for _ in lists]
-    for block in read_blocks(writer.held().extents, Codec()):
+    for block in read_blocks(writer.local().extents, Codec()):
         for key, values in block.groups():
             found[key] += values
     assert found == lists

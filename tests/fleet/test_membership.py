@@ -25,7 +25,16 @@ from zmr.net import credentials, keys, sockets
 from zmr.net.keys import Keys, Token
 from zmr.net.loop import Loop
 from zmr.protocol import limits
-from zmr.protocol.messages import Demand, FromBroker, Machine, Refused, Role, Unknown, Want, Welcome
+from zmr.protocol.messages import (
+    ChunkRequest,
+    ClientHeartbeat,
+    FromBroker,
+    Machine,
+    Refused,
+    Role,
+    Unknown,
+    Welcome,
+)
 
 LOCAL = "import zmr; print(*zmr.run(lambda n: None, None, [1]).stats.workers)"
 
@@ -78,7 +87,7 @@ def test_a_missing_or_wrong_token_is_refused(busy):
     worker = Token.parse(busy.token("worker"))
     for token in (worker._replace(secret=b""), worker._replace(role=Role.CLIENT)):
         with closing(Stranger(busy)) as stranger:
-            assert isinstance(stranger.ask(Demand(1)), Unknown)
+            assert isinstance(stranger.ask(ClientHeartbeat(1)), Unknown)
             assert isinstance(stranger.ask(keys.hello(token, Machine("stranger"))), Refused)
         assert f"not the fleet's {token.role} token" in busy.log("broker")
     with pytest.raises(ValueError, match="zmr token client"):
@@ -91,7 +100,7 @@ def test_a_worker_cannot_submit_or_take_anothers_routing_id(busy):
     hello = keys.hello(Token.parse(busy.token("worker")), Machine("odd"))
     with closing(Stranger(busy, b"route")) as worker:
         assert isinstance(worker.ask(hello), Welcome)
-        assert worker.ask(Demand(hello.session)) == Refused("a worker can't send Demand")
+        assert worker.ask(ClientHeartbeat(hello.session)) == Refused("a worker can't send Demand")
 
     def claim():
         with closing(Stranger(busy, b"route")) as thief:
@@ -108,14 +117,18 @@ def test_a_fetch_without_its_ticket_is_refused(busy):
     address = parse_address(status["workers"][0]["address"])
     with closing(Loop()) as loop:
         push = sockets.dial(loop, zmq.PUSH, Keys.new(), 1000, address, key)
-        sockets.send(push, "", 1, [Want(status["jobs"][0]["id"], bytes(16), b"guess", 0, 100)])
+        sockets.send(
+            push, "", 1, [ChunkRequest(status["jobs"][0]["id"], bytes(16), b"guess", 0, 100)]
+        )
         until(lambda: "a fetch without its ticket" in busy.log("car1"))
 
 
 def test_malformed_and_oversized_messages_are_refused(busy):
     plain = st.none() | st.integers(-(2**63), 2**63) | st.binary() | st.text() | st.floats()
     nested = st.recursive(plain, st.lists, max_leaves=8)
-    tags = st.sampled_from(["Hello", "Report", "Demand", "Ask", "Follow", "Goodbye"])
+    tags = st.sampled_from(
+        ["Hello", "WorkerHeartbeat", "ClientHeartbeat", "AdminRequest", "Follow", "Goodbye"]
+    )
     envelopes = st.builds(lambda tag, rest: ["", 0, [[tag, *rest]]], tags, st.lists(nested))
 
     @settings(max_examples=200)

@@ -16,7 +16,7 @@ PAIRS = [
     ["Time", "10:30 AM"],
     ["Channel", "Speed"],
     ["Created", "01/02/2025", "10:00"],
-    ["Note", "dry, warm; windy"],
+    ["ForkNote", "dry, warm; windy"],
     ["Beacon Markers", "52.5", "103.0", "150.2", "199.9", "250.0", "301.5", "355.1"],
     ["Driver", ""],
 ]

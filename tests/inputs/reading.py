@@ -3,7 +3,7 @@
 import os
 
 from zmr.inputs import splits
-from zmr.protocol.work import Skipped
+from zmr.protocol.model import Skipped
 
 
 def plan(reader, size=None, sent=False, once_listed=lambda: None):

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import zmr
 from tests.inputs.reading import located, plan, records, saved
-from zmr.data.zstd import zstd
 from zmr.protocol import limits
+from zmr.store.zstd import zstd
 
 ARCHIVES = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": zstd.compress}
 cutting = st.tuples(st.integers(1, 40), st.booleans(), st.integers(1, 50))  # size, sent, block

@@ -5,29 +5,28 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zmr.data import blobs
-from zmr.data.blobs import Stretch
-from zmr.data.store import Store
-from zmr.data.zstd import zstd
-from zmr.net.transfer import Transfers
+from zmr.core.transfer import Transfers
 from zmr.protocol import limits, tickets
-from zmr.protocol.commands import Log, Post
-from zmr.protocol.messages import Chunk
-from zmr.protocol.work import Address, Cause, Peer, Source
+from zmr.protocol.commands import Log, SendToPeer
+from zmr.protocol.messages import BlobChunk
+from zmr.protocol.model import Address, Cause, FileRange, Peer, Source
+from zmr.store import blobs
+from zmr.store.blob_store import BlobStore
+from zmr.store.zstd import zstd
 
 HOLDER, READER = (Peer(name, name, Address("", 0)) for name in ("holder", "reader"))
 
 
 class Pair:
     def __init__(self, folder, extent, ticket=None):
-        self.stores = Store(folder / "holder"), Store(folder / "reader")
-        self.holder, self.reader = (Transfers(s, b"seal", squeeze=True) for s in self.stores)
-        self.held = blobs.hold([extent])
+        self.stores = BlobStore(folder / "holder"), BlobStore(folder / "reader")
+        self.holder, self.reader = (Transfers(s, b"seal", compress=True) for s in self.stores)
+        self.local = blobs.hold([extent])
         for store in self.stores:
             store.open("a")
-        self.stores[0].put("a", self.held)
-        ticket = ticket or tickets.issue(b"seal", "reader", "a", self.held.blob.digest)
-        self.reader.want("a", Source(self.held.blob, 0, ticket), HOLDER, 0)
+        self.stores[0].put("a", self.local)
+        ticket = ticket or tickets.issue(b"seal", "reader", "a", self.local.blob.digest)
+        self.reader.want("a", Source(self.local.blob, 0, ticket), HOLDER, 0)
         self.carried, self.logs = 0, []
 
     def finish(self, link=lambda messages: messages, turn=0.05):
@@ -39,7 +38,7 @@ class Pair:
             ):
                 commands = sender.step(now)
                 self.logs += [command for command in commands if isinstance(command, Log)]
-                for message in link([c.message for c in commands if isinstance(c, Post)]):
+                for message in link([c.message for c in commands if isinstance(c, SendToPeer)]):
                     self.carried += len(getattr(message, "data", b""))
                     to.handle(name, message, now)
             if arrived := self.reader.arrivals():
@@ -62,7 +61,7 @@ class Pair:
         return now, longest
 
     def copy(self):
-        return self.stores[1].read("a", self.held.blob.digest, 0, self.held.blob.size)
+        return self.stores[1].read("a", self.local.blob.digest, 0, self.local.blob.size)
 
 
 @given(st.integers(), st.integers(1, 600_000))
@@ -89,7 +88,7 @@ def test_nothing_is_compressed_for_long_on_a_fast_link(tmp_path):
 def test_a_fast_link_looks_fast_though_its_chunks_are_read_in_batches(tmp_path):
     pair, sent = Pair(tmp_path, bytes(20 * limits.MB)), []
     assert pair.finish(lambda messages: sent.extend(messages) or messages, turn=0.001) is None
-    assert sum(isinstance(message, Chunk) for message in sent) < 100
+    assert sum(isinstance(message, BlobChunk) for message in sent) < 100
     assert pair.carried > 19 * limits.MB
 
 
@@ -113,7 +112,7 @@ def test_a_crowd_of_holders_is_dialled_a_few_at_a_time(tmp_path):
         for peer, want in posts:
             dialled.append(peer)
             data = memoryview(b"%d" % peer.address.port)
-            reader.handle(peer, Chunk("a", want.digest, 0, data, False), now + 0.5)
+            reader.handle(peer, BlobChunk("a", want.digest, 0, data, False), now + 0.5)
     assert len(dialled) == 30
     assert [arrived.fault for arrived in reader.arrivals()] == [None] * 30
 
@@ -126,10 +125,10 @@ def test_no_more_than_a_window_is_asked_of_a_silent_holder(tmp_path):
 @pytest.mark.parametrize("damage", [b"x" * 100_000, b"cut"])
 def test_a_damaged_blob_is_noticed(tmp_path, damage):
     (path := tmp_path / "blob").write_bytes(bytes(100_000))
-    pair = Pair(tmp_path, Stretch(bytes(path), 0, 100_000))
+    pair = Pair(tmp_path, FileRange(bytes(path), 0, 100_000))
     path.write_bytes(damage)
     assert pair.finish().cause is Cause.DAMAGED
-    assert pair.stores[1].get("a", pair.held.blob.digest) is None
+    assert pair.stores[1].get("a", pair.local.blob.digest) is None
 
 
 def test_a_fetch_with_another_readers_ticket_gets_nothing(tmp_path):
@@ -142,7 +141,9 @@ def test_a_fetch_with_another_readers_ticket_gets_nothing(tmp_path):
 
 def test_a_chunk_is_not_decompressed_past_the_limit(tmp_path, monkeypatch):
     pair, sizes = Pair(tmp_path, b"small"), []
-    bomb = Chunk("a", pair.held.blob.digest, 0, memoryview(zstd.compress(bytes(1 << 27))), True)
+    bomb = BlobChunk(
+        "a", pair.local.blob.digest, 0, memoryview(zstd.compress(bytes(1 << 27))), True
+    )
     monkeypatch.setattr(pair.stores[1], "receive", lambda *taken: sizes.append(len(taken[2])))
     pair.reader.handle(HOLDER, bomb, 0)
     assert sizes == [limits.MAX_CHUNK]

@@ -6,17 +6,17 @@ from msgspec import msgpack
 
 from tests.sim import tasks
 from tests.sim.world import Machine
-from zmr.broker.core import Broker
-from zmr.broker.roster import Roster
-from zmr.client.core import Client, Ended, News
-from zmr.data import blobs
-from zmr.data.store import Store
+from zmr.core.broker import Broker
+from zmr.core.owner import Client, Ended, News
+from zmr.core.roster import Roster
+from zmr.core.worker import KillTask, StartTask, Worker
+from zmr.engine.cursor import CursorReading
 from zmr.protocol import limits, messages
-from zmr.protocol.commands import Answer, Post, Tell
+from zmr.protocol.commands import SendToBroker, SendToNode, SendToPeer
 from zmr.protocol.messages import VERSION, BetweenPeers, FromBroker, Hello, Role, ToBroker
-from zmr.protocol.work import Address, Kind, Peer, Split
-from zmr.task.cursor import Reading
-from zmr.worker.core import Kill, Start, Worker
+from zmr.protocol.model import Address, Peer, Split, TaskKind
+from zmr.store import blobs
+from zmr.store.blob_store import BlobStore
 
 NOWHERE = Path("/dev/null")  # every blob here is small enough to stay in memory
 SECRETS = {role: role.encode() for role in Role}
@@ -32,7 +32,7 @@ class BrokerMachine(Machine):
 
     def step(self):
         for command in self.core.step(self.clock.now):
-            if isinstance(command, Answer):
+            if isinstance(command, SendToNode):
                 self.world.send(self, command.node, FromBroker, command.message)
             else:
                 self.world.trace(self.name, command)
@@ -46,7 +46,7 @@ class NodeMachine(Machine):
         self.hello = Hello(
             VERSION, rng.getrandbits(30), role, SECRETS[role], rng.randbytes(8), about
         )
-        self.store = Store(NOWHERE)
+        self.store = BlobStore(NOWHERE)
         self.broker, self.searched = "broker", 0.0
 
     def receive(self, sender, message):
@@ -65,16 +65,16 @@ class NodeMachine(Machine):
             self.carry_out(command)
 
     def carry_out(self, command):
-        if isinstance(command, Tell):
+        if isinstance(command, SendToBroker):
             self.world.send(self, self.broker, ToBroker, command.message)
-        elif isinstance(command, Post):
+        elif isinstance(command, SendToPeer):
             self.world.send(self, command.peer.id, BetweenPeers, command.message)
 
 
 class WorkerMachine(NodeMachine):
     def __init__(self, world, name, about, jobs):
         super().__init__(world, name, Role.WORKER, about)
-        self.core = Worker(name, self.hello, self.store, squeeze=False)
+        self.core = Worker(name, self.hello, self.store, compress=False)
         self.jobs, self.slowness = jobs, 1
         self.running = {}  # attempt to its start and length
 
@@ -82,19 +82,19 @@ class WorkerMachine(NodeMachine):
         for attempt, (began, seconds) in list(self.running.items()):
             done = min(1.0, (self.clock.now - began) / seconds)
             self.core.look(
-                attempt, Reading((int(done * 50), 0), None, done, "", ""), self.clock.now
+                attempt, CursorReading((int(done * 50), 0), None, done, "", ""), self.clock.now
             )
         super().step()
 
     def carry_out(self, command):
         super().carry_out(command)
-        if isinstance(command, Start):
+        if isinstance(command, StartTask):
             job, attempt = self.jobs[command.order.job], command.order.attempt
             seconds = job.seconds(self.world.rng) * self.slowness
             self.running[attempt] = self.clock.now, seconds
             assert len(self.running) <= self.hello.machine.slots
             self.world.after(seconds, self.wake, self.finish, command)
-        elif isinstance(command, Kill):
+        elif isinstance(command, KillTask):
             del self.running[command.attempt]
 
     def finish(self, start):
@@ -108,11 +108,11 @@ class WorkerMachine(NodeMachine):
         self.crash()
 
     def damage(self):
-        held = [(shelf, h) for shelf in self.store.shelves.values() for h in shelf.held.values()]
+        held = [(shelf, h) for shelf in self.store.shelves.values() for h in shelf.local.values()]
         if held := [(shelf, h) for shelf, h in held if h.blob.size]:
             shelf, victim = self.world.rng.choice(held)
             size = victim.blob.size - self.world.rng.randrange(2)
-            shelf.held[victim.blob.digest] = victim._replace(extents=[b"?" * size])
+            shelf.local[victim.blob.digest] = victim._replace(extents=[b"?" * size])
 
 
 class ClientMachine(NodeMachine):
@@ -120,7 +120,7 @@ class ClientMachine(NodeMachine):
 
     def __init__(self, world, jobs):
         super().__init__(world, "client", Role.CLIENT, messages.Machine("client"))
-        self.core = Client(self.hello, self.store, squeeze=False)
+        self.core = Client(self.hello, self.store, compress=False)
         self.jobs, self.ends = jobs, {}
         self.cars = {}  # for each job, those whose survey is awaited
 
@@ -166,11 +166,11 @@ def check_broker(broker):
     """What must hold between any two steps."""
     board = broker.board
     for job in board.jobs.values():
-        maps = [task for task in job.tasks[Kind.MAP] if not task.closed]
+        maps = [task for task in job.tasks[TaskKind.MAP] if not task.closed]
         assert job.unheld == sum(task.holder is None for task in maps)
         assert job.unmapped == sum(task.output is None for task in maps)
         queued = {name for queue in [job.reduce_queue, *job.queues.values()] for name in queue}
-        for task in (task for kind in Kind for task in job.tasks[kind]):
+        for task in (task for kind in TaskKind for task in job.tasks[kind]):
             idle = not task.attempts and task not in job.failed
             assert (task.id in queued) == (idle and not job.finished(task))
             assert task.holder is None or task.holder.present

@@ -5,7 +5,7 @@ from tests.sim.machines import BrokerMachine, ClientMachine, WorkerMachine, chec
 from tests.sim.world import World
 from zmr.errors import ClusterError
 from zmr.protocol.messages import Machine, Member, Role, Summary
-from zmr.protocol.work import Address
+from zmr.protocol.model import Address
 
 BROKERS = ["broker", "standby"]
 

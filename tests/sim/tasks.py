@@ -5,9 +5,9 @@ from itertools import islice
 
 from msgspec import msgpack
 
-from zmr.data import blobs
-from zmr.protocol.work import Cause, Fault, JobSpec, Kind, Tally
-from zmr.task.work import Done
+from zmr.protocol.model import Cause, Fault, JobSpec, Tally, TaskKind
+from zmr.protocol.tasks import TaskResult
+from zmr.store import blobs
 
 KEYS = 5
 
@@ -54,20 +54,20 @@ def perform(job, worker, start, rng):
     order = start.order
     for held in start.inputs:
         if not blobs.intact(held):
-            return Done([], Tally(), Fault(Cause.DAMAGED, "damaged", digest=held.blob.digest))
+            return TaskResult([], Tally(), Fault(Cause.DAMAGED, "damaged", digest=held.blob.digest))
     if rng.random() < job.deaths:
-        return Done([], Tally(), Fault(Cause.DIED, "by chance"))
+        return TaskResult([], Tally(), Fault(Cause.DIED, "by chance"))
     inputs = [msgpack.decode(held.extents[0]) for held in start.inputs]
-    if order.task.kind is Kind.SURVEY:
-        return Done([blobs.hold([msgpack.encode(job.splits[worker])])], Tally())
-    if order.task.kind is Kind.REDUCE:
-        return Done([_blob([pair for pairs in inputs for pair in pairs])], Tally())
-    if order.task.kind is Kind.MERGE:
+    if order.task.kind is TaskKind.SURVEY:
+        return TaskResult([blobs.hold([msgpack.encode(job.splits[worker])])], Tally())
+    if order.task.kind is TaskKind.REDUCE:
+        return TaskResult([_blob([pair for pairs in inputs for pair in pairs])], Tally())
+    if order.task.kind is TaskKind.MERGE:
         rest = iter(inputs)
         merged = [
             [pair for pairs in islice(rest, count) for pair in pairs] for count in order.counts
         ]
-        return Done(list(map(_blob, merged)), Tally())
+        return TaskResult(list(map(_blob, merged)), Tally())
     tally, stamp = Tally(), rng.getrandbits(30) * job.random
     partitions = [[] for _ in range(order.reducers)]
     for position, record in enumerate(inputs[0]):
@@ -75,12 +75,12 @@ def perform(job, worker, start, rng):
             tally.skipped.append(order.skip[position])
         elif record in job.poison:
             where, at = (record, position) if order.careful else ("", None)
-            return Done([], Tally(), Fault(job.poisoning, "poison", where, position=at))
+            return TaskResult([], Tally(), Fault(job.poisoning, "poison", where, position=at))
         else:
             tally.counters["records"] = tally.counters.get("records", 0) + 1
             for key in range(KEYS):
                 partitions[key % order.reducers].append([key, record, stamp, "." * job.padding])
-    return Done(list(map(_blob, partitions)), tally)
+    return TaskResult(list(map(_blob, partitions)), tally)
 
 
 def check(job, summary, results):

@@ -5,12 +5,31 @@ import random
 import time
 from statistics import median
 
-from zmr.broker.core import Broker
-from zmr.broker.roster import Roster
+from zmr.core.broker import Broker
+from zmr.core.roster import Roster
 from zmr.protocol import limits
-from zmr.protocol.commands import Answer
-from zmr.protocol.messages import VERSION, Demand, Hello, Machine, Orders, Report, Role, Wish
-from zmr.protocol.work import Address, Blob, JobSpec, Kind, Outcome, Phase, Progress, Split, Tally
+from zmr.protocol.commands import SendToNode
+from zmr.protocol.messages import (
+    VERSION,
+    ClientHeartbeat,
+    Hello,
+    JobRequest,
+    Machine,
+    Role,
+    WorkerHeartbeat,
+    WorkerOrders,
+)
+from zmr.protocol.model import (
+    Address,
+    Blob,
+    JobSpec,
+    Outcome,
+    Phase,
+    Progress,
+    Split,
+    Tally,
+    TaskKind,
+)
 
 HERE, REDUCERS = Address("", 0), 8
 
@@ -29,7 +48,7 @@ def seconds_for_an_event(workers, tasks):
         commands = broker.step(now)
         spent, events = spent + time.perf_counter() - began, events + 1
         for command in commands:
-            if isinstance(command, Answer) and isinstance(command.message, Orders):
+            if isinstance(command, SendToNode) and isinstance(command.message, WorkerOrders):
                 orders, queue = command.message, held[command.node]
                 queue[:] = [order for order in queue if order.attempt not in orders.stop]
                 if orders.start and not queue:
@@ -40,28 +59,30 @@ def seconds_for_an_event(workers, tasks):
         role = Role.WORKER if name in held else Role.CLIENT
         tell(name, Hello(VERSION, 1, role, b"", b"seal", Machine(name)), 0)
     splits = [Split(Blob(rng.randbytes(16), 100)) for _ in range(tasks)]
-    wish = Wish("a", JobSpec(), REDUCERS, [splits[0].blob], 0, splits, tasks)
+    wish = JobRequest("a", JobSpec(), REDUCERS, [splits[0].blob], 0, splits, tasks)
     heapq.heapify(agenda := [*agenda, (0.5, "client")])
     while reduced < REDUCERS:
         now, name = heapq.heappop(agenda)
         wake = now + limits.HEARTBEAT
         if name == "client":
-            tell(name, Demand(1, [wish]), now)
+            tell(name, ClientHeartbeat(1, [wish]), now)
             wish.splits = []
         else:
-            queue, report = held[name], Report(1, events + 1, ["a"] * (now > 1), [])
+            queue, report = held[name], WorkerHeartbeat(1, events + 1, ["a"] * (now > 1), [])
             if queue and now >= ends[name]:
                 order, ends[name] = queue.pop(0), now + rng.uniform(0.5, 1.5)
-                count = 1 if order.task.kind is Kind.REDUCE else REDUCERS
+                count = 1 if order.task.kind is TaskKind.REDUCE else REDUCERS
                 blobs = [Blob(rng.randbytes(16), 100) for _ in range(count)]
                 report.outcomes = [
-                    Outcome(order.attempt, "a", order.task, order.basis, blobs, Tally(), None, 1)
+                    Outcome(
+                        order.attempt, "a", order.task, order.input_version, blobs, Tally(), None, 1
+                    )
                 ]
                 reduced += count == 1
             for order in queue:
                 phase = Phase.RUNNING if order is queue[0] else Phase.WAITING
                 report.active.append(
-                    Progress(order.attempt, "a", order.task, order.basis, phase, 0)
+                    Progress(order.attempt, "a", order.task, order.input_version, phase, 0)
                 )
             tell(name, report, now)
             wake = min(wake, max(now, ends[name])) if queue else wake

@@ -6,7 +6,7 @@ import zmr
 from tools.benchmark import data, jobs
 from tools.benchmark.compare import race
 from tools.benchmark.inputs import timed
-from zmr.task.purity import PurityCheck
+from zmr.engine.purity import PurityCheck
 
 STOP_WORDS = {"the", "of"}
 

@@ -13,16 +13,16 @@ import click
 from msgspec import json
 
 from zmr import home, log, membership
-from zmr.broker.service import Service
-from zmr.broker.standby import Standby
-from zmr.broker.state import State
 from zmr.cli import common
+from zmr.daemons.broker_database import BrokerDatabase
+from zmr.daemons.fleet_broker import Service
+from zmr.daemons.standby import Standby
 from zmr.errors import Error
 from zmr.net import credentials
 from zmr.net.loop import Loop
 from zmr.net.sockets import BROKER_PORT, Identity
 from zmr.protocol.messages import Role
-from zmr.protocol.work import Address
+from zmr.protocol.model import Address
 from zmr.status.web import Page
 
 
@@ -54,7 +54,7 @@ def _show_page(loop: Loop, service: Callable[[], Service | None], port: int | No
     return page.url
 
 
-def _invite(state: State, url: str) -> None:
+def _invite(state: BrokerDatabase, url: str) -> None:
     """Only a terminal sees the token: anything else may be a log."""
     if sys.stdout.isatty():
         line = f"zmr-worker --join {state.token(Role.WORKER).text()}"
@@ -65,18 +65,20 @@ def _invite(state: State, url: str) -> None:
         log.write("info", "to add a car, run `zmr token worker` here and `zmr-worker --join` there")
 
 
-def _stand_by(daemon: common.Daemon, state: State, address: Address, web: int | None) -> None:
+def _stand_by(
+    daemon: common.DaemonLoop, state: BrokerDatabase, address: Address, web: int | None
+) -> None:
     stored = credentials.load(folder := home.state() / "standby")
     if (token := membership.find_token(Role.STANDBY, None, stored)) is None:
         raise Error("a standby needs ZMR_TOKEN, from `zmr token standby` on the broker's machine")
     if state.keys().public != token.broker and state.members():
         raise Error(f"{home.broker()} holds another fleet; give the standby its own ZMR_HOME")
-    directions = membership.directions(Identity(stored.keys), token, None, stored, address.host)
-    directions.remember = partial(credentials.note, folder, token.text())
+    connection = membership.connection(Identity(stored.keys), token, None, stored, address.host)
+    connection.remember = partial(credentials.note, folder, token.text())
     with socket.create_server(address) as trial:  # better to fail now than when it is needed
-        directions.ports = [trial.getsockname()[1]]
+        connection.ports = [trial.getsockname()[1]]
     with closing(
-        Standby(daemon.loop, directions, state, f"{socket.gethostname()}-standby")
+        Standby(daemon.loop, connection, state, f"{socket.gethostname()}-standby")
     ) as standby:
         _show_page(daemon.loop, lambda: standby.service, web)
         daemon.run(standby.turn)
@@ -101,7 +103,7 @@ def _stand_by(daemon: common.Daemon, state: State, address: Address, web: int | 
 def main(bind: str, port: int, web: int | None, standby: bool) -> None:
     """Coordinate a fleet. Run this on one car."""
     _claim_home()
-    daemon, state, address = common.Daemon(), State(), Address(bind, port)
+    daemon, state, address = common.DaemonLoop(), BrokerDatabase(), Address(bind, port)
     if standby:
         _stand_by(daemon, state, address, web)
         return

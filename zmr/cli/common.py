@@ -8,14 +8,15 @@ from typing import Any
 
 import click
 
-import zmr
 from zmr import log, resources
+from zmr.errors import Error
 from zmr.net.loop import Loop
 from zmr.net.sockets import ANY
 from zmr.text import printable
+from zmr.version import __version__
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
-version = click.version_option(zmr.__version__, message="zmr %(version)s")
+version = click.version_option(__version__, message="zmr %(version)s")
 
 
 class Command(click.Command):
@@ -28,7 +29,7 @@ class Command(click.Command):
             raise click.UsageError(printable(str(error)), context) from None
         except BrokenPipeError:
             raise
-        except (zmr.Error, OSError) as error:
+        except (Error, OSError) as error:
             raise click.ClickException(printable(str(error))) from None
 
 
@@ -45,7 +46,7 @@ broker = click.option(
 PORT = click.IntRange(0, 65535)
 
 
-class Daemon:
+class DaemonLoop:
     """Turns on logging, and runs a loop until SIGTERM or Ctrl-C."""
 
     def __init__(self) -> None:

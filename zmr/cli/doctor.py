@@ -11,7 +11,6 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from typing import Any
 
-import zmr
 from zmr import home, membership, spawn, text
 from zmr.client.cluster import Cluster
 from zmr.client.fleet import connect
@@ -22,8 +21,9 @@ from zmr.net.keys import Keys, Token
 from zmr.net.loop import Loop
 from zmr.net.sockets import ANY, Identity
 from zmr.protocol import limits
-from zmr.protocol.messages import Role, Verb
-from zmr.protocol.work import Address
+from zmr.protocol.messages import AdminAction, Role
+from zmr.protocol.model import Address
+from zmr.version import __version__
 
 OK, NOTE, FAIL = "ok", "note", "FAIL"
 Finding = tuple[str, str, str]  # one of those, the topic, and what was found or what to do
@@ -43,7 +43,7 @@ def examine() -> Iterator[Finding]:
         return
     try:
         with connect(token.text()) as fleet:
-            workers = json.loads(fleet.ask(Verb.STATUS))["workers"]
+            workers = json.loads(fleet.ask(AdminAction.STATUS))["workers"]
             yield OK, "token", "the broker accepts it"
             yield from _workers(workers)
             yield from _peers(fleet)
@@ -64,10 +64,11 @@ def _disk() -> Finding:
 
 
 def _sandbox() -> Finding:
-    from zmr.task.sandbox import fence
+
+    from zmr.process.sandbox import confine
 
     try:
-        return OK, "sandbox", f"a worker here would use {fence.choose()} with seccomp"
+        return OK, "sandbox", f"a worker here would use {confine.choose()} with seccomp"
     except Error as error:
         return FAIL if (home.state() / "workers").is_dir() else NOTE, "sandbox", str(error)
 
@@ -98,15 +99,15 @@ def _keys() -> Generator[Finding, None, tuple[Token | None, Credentials | None]]
 
 
 def _broker(token: Token, last: Credentials | None) -> Generator[Finding, None, bool]:
-    directions = membership.directions(Identity(Keys.new()), token, None, last)
-    known = list(directions.brokers())
-    if directions.mdns is None and not known[0].host.startswith(("127.", "localhost")):
-        directions.mdns = ANY
+    connection = membership.connection(Identity(Keys.new()), token, None, last)
+    known = list(connection.brokers())
+    if connection.mdns is None and not known[0].host.startswith(("127.", "localhost")):
+        connection.mdns = ANY
     with ExitStack() as stack:
         loop = stack.enter_context(closing(Loop()))
-        if discovery := directions.discovery(loop):
+        if discovery := connection.discovery(loop):
             stack.enter_context(closing(discovery)).start()
-        link = stack.enter_context(closing(directions.link(loop, discovery, lambda _: None, 0)))
+        link = stack.enter_context(closing(connection.link(loop, discovery, lambda _: None, 0)))
         while loop.now < _PATIENCE and not (
             link.address and (not discovery or discovery.brokers())
         ):
@@ -149,13 +150,13 @@ def _workers(workers: list[dict[str, Any]]) -> Iterator[Finding]:
     yield OK, "workers", f"{len(here)} of {len(workers)} are here"
     if away := [worker for worker in workers if worker not in here]:
         yield NOTE, "workers", f"{names(away)}: away; `zmr remove` any that has left for good"
-    if other := [worker for worker in here if worker["version"] != zmr.__version__]:
-        yield FAIL, "versions", f"{names(other)}: not zmr {zmr.__version__}; install that there"
+    if other := [worker for worker in here if worker["version"] != __version__]:
+        yield FAIL, "versions", f"{names(other)}: not zmr {__version__}; install that there"
     elif other := [worker for worker in here if worker["python"] != spawn.PYTHON]:
         fix = f"each needs it installed, as by `uv python install {spawn.PYTHON}`"
         yield NOTE, "versions", f"{names(other)}: not on Python {spawn.PYTHON}; {fix}"
     else:
-        yield OK, "versions", f"zmr {zmr.__version__} and Python {spawn.PYTHON} everywhere"
+        yield OK, "versions", f"zmr {__version__} and Python {spawn.PYTHON} everywhere"
     if bare := [worker for worker in here if worker["sandbox"] == "none"]:
         yield NOTE, "sandbox", f"{names(bare)}: jobs run unconfined; drop --no-sandbox there"
 
@@ -163,7 +164,7 @@ def _workers(workers: list[dict[str, Any]]) -> Iterator[Finding]:
 def _peers(fleet: Cluster) -> Iterator[Finding]:
     name, deadline = secrets.token_hex(4), time.monotonic() + limits.UNREACHABLE + _PATIENCE
     while True:
-        tried = json.loads(fleet.ask(Verb.PROBE, name))
+        tried = json.loads(fleet.ask(AdminAction.PROBE, name))
         if all(worked is not None for *_, worked in tried) or time.monotonic() > deadline:
             break
         time.sleep(limits.TICK)

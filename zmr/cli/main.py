@@ -12,7 +12,7 @@ from zmr.cli import common
 from zmr.client.fleet import connect, given
 from zmr.errors import Error
 from zmr.net import credentials
-from zmr.protocol.messages import Role, Verb
+from zmr.protocol.messages import AdminAction, Role
 from zmr.text import one_line
 
 
@@ -25,7 +25,7 @@ def main() -> None:
 command = main.command(cls=common.Command)
 
 
-def _ask(verb: Verb, name: str = "", share: str = "") -> bytes:
+def _ask(verb: AdminAction, name: str = "", share: str = "") -> bytes:
     with connect() as fleet:
         return fleet.ask(verb, name, share)
 
@@ -79,7 +79,7 @@ def logout() -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print every fact, as JSON.")
 def status(as_json: bool) -> None:
     """Show the workers and the jobs."""
-    facts = json.loads(_ask(Verb.STATUS))
+    facts = json.loads(_ask(AdminAction.STATUS))
     if as_json:
         click.echo(json.dumps(facts, indent=2))
     else:
@@ -95,7 +95,7 @@ def remove(worker: str, share: str | None) -> None:
     """Cut a worker off for good, and forget its shares."""
     if share == "":
         raise ValueError("--share takes the name of a share")
-    _ask(Verb.REMOVE, worker, share or "")
+    _ask(AdminAction.REMOVE, worker, share or "")
     if not share:
         click.echo(f"Removed. If its token may be in other hands: zmr token {Role.WORKER} --new")
 
@@ -104,7 +104,7 @@ def remove(worker: str, share: str | None) -> None:
 @click.argument("job")
 def cancel(job: str) -> None:
     """Cancel a running job."""
-    _ask(Verb.CANCEL, job)
+    _ask(AdminAction.CANCEL, job)
 
 
 @command
@@ -114,8 +114,11 @@ def dashboard(port: int | None) -> None:
     from zmr.status.web import Page
 
     with connect() as fleet:
-        fleet.ask(Verb.STATUS)
-        with Page(partial(fleet.ask, Verb.STATUS), port) as page, suppress(KeyboardInterrupt):
+        fleet.ask(AdminAction.STATUS)
+        with (
+            Page(partial(fleet.ask, AdminAction.STATUS), port) as page,
+            suppress(KeyboardInterrupt),
+        ):
             click.echo(page.url)
             page.serve_forever()
 

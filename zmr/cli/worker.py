@@ -14,16 +14,16 @@ import click
 
 from zmr import home, log, membership, resources, text
 from zmr.cli import common
+from zmr.daemons.worker import WorkerDaemon
 from zmr.errors import Error
 from zmr.net import credentials
 from zmr.net.credentials import Credentials
 from zmr.net.keys import Token
 from zmr.net.sockets import Identity
+from zmr.process import shares
+from zmr.process.settings import Settings, budget_for
 from zmr.protocol import limits
 from zmr.protocol.messages import Role
-from zmr.worker import shares
-from zmr.worker.daemon import Daemon
-from zmr.worker.settings import Settings, budget_for
 
 
 def _claim_identity(name: str | None) -> Path:
@@ -52,14 +52,16 @@ def _default_memory(slots: int) -> int:
 
 
 def _sandbox() -> str:
-    from zmr.task.sandbox import fence, reach
+    from zmr.process.sandbox import confine, readable_paths
 
     for private in (home.state().resolve(), home.cache().resolve()):
-        if any(private.is_relative_to(os.path.realpath(path)) for path in reach.libraries()):
+        if any(
+            private.is_relative_to(os.path.realpath(path)) for path in readable_paths.libraries()
+        ):
             raise ValueError(
                 f"tasks could read {private}, among the libraries; set ZMR_HOME elsewhere"
             )
-    return fence.choose()
+    return confine.choose()
 
 
 def _token(join: str | None, stored: Credentials) -> Token:
@@ -125,9 +127,9 @@ def main(
     if given and not stored.token:  # one that is there is replaced only by one that works
         stored.token = token.text()
     credentials.save(folder, stored)
-    directions = membership.directions(Identity(stored.keys), token, broker, stored, bind)
-    directions.remember = partial(credentials.note, folder, token.text() * given)
-    directions.ports = directions.ports if port is None else [port]
+    connection = membership.connection(Identity(stored.keys), token, broker, stored, bind)
+    connection.remember = partial(credentials.note, folder, token.text() * given)
+    connection.ports = connection.ports if port is None else [port]
     slots, cache = slots or resources.cores(), home.private(home.cache())
     settings = Settings(stored.name[:100], slots, cache / "environments", shared, sandbox)
     settings.memory = memory or _default_memory(slots)
@@ -135,10 +137,10 @@ def main(
     settings.disk = disk or max(shutil.disk_usage(cache).free // 2, limits.MB)
     settings.record = folder / "jobs.jsonl"
     settings.mounts = folder / "mounts.json"
-    daemon = common.Daemon()
+    daemon = common.DaemonLoop()
     with (
         closing(home.Scratch()) as scratch,
-        closing(Daemon(daemon.loop, directions, settings, scratch.path)) as worker,
+        closing(WorkerDaemon(daemon.loop, connection, settings, scratch.path)) as worker,
     ):
         lent = {
             "slots": slots,
@@ -146,7 +148,11 @@ def main(
             "disk": text.size(settings.disk),
         }
         log.write(
-            "info", "worker started", port=worker.station.port, sandbox=sandbox or "none", **lent
+            "info",
+            "worker started",
+            port=worker.node_sockets.port,
+            sandbox=sandbox or "none",
+            **lent,
         )
 
         try:

@@ -17,17 +17,18 @@ from zmr.client.packing import Packer
 from zmr.client.progress import Bars
 from zmr.client.result import Result
 from zmr.client.run import Run
+from zmr.engine.program import Program
 from zmr.errors import InputError
 from zmr.inputs import splits
 from zmr.inputs.databases import Query
 from zmr.inputs.files import FileInput
 from zmr.inputs.items import Items, check_pair, refuse_readers
-from zmr.protocol.work import JobSpec
-from zmr.task.program import Program
+from zmr.protocol.model import JobSpec
 from zmr.text import one_line
 
 if TYPE_CHECKING:
-    from zmr.client.dask import DaskVenue
+    from zmr.client.dask import DaskBackend
+
 
 Inputs = Iterable[Any]
 
@@ -109,7 +110,7 @@ def _prepare(
     else:
         own_files = [file for _, run in files for file in run]
         splits.check_split_size(source, own_files, {}, options.split_size)
-    cluster = _venue(cluster, options, on_cars=bool(reader and reader.shares))
+    cluster = _backend(cluster, options, on_cars=bool(reader and reader.shares))
     fleet = cluster.remote and isinstance(cluster, Cluster)
     packer = Packer(remote=cluster.remote, ship=fleet)
     program = Program(
@@ -134,7 +135,7 @@ def _prepare(
     return state, Feeder(cluster, state, source, files, packer, packed, options)
 
 
-def _venue(cluster: Any, options: Options, *, on_cars: bool) -> "Cluster | DaskVenue":
+def _backend(cluster: Any, options: Options, *, on_cars: bool) -> "Cluster | DaskBackend":
     if cluster is None:
         cluster = default.cluster()
     if isinstance(cluster, Cluster):
@@ -148,12 +149,12 @@ def _venue(cluster: Any, options: Options, *, on_cars: bool) -> "Cluster | DaskV
         raise TypeError(
             f"cluster must be a zmr.LocalCluster, zmr.connect() or a Dask client, not {cluster!r}"
         )
-    from zmr.client.dask import REFUSED, DaskVenue
+    from zmr.client.dask import REFUSED, DaskBackend
 
     refused = [f"{o}=" for o in REFUSED if getattr(options, o) != getattr(Options(), o)]
     if refused := refused + ["fleet:// paths"] * on_cars:
         raise ValueError(f"a Dask cluster can't honour {', '.join(refused)}")
-    return DaskVenue(cluster)
+    return DaskBackend(cluster)
 
 
 def _source(inputs: Any, keyed: bool, options: Options, *, snapshot: bool) -> FileInput | Items:

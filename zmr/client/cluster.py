@@ -13,17 +13,17 @@ from pathlib import Path
 from typing import Self
 
 from zmr import home
-from zmr.client.core import Client, Command, Ended, News
 from zmr.client.run import Run
-from zmr.data.blobs import NoRoom
-from zmr.data.store import Store
+from zmr.core.owner import Client, Command, Ended, News
 from zmr.errors import Cancelled, ClusterError, Error, explain
 from zmr.net import keys, sockets
 from zmr.net.loop import Loop
-from zmr.net.station import Directions, Station
+from zmr.net.node_sockets import ConnectionConfig, NodeSockets
 from zmr.protocol import limits
-from zmr.protocol.messages import Machine, Reply, Verb
-from zmr.protocol.work import JobSpec
+from zmr.protocol.messages import AdminAction, AdminReply, Machine
+from zmr.protocol.model import JobSpec
+from zmr.store.blob_store import BlobStore
+from zmr.store.blobs import NoRoom
 from zmr.text import one_line
 
 _LOCALLY = "To run on this machine instead, pass cluster=zmr.LocalCluster(), or `zmr logout`."
@@ -47,21 +47,21 @@ def _as_failure(error: BaseException) -> Error:
 class Cluster:
     """Where jobs run. A context manager; closing it cancels those that are still running."""
 
-    def __init__(self, directions: Directions, scratch: home.Scratch) -> None:
+    def __init__(self, connection: ConnectionConfig, scratch: home.Scratch) -> None:
         self.name = _who()
-        self.remote = not sockets.is_local(directions.host)
+        self.remote = not sockets.is_local(connection.host)
         self.changed = threading.Condition()  # guards and announces everything that callers read
         self.slots = 0
         self.closed = False
         self.failure: Error | None = None  # what closed it, if its caller didn't
         self._scratch = scratch
         self._loop = Loop()
-        self._store = Store(scratch.path / "client")
-        hello = keys.hello(directions.token, Machine(self.name))
-        self._core = Client(hello, self._store, squeeze=self.remote)
-        self._station = Station(self._loop, directions, self._core)
+        self._store = BlobStore(scratch.path / "client")
+        hello = keys.hello(connection.token, Machine(self.name))
+        self._core = Client(hello, self._store, compress=self.remote)
+        self._sockets = NodeSockets(self._loop, connection, self._core)
         if self.remote:
-            self._core.advice = lambda: f"{self._station.advice()} {_LOCALLY}"
+            self._core.advice = lambda: f"{self._sockets.advice()} {_LOCALLY}"
         self._numbers = count()
         self._questions: dict[int, tuple[float, Future[bytes]]] = {}  # guarded by `changed`
         self._jobs: dict[str, Run] = {}
@@ -76,7 +76,7 @@ class Cluster:
 
     @property
     def answering(self) -> bool:
-        return not self._station.link.silent
+        return not self._sockets.link.silent
 
     def __enter__(self) -> Self:
         return self
@@ -91,7 +91,7 @@ class Cluster:
         self.call(lambda *_: None, closing=True)
         self._thread.join()
 
-    def ask(self, verb: Verb, name: str = "", share: str = "") -> bytes:
+    def ask(self, verb: AdminAction, name: str = "", share: str = "") -> bytes:
         """Put a question to the broker, or give it an order."""
         number = next(self._numbers)
         reply = Future[bytes]()
@@ -162,7 +162,7 @@ class Cluster:
         with ExitStack() as stack:
             stack.callback(self._release)
             stack.callback(self._loop.close)
-            self._station.close()
+            self._sockets.close()
 
     def _wake_everyone(self, end: Error) -> None:
         """Nothing here may fail, for no other thread would ever end these waits."""
@@ -182,7 +182,7 @@ class Cluster:
                     self._core.questions.pop(number, None)
                     reply.set_exception(ClusterError(str(error).removesuffix(_LOCALLY).strip()))
 
-    def _answer(self, answer: Reply) -> None:
+    def _answer(self, answer: AdminReply) -> None:
         with self.changed:
             _, reply = self._questions.pop(answer.number, (0, Future[bytes]()))
         if answer.error:
@@ -193,11 +193,11 @@ class Cluster:
     def _carry_out(self, commands: list[Command]) -> None:
         news = [command for command in commands if isinstance(command, News | Ended)]
         for command in commands:
-            if isinstance(command, Reply):
+            if isinstance(command, AdminReply):
                 self._answer(command)
             elif not isinstance(command, News | Ended):
-                self._station.carry_out(command)
-        self._station.flush()
+                self._sockets.carry_out(command)
+        self._sockets.flush()
         if news or self.slots != self._core.slots:
             with self.changed:
                 wake, self.slots = self.slots != self._core.slots, self._core.slots

@@ -8,7 +8,7 @@ from typing import Any
 
 from zmr.caller import modules
 from zmr.caller.pickler import CodePickler
-from zmr.task.program import Program
+from zmr.engine.program import Program
 
 
 def culprit(program: Program, error: Exception) -> str:

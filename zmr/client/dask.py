@@ -12,21 +12,20 @@ from typing import Any
 
 from zmr import home
 from zmr.client import dask_tasks
-from zmr.client.core import News
-from zmr.client.dask_tasks import Report, Upload
+from zmr.client.dask_tasks import TaskReport, Upload
 from zmr.client.run import Run
-from zmr.data import blobs
-from zmr.data.blobs import Held
+from zmr.core.owner import News
 from zmr.errors import ClusterError, Error
 from zmr.protocol import limits
 from zmr.protocol.messages import Stats, Summary
-from zmr.protocol.work import JobSpec, Kind, Split, Tally, TaskId
+from zmr.protocol.model import JobSpec, LocalBlob, Split, Tally, TaskId, TaskKind
+from zmr.store import blobs
 
 REFUSED = ["task_timeout", "skip_bad_records", "wait", "partial", "files", "requirements"]
 _LARGE = 8 * limits.SENT_SPLIT  # A larger split is one whole file, and goes to a worker's disk.
 
 
-class DaskVenue:
+class DaskBackend:
     """Stands in for a `Cluster` and its core, for one job."""
 
     name, remote, answering = "", True, True
@@ -58,36 +57,36 @@ class DaskVenue:
         self,
         job: str,
         reducers: int,
-        program: list[Held],
-        made: list[tuple[Held, Split]],
+        program: list[LocalBlob],
+        made: list[tuple[LocalBlob, Split]],
         last: bool,
     ) -> None:
         if self._job.ended:
             return
-        self._program += [self._submit(bytes, blobs.read_all(held)) for held in program]
-        for held, split in made:
+        self._program += [self._submit(bytes, blobs.read_all(local)) for local in program]
+        for local, split in made:
             self._continues.append(split.continues)
-            task = TaskId(Kind.MAP, len(self._maps))
+            task = TaskId(TaskKind.MAP, len(self._maps))
             arguments = dask_tasks.perform, job, task, reducers, list(self._program)
-            if held.blob.size > _LARGE:
+            if local.blob.size > _LARGE:
                 where = {"workers": next(self._workers), "allow_other_workers": True}
-                whole = self._submit(*arguments, [self._upload(held, where)], **where)
+                whole = self._submit(*arguments, [self._upload(local, where)], **where)
             else:
-                whole = self._submit(*arguments, [blobs.read_all(held)])
+                whole = self._submit(*arguments, [blobs.read_all(local)])
             self._maps.append([self._submit(itemgetter(n), whole) for n in range(reducers + 1)])
             self._maps[-1][-1].add_done_callback(self._mapped)
             self._futures += self._maps[-1]
         if last:
             reduces = []
             for number in range(reducers):
-                task, partition = TaskId(Kind.REDUCE, number), [of[number] for of in self._maps]
+                task, partition = TaskId(TaskKind.REDUCE, number), [of[number] for of in self._maps]
                 reduces.append(
                     self._submit(dask_tasks.perform, job, task, 1, self._program, partition)
                 )
             self._futures += reduces
             threading.Thread(target=self._gather, args=[reduces], daemon=True).start()
 
-    def end(self, job: str, end: Summary | Error, results: list[Held] | None = None) -> None:
+    def end(self, job: str, end: Summary | Error, results: list[LocalBlob] | None = None) -> None:
         with self.changed:
             self._job.conclude(end, results or [])
             self.changed.notify_all()
@@ -98,11 +97,11 @@ class DaskVenue:
         if self._uploaded and self._client.status == "running":
             self._client.run(dask_tasks.remove_uploads, job, on_error="ignore")
 
-    def _upload(self, held: Held, where: dict[str, Any]) -> Upload:
+    def _upload(self, local: LocalBlob, where: dict[str, Any]) -> Upload:
         """A piece at a time, so that no process ever holds the file."""
         self._uploaded = True
-        upload, reader = Upload(self._job.id, held.blob), blobs.Reader(held.extents)
-        for start in range(0, held.blob.size, limits.SENT_SPLIT):
+        upload, reader = Upload(self._job.id, local.blob), blobs.BlobReader(local.extents)
+        for start in range(0, local.blob.size, limits.SENT_SPLIT):
             if not self._job.ended:
                 piece = reader.read(limits.SENT_SPLIT)
                 self._submit(dask_tasks.write_upload, upload, start, piece, **where).result()
@@ -117,14 +116,14 @@ class DaskVenue:
 
     def _gather(self, reduces: list[Any]) -> None:
         try:
-            results, reduced = [], list[Report]()
+            results, reduced = [], list[TaskReport]()
             for number, future in enumerate(reduces):
                 data, report = future.result()
                 spool = blobs.Spool(f"{self._scratch.path}/result-{number}")
                 results.append(blobs.hold([spool.append(data)] if data else []))
                 spool.close(keep=True)
                 reduced.append(report)
-            mapped: list[Report] = self._client.gather([parts[-1] for parts in self._maps])
+            mapped: list[TaskReport] = self._client.gather([parts[-1] for parts in self._maps])
             logged = [record for report in mapped + reduced for record in report.logged]
             with self.changed:
                 self._job.inform(News(self._job.id, self._job.update, logged, {}))
@@ -149,7 +148,7 @@ class DaskVenue:
         return None
 
 
-def _summary(maps: list[Tally], reduces: list[Tally], results: list[Held]) -> Summary:
+def _summary(maps: list[Tally], reduces: list[Tally], results: list[LocalBlob]) -> Summary:
     counters: dict[str, int | float] = {}
     for name, n in (counted for tally in maps + reduces for counted in tally.counters.items()):
         counters[name] = counters.get(name, 0) + n
@@ -159,6 +158,6 @@ def _summary(maps: list[Tally], reduces: list[Tally], results: list[Held]) -> Su
         records=sum(tally.records for tally in maps),
         bytes_read=sum(tally.read for tally in maps),
         bytes_shuffled=sum(tally.read for tally in reduces),
-        bytes_returned=sum(held.blob.size for held in results),
+        bytes_returned=sum(local.blob.size for local in results),
     )
-    return Summary([held.blob for held in results], dict(sorted(counters.items())), [], [], stats)
+    return Summary([local.blob for local in results], dict(sorted(counters.items())), [], [], stats)

@@ -15,16 +15,16 @@ from typing import Any, NamedTuple
 from msgspec import msgpack
 
 from zmr import home, spawn
-from zmr.client.core import error_for
-from zmr.data import blobs
-from zmr.data.blobs import Held, Spool, Stretch
+from zmr.core.owner import error_for
+from zmr.engine import layout
 from zmr.errors import TaskError
 from zmr.protocol import limits
 from zmr.protocol.allowance import Allowance
 from zmr.protocol.messages import LOG, Printed
-from zmr.protocol.work import Blob, Tally, TaskId
-from zmr.task import layout
-from zmr.task.work import LENGTH, Done, Logged, Setup, Work, framed
+from zmr.protocol.model import Blob, FileRange, LocalBlob, Tally, TaskId
+from zmr.protocol.tasks import LENGTH, Logged, ProcessSetup, TaskOrder, TaskResult, framed
+from zmr.store import blobs
+from zmr.store.blobs import Spool
 
 _IDLE = 5.0  # seconds after which a job's process is ended
 
@@ -36,7 +36,7 @@ class Upload(NamedTuple):
     blob: Blob
 
 
-class Report(NamedTuple):
+class TaskReport(NamedTuple):
     tally: Tally
     logged: list[Printed]
 
@@ -46,22 +46,24 @@ class _Process:
         self.job = job
         self.folder = Path(tempfile.mkdtemp(prefix="zmr-", dir=_worker().local_directory))
         self._channel, theirs = socket.socketpair()
-        setup = Setup(os.fsencode(self.folder), "", 1, {}, limits.TASK_BUDGET, guest=True)
+        setup = ProcessSetup(os.fsencode(self.folder), "", 1, {}, limits.TASK_BUDGET, guest=True)
         no_page, encoded = -1, msgpack.encode(setup).hex()
         with theirs:
             self._process = subprocess.Popen(
-                spawn.command("zmr.task.process", theirs.fileno(), no_page, encoded),
+                spawn.command("zmr.process.task_process", theirs.fileno(), no_page, encoded),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
             )
         self._answers = self._channel.makefile("rb")
 
-    def run(self, work: Work, logged: list[Printed]) -> Done:
+    def run(self, work: TaskOrder, logged: list[Printed]) -> TaskResult:
         self._channel.sendall(framed(work))
         allowance, name = Allowance(remote=True), str(_worker().name)
         while head := self._answers.read(LENGTH.size):
-            message = msgpack.decode(self._answers.read(*LENGTH.unpack(head)), type=Done | Logged)
-            if isinstance(message, Done):
+            message = msgpack.decode(
+                self._answers.read(*LENGTH.unpack(head)), type=TaskResult | Logged
+            )
+            if isinstance(message, TaskResult):
                 return message
             logged += [
                 Printed(0, self.job, *each, name) for each in allowance.spend(LOG, message.text)
@@ -106,13 +108,13 @@ def _keep(process: _Process) -> None:
 def perform(
     job: str, task: TaskId, reducers: int, program: list[bytes], inputs: list[bytes | Upload]
 ) -> list[Any]:
-    """Gives the task's blobs, then its `Report`."""
+    """Gives the task's blobs, then its `TaskReport`."""
     process, logged = _take(job), list[Printed]()
     try:
         spool = Spool(str(process.folder / "inputs"))
-        parts, held = ([_hold(each, spool) for each in some] for some in (program, inputs))
+        parts, local = ([_hold(each, spool) for each in some] for some in (program, inputs))
         spool.close(keep=True)
-        done = process.run(Work(0, task, parts, held, reducers), logged)
+        done = process.run(TaskOrder(0, task, parts, local, reducers), logged)
         if done.fault:
             raise error_for(done.fault, str(_worker().name))
         outputs = [blobs.read_all(each) for each in done.outputs]
@@ -122,12 +124,12 @@ def perform(
         process.close()
         raise
     _keep(process)
-    return [*outputs, Report(done.tally, logged)]
+    return [*outputs, TaskReport(done.tally, logged)]
 
 
-def _hold(data: bytes | Upload, spool: Spool) -> Held:
+def _hold(data: bytes | Upload, spool: Spool) -> LocalBlob:
     if isinstance(data, Upload):
-        return Held(data.blob, [Stretch(os.fsencode(_uploaded(data)), 0, data.blob.size)])
+        return LocalBlob(data.blob, [FileRange(os.fsencode(_uploaded(data)), 0, data.blob.size)])
     return blobs.hold([spool.append(data)])
 
 

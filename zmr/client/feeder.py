@@ -14,7 +14,6 @@ from zmr.client.options import Options
 from zmr.client.packing import Packer
 from zmr.client.result import Listing
 from zmr.client.run import Run
-from zmr.data.blobs import Held, NoRoom, Spool
 from zmr.errors import Cancelled, ClusterError, InputError
 from zmr.inputs import paths, splits
 from zmr.inputs.chunks import too_many_splits
@@ -23,23 +22,25 @@ from zmr.inputs.items import Items
 from zmr.inputs.pieces import Piece
 from zmr.inputs.survey import Survey
 from zmr.protocol import limits
-from zmr.protocol.work import NodeId, Split
+from zmr.protocol.model import LocalBlob, NodeId, Split
+from zmr.store.blobs import NoRoom, Spool
 
 if TYPE_CHECKING:
-    from zmr.client.dask import DaskVenue
+    from zmr.client.dask import DaskBackend
 
-Made = Iterator[tuple[Held, Split]]
+
+Made = Iterator[tuple[LocalBlob, Split]]
 
 
 class Feeder:
     def __init__(
         self,
-        cluster: "Cluster | DaskVenue",
+        cluster: "Cluster | DaskBackend",
         job: Run,
         inputs: FileInput | Items,
         files: list[tuple[int, list[Piece]]],
         packer: Packer,
-        program: Held,
+        program: LocalBlob,
         options: Options,
     ) -> None:
         self._cluster = cluster
@@ -49,7 +50,7 @@ class Feeder:
         self._packer = packer
         self._options = options
         self._program = [program]
-        self._splits: list[tuple[Held, Split]] = []
+        self._splits: list[tuple[LocalBlob, Split]] = []
         self._sizes: deque[int] = deque()  # of the splits that are offered and not yet mapped
         self._previous: list[Piece] | None = None  # the last split of files
         self._count = self._slots = 0
@@ -110,8 +111,8 @@ class Feeder:
         folder = self._cluster.folder(self._job.id)
         spools = (Spool(f"{folder}/split-{number}") for number in count())
         size = self._options.split_size
-        for held, weight in items.splits(self._slots, size, self._packer.dumps, spools):
-            yield held, Split(held.blob, weight)
+        for local, weight in items.splits(self._slots, size, self._packer.dumps, spools):
+            yield local, Split(local.blob, weight)
 
     def _from_files(self, reader: FileInput) -> Made:
         if reader.shares:
@@ -130,12 +131,12 @@ class Feeder:
             yield from self._from_cars(reader)
 
     def _described(
-        self, split: list[Piece], held: Held, *, car: NodeId, order: tuple[int, str]
-    ) -> tuple[Held, Split]:
+        self, split: list[Piece], local: LocalBlob, *, car: NodeId, order: tuple[int, str]
+    ) -> tuple[LocalBlob, Split]:
         continues = splits.continues(split, self._previous)
         self._previous = split
-        return held, Split(
-            blob=held.blob, weight=splits.weight(split), car=car, order=order, continues=continues
+        return local, Split(
+            blob=local.blob, weight=splits.weight(split), car=car, order=order, continues=continues
         )
 
     def _from_cars(self, reader: FileInput) -> Made:

@@ -26,9 +26,9 @@ def connect(token: str | None = None, broker: str | None = None) -> Cluster:
         )
     stored = stored or credentials.load(home.client())
     identity = Identity(stored.keys, secrets.token_hex(4))
-    directions = membership.directions(identity, found, broker, stored)
-    directions.remember = partial(credentials.note, home.client(), "")
-    return Cluster(directions, home.Scratch())
+    connection = membership.connection(identity, found, broker, stored)
+    connection.remember = partial(credentials.note, home.client(), "")
+    return Cluster(connection, home.Scratch())
 
 
 def given() -> tuple[str, ...] | None:

@@ -8,7 +8,7 @@ from typing import Any
 from zmr.client.result import Result
 from zmr.client.run import Run
 from zmr.errors import Cancelled
-from zmr.protocol.messages import State, Summary
+from zmr.protocol.messages import JobState, Summary
 
 
 class Job:
@@ -30,12 +30,12 @@ class Job:
         """One of "running", "finished", "failed" and "cancelled"."""
         match self._run.end:
             case None:
-                return State.RUNNING.value
+                return JobState.RUNNING.value
             case Summary():
-                return State.FINISHED.value
+                return JobState.FINISHED.value
             case Cancelled():
-                return State.CANCELLED.value
-        return State.FAILED.value
+                return JobState.CANCELLED.value
+        return JobState.FAILED.value
 
     def cancel(self) -> None:
         """Stop the job, unless it has ended. `result` then raises `zmr.Cancelled`."""

@@ -10,14 +10,14 @@ from msgspec import msgpack
 from zmr import home, resources, spawn
 from zmr.client.cluster import Cluster
 from zmr.client.options import whole_number
-from zmr.client.plan import Plan
 from zmr.errors import ClusterError
 from zmr.net.keys import Keys, Token, new_secret
+from zmr.net.local_plan import LocalPlan
+from zmr.net.node_sockets import ConnectionConfig
 from zmr.net.sockets import Identity
-from zmr.net.station import Directions
 from zmr.protocol import limits
 from zmr.protocol.messages import Role
-from zmr.protocol.work import Address
+from zmr.protocol.model import Address
 
 
 class LocalCluster(Cluster):
@@ -33,11 +33,11 @@ class LocalCluster(Cluster):
         scratch = home.Scratch()
         # A socket's whole path must fit in about 100 bytes.
         short = len(os.fsencode(tempfile.gettempdir())) < 70
-        self._sockets = tempfile.mkdtemp(prefix="zmr-", dir=None if short else "/tmp")
+        self._socket_folder = tempfile.mkdtemp(prefix="zmr-", dir=None if short else "/tmp")
         keys, secret, folder = Keys.new(), new_secret(), os.fsencode(scratch.path)
-        plan = Plan(keys, secret, self._sockets, folder, workers, slots, os.getpid())
+        plan = LocalPlan(keys, secret, self._socket_folder, folder, workers, slots, os.getpid())
         self._process = subprocess.Popen(
-            spawn.command("zmr.local"),
+            spawn.command("zmr.daemons.local"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
@@ -49,11 +49,11 @@ class LocalCluster(Cluster):
         os.set_blocking(self._last_words.fileno(), False)
         self._lifeline = self._process.stdin
         self._lifeline.write(msgpack.encode(plan).hex().encode() + b"\n")
-        broker = Address(self._sockets, Plan.BROKER)
+        broker = Address(self._socket_folder, LocalPlan.BROKER)
         token = Token(Role.CLIENT, keys.public, secret)
-        directions = Directions(Identity(Keys.new()), token, lambda: [broker])
-        directions.host, directions.ports = self._sockets, [Plan.CLIENT]
-        super().__init__(directions, scratch)
+        connection = ConnectionConfig(Identity(Keys.new()), token, lambda: [broker])
+        connection.host, connection.ports = self._socket_folder, [LocalPlan.CLIENT]
+        super().__init__(connection, scratch)
         try:
             with self.changed:
                 self.changed.wait_for(
@@ -81,5 +81,5 @@ class LocalCluster(Cluster):
         self._lifeline.close()
         self._process.wait()
         self._last_words.close()
-        home.remove(self._sockets)
+        home.remove(self._socket_folder)
         super()._release()

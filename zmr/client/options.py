@@ -10,7 +10,7 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from zmr.protocol import limits
-from zmr.protocol.work import REQUIREMENT
+from zmr.protocol.model import REQUIREMENT
 
 Fold = Callable[[Any, Any], Any]
 

@@ -19,14 +19,14 @@ from zmr.caller.reach import Reach
 from zmr.caller.sending import VariablePacker
 from zmr.caller.values import Entry, How
 from zmr.client.culprit import culprit
-from zmr.data import blobs
-from zmr.data.blobs import Extent, Held, Stretch
 from zmr.data.codec import Codec, job_own
+from zmr.engine.layout import FILES, MODULES
+from zmr.engine.program import HEAD, Caller, Program, ProgramPart
 from zmr.errors import InputError
 from zmr.inputs import paths
 from zmr.protocol import limits
-from zmr.task.layout import FILES, MODULES
-from zmr.task.program import HEAD, Caller, Parcel, Program
+from zmr.protocol.model import Extent, FileRange, LocalBlob
+from zmr.store import blobs
 
 
 class _ProgramPickler(CodePickler):
@@ -76,16 +76,16 @@ class Packer:
         self._packed_own = 0  # how many of the codec's
         self._packed_reach = 0
 
-    def program(self, program: Program, files: tuple[str, ...]) -> Held:
+    def program(self, program: Program, files: tuple[str, ...]) -> LocalBlob:
         self.codec.allow, self.codec.may_import = program.allow, False
         try:
-            parcel, shipped = self._pack(program)
+            part, shipped = self._pack(program)
         except Exception as error:
             raise TypeError(culprit(program, error)) from None
         libraries = [*self._reach.top_level, "numpy"] if self.remote else []
-        parcel.interpreter = pickle.dumps(world.describe(remote=self.remote, libraries=libraries))
-        parcel.caller = None if self.remote else _caller()
-        return self._with_files(parcel, _attachments(files) | shipped)
+        part.interpreter = pickle.dumps(world.describe(remote=self.remote, libraries=libraries))
+        part.caller = None if self.remote else _caller()
+        return self._with_files(part, _attachments(files) | shipped)
 
     def dumps(self, value: object) -> bytes:
         """Pickle some of the inputs. Call `supplement` before they are sent."""
@@ -94,16 +94,16 @@ class Packer:
         self._reach.add(pickler.reach)
         return file.getvalue()
 
-    def supplement(self) -> list[Held]:
+    def supplement(self) -> list[LocalBlob]:
         """The classes and modules that the inputs have brought since the last call."""
         if not self._has_news():
             return []
         own_before = self._packed_own
-        parcel, shipped = self._pack(None)
-        is_news = shipped or parcel.variables or self._packed_own > own_before
-        return [self._with_files(parcel, shipped)] if is_news else []
+        part, shipped = self._pack(None)
+        is_news = shipped or part.variables or self._packed_own > own_before
+        return [self._with_files(part, shipped)] if is_news else []
 
-    def _pack(self, program: Program | None) -> tuple[Parcel, dict[str, Path]]:
+    def _pack(self, program: Program | None) -> tuple[ProgramPart, dict[str, Path]]:
         """The program, then the functions that need the script's variables, then `Codec.own`.
 
         Each of a variable, a class and a module's file may lead to more of the others.
@@ -122,7 +122,7 @@ class Packer:
         shipped = dict(self._files_to_ship()) if self._ship else {}
         variables = self.variables.collect(self._importable)
         packed = pickle.dumps(variables, 5) if any(variables) else b""
-        return Parcel(pickles=file.getvalue(), variables=packed, files=[]), shipped
+        return ProgramPart(pickles=file.getvalue(), variables=packed, files=[]), shipped
 
     def _follow(self, pickler: _ProgramPickler) -> bool:
         """Take in what has been pickled so far. True means that this has led to more."""
@@ -152,26 +152,26 @@ class Packer:
                 if path.suffix == ".py":
                     names += sorted(modules.imported_by_source(path.read_bytes()))
 
-    def _with_files(self, parcel: Parcel, files: dict[str, Path]) -> Held:
+    def _with_files(self, part: ProgramPart, files: dict[str, Path]) -> LocalBlob:
         contents: list[Extent] = []
-        total = len(parcel.pickles) + len(parcel.variables)
+        total = len(part.pickles) + len(part.variables)
         for name, path in files.items():
             size = path.stat().st_size
             if (total := total + size) > limits.MAX_PROGRAM:
                 break
             # What is small is read now, so that it may be edited while the job runs.
             small = size < limits.MB and total < 32 * limits.MB
-            stretch = Stretch(os.fsencode(path), 0, size)
+            stretch = FileRange(os.fsencode(path), 0, size)
             contents.append(blobs.read(stretch, 0, size) if small else stretch)
-            parcel.files.append((os.fsencode(name), size, os.access(path, os.X_OK)))
+            part.files.append((os.fsencode(name), size, os.access(path, os.X_OK)))
         if total > limits.MAX_PROGRAM:
             raise ValueError(
                 f"the functions, their modules and files= pass the limit of "
                 f"{text.size(limits.MAX_PROGRAM)}; give large data as the inputs"
             )
-        parcel.modules = sorted(self.codec.modules)
-        parcel.remote = self.remote
-        head = msgpack.encode(parcel)
+        part.modules = sorted(self.codec.modules)
+        part.remote = self.remote
+        head = msgpack.encode(part)
         return blobs.hold([HEAD.pack(len(head)) + head, *contents])
 
 

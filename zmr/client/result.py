@@ -11,12 +11,11 @@ from msgspec.structs import asdict
 
 from zmr.client.uncollected import Uncollected
 from zmr.data import keys
-from zmr.data.blobs import Extent, Held
 from zmr.data.blocks import Block, read_blocks
 from zmr.data.codec import Codec
 from zmr.errors import TaskError
 from zmr.protocol.messages import Summary
-from zmr.protocol.work import NodeId, Skipped
+from zmr.protocol.model import Extent, LocalBlob, NodeId, Skipped
 from zmr.text import brief, printable
 
 _SHOWN = 20
@@ -33,8 +32,8 @@ class Result(dict[Any, Any]):
     counters: dict[str, int | float]
     skipped: list[Skipped]
     missing: list[str]
-    cars: dict[str, "Stats"]
-    stats: "Stats"
+    cars: dict[str, "Figures"]
+    stats: "Figures"
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         """In a notebook, a large result shows only its start."""
@@ -45,7 +44,7 @@ class Result(dict[Any, Any]):
         printer.text(f"{{{pairs}... {len(self):,} keys in all}}")
 
 
-class Stats(dict[str, Any]):
+class Figures(dict[str, Any]):
     """A job's or a car's figures, by key or by attribute."""
 
     def __getattr__(self, name: str) -> Any:
@@ -66,11 +65,11 @@ class Listing(NamedTuple):
 class Outputs:
     """The reduces' blobs."""
 
-    def __init__(self, results: list[Held], codec: Codec) -> None:
+    def __init__(self, results: list[LocalBlob], codec: Codec) -> None:
         self._codec = codec
         self._files = Uncollected()
         self._runs = [
-            list(map(self._files.keep, held.extents)) for held in results if held.blob.size
+            list(map(self._files.keep, local.extents)) for local in results if local.blob.size
         ]
 
     def _blocks(self, run: list[Extent]) -> Iterator[Block]:
@@ -85,7 +84,9 @@ class Outputs:
             blocks = self._blocks(run)
             return chain.from_iterable(zip(b.keys, b.values, strict=True) for b in blocks)
 
-        yield from heapq.merge(*map(pairs, self._runs), key=lambda pair: keys.form(pair[0]))
+        yield from heapq.merge(
+            *map(pairs, self._runs), key=lambda pair: keys.canonical_key(pair[0])
+        )
 
     def load(self, summary: Summary, listings: Mapping[NodeId, Listing]) -> Result:
         result, collecting = Result(), gc.isenabled()
@@ -105,11 +106,11 @@ class Outputs:
             if collecting:
                 gc.enable()
         result.counters, result.skipped = summary.counters, summary.skipped
-        result.missing, result.stats = summary.missing, Stats(asdict(summary.stats))
+        result.missing, result.stats = summary.missing, Figures(asdict(summary.stats))
         result.cars = {}
         for car, listing in sorted(listings.items(), key=lambda pair: pair[1].car):
             if tally := summary.cars.get(car):
-                result.cars[listing.car] = Stats(
+                result.cars[listing.car] = Figures(
                     files=listing.files,
                     bytes=listing.size,
                     records=tally.records,

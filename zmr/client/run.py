@@ -8,35 +8,34 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from zmr.caller import logs
-from zmr.client.core import News
 from zmr.client.progress import Bars, Standing
 from zmr.client.result import Listing, Outputs
-from zmr.data import blobs
-from zmr.data.blobs import Held
+from zmr.core.owner import News
 from zmr.data.codec import Codec
 from zmr.errors import ClusterError, Error, explain
 from zmr.protocol import limits
-from zmr.protocol.messages import LOG, Printed, Summary, Update
-from zmr.protocol.work import JobSpec, NodeId
+from zmr.protocol.messages import LOG, JobStatus, Printed, Summary
+from zmr.protocol.model import JobSpec, LocalBlob, NodeId
+from zmr.store import blobs
 from zmr.text import one_line, printable
 
 if TYPE_CHECKING:
     from zmr.client.cluster import Cluster
-    from zmr.client.dask import DaskVenue
+    from zmr.client.dask import DaskBackend
 
 
 class Run:
     """What the cluster's thread, the feeder and the caller share. `cluster.changed` guards it."""
 
     def __init__(
-        self, cluster: "Cluster | DaskVenue", spec: JobSpec, codec: Codec, bars: Bars
+        self, cluster: "Cluster | DaskBackend", spec: JobSpec, codec: Codec, bars: Bars
     ) -> None:
         self.id = secrets.token_hex(5)
         self.spec = spec
         self.bars = bars
         self.offered = self.planned = False
         self.splits = self.reducers = 0
-        self.update = Update(self.id)
+        self.update = JobStatus(self.id)
         self.cars: dict[NodeId, str] = {}
         self.missing: set[NodeId] = set()
         self.surveys: deque[tuple[NodeId, bytes]] = deque()
@@ -62,7 +61,7 @@ class Run:
             self.surveys.append((car, blobs.read_all(held)))
         return bool(news.printed) or not self.planned
 
-    def conclude(self, end: Summary | BaseException, results: list[Held]) -> None:
+    def conclude(self, end: Summary | BaseException, results: list[LocalBlob]) -> None:
         if self.end is not None:
             return
         try:

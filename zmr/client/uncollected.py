@@ -11,7 +11,7 @@ import weakref
 from pathlib import Path
 
 from zmr import home
-from zmr.data.blobs import Extent, Stretch
+from zmr.protocol.model import Extent, FileRange
 
 
 class _SharedScratch:
@@ -43,7 +43,7 @@ class Uncollected:
             self._folder = self._folder or self._new_folder()
             self._moved[extent.path] = os.fsencode(f"{self._folder}/{len(self._moved)}")
             shutil.move(os.fsdecode(extent.path), os.fsdecode(self._moved[extent.path]))
-        return Stretch(self._moved[extent.path], extent.start, extent.size)
+        return FileRange(self._moved[extent.path], extent.start, extent.size)
 
     def _new_folder(self) -> str:
         with _lock:

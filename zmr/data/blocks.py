@@ -7,11 +7,13 @@ from contextlib import suppress
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
-from zmr.data import blobs, sharing
-from zmr.data.blobs import Damaged, Extent, Held, Spool
+from zmr.data import sharing
 from zmr.data.codec import Codec
 from zmr.data.keys import PLAIN
 from zmr.protocol import limits
+from zmr.protocol.model import Extent, LocalBlob
+from zmr.store import blobs
+from zmr.store.blobs import Damaged, Spool
 
 _HEAD = struct.Struct("<?QQ")  # `grouped`, and the sizes of two pickles: keys, then values
 
@@ -77,8 +79,8 @@ class BlockWriter:
             self._write(Block(keys[first : last + 1], True, some))
             start = stop
 
-    def held(self) -> Held:
-        return self._blob.held()
+    def local(self) -> LocalBlob:
+        return self._blob.local()
 
     def _dump_values(self, block: Block) -> bytes:
         if self._unshare and sharing.any_shared(block.values if block.grouped else [block.values]):
@@ -109,7 +111,7 @@ class BlockWriter:
 
 
 def read_blocks(extents: Iterable[Extent], codec: Codec) -> Iterator[Block]:
-    reader = blobs.Reader(extents)
+    reader = blobs.BlobReader(extents)
     while head := reader.read(_HEAD.size):
         if len(head) < _HEAD.size:
             raise Damaged("a block is cut short")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from zmr.data.blocks import Block
-from zmr.data.keys import NAN, PLAIN, Form, UnfitKey, form, has_nan
+from zmr.data.keys import NAN, PLAIN, CanonicalKey, UnfitKey, canonical_key, has_nan
 from zmr.text import brief
 
 _NO_PAIR: Any = object()
@@ -24,7 +24,7 @@ def check(pair: Any) -> None:
     """Raise unless this is a pair whose key can be grouped."""
     if not isinstance(pair, _PAIRS) or len(pair) != 2:
         raise NotAPair(pair) from None
-    form(pair[0])
+    canonical_key(pair[0])
     try:
         hash(pair[0])
     except TypeError:
@@ -34,7 +34,7 @@ def check(pair: Any) -> None:
 class Groups:
     def __init__(self) -> None:
         self.lists: dict[Any, list[Any]] = {}
-        self._firsts: dict[Form, Any] = {(NAN,): math.nan}
+        self._firsts: dict[CanonicalKey, Any] = {(NAN,): math.nan}
 
     def add(self, pairs: Iterable[Any]) -> bool:
         """Add what a map gave. False means that there was nothing."""
@@ -84,7 +84,7 @@ class Groups:
             or (kind is tuple and PLAIN.issuperset(map(type, key)))
             or (kind is float and key == key)
         ):
-            first = self._firsts.setdefault(shape := form(key), key)
+            first = self._firsts.setdefault(shape := canonical_key(key), key)
             if first is not key and not has_nan(shape) and first != key:
                 raise UnfitKey(kind)  # as for two classes of the same name
             key = first

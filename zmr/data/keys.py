@@ -20,7 +20,7 @@ from typing import Any
 from uuid import UUID
 from zlib import crc32
 
-Form = tuple[Any, ...]
+CanonicalKey = tuple[Any, ...]
 
 (NONE, NUMBER, NAN, COMPLEX, TEXT, BYTES, TUPLE, SET, DATE) = range(9)
 (DATETIME, TIME, DURATION, ID, PATH, CLASS) = range(9, 15)
@@ -36,7 +36,7 @@ class UnfitKey(TypeError):
         )
 
 
-def form(key: Any) -> Form:
+def canonical_key(key: Any) -> CanonicalKey:
     kind: Any = type(key)
     if kind is str:
         return TEXT, key
@@ -45,7 +45,7 @@ def form(key: Any) -> Form:
     return _former(kind)(key)
 
 
-def has_nan(shape: Form) -> bool:
+def has_nan(shape: CanonicalKey) -> bool:
     return shape == (NAN,) or any(type(part) is tuple and has_nan(part) for part in shape)
 
 
@@ -59,10 +59,10 @@ def partitions(keys: Collection[Any], count: int) -> list[int]:
             pass
     elif kinds == {int}:
         return [crc32(b"%x" % key) % count for key in keys]
-    return [crc32(_spelling(form(key))) % count for key in keys]
+    return [crc32(_spelling(canonical_key(key))) % count for key in keys]
 
 
-def _spelling(shape: Form) -> bytes:
+def _spelling(shape: CanonicalKey) -> bytes:
     if shape[0] == TEXT:
         return str.encode(shape[1], errors="surrogatepass")
     if shape[0] == NUMBER and type(shape[1]) is int:
@@ -74,7 +74,7 @@ def in_order(keys: Collection[Any]) -> list[Any]:
     if _native(keys):
         with suppress(TypeError):
             return sorted(keys)
-    return sorted(keys, key=form)
+    return sorted(keys, key=canonical_key)
 
 
 def pairs_in_order(keys: list[Any], values: list[Any]) -> list[tuple[Any, Any]]:
@@ -87,7 +87,7 @@ def pairs_in_order(keys: list[Any], values: list[Any]) -> list[tuple[Any, Any]]:
         with suppress(TypeError):
             pairs.sort(key=itemgetter(0))
             return pairs
-    return sorted(pairs, key=lambda pair: form(pair[0]))
+    return sorted(pairs, key=lambda pair: canonical_key(pair[0]))
 
 
 def _native(keys: Collection[Any]) -> bool:
@@ -104,7 +104,7 @@ def comparable(kinds: Iterable[type]) -> bool:
     return set(kinds) in ({str}, {bytes}, {int})
 
 
-def _number(key: Any) -> Form:
+def _number(key: Any) -> CanonicalKey:
     if key != key:
         return (NAN,)
     if key in (float("inf"), float("-inf")):
@@ -117,13 +117,13 @@ def _number(key: Any) -> Form:
     return NUMBER, Fraction(top, bottom)
 
 
-def _complex(key: complex) -> Form:
+def _complex(key: complex) -> CanonicalKey:
     if key != key:
         return (NAN,)
     return (COMPLEX, _number(key.real), _number(key.imag)) if key.imag else _number(key.real)
 
 
-def _datetime(key: datetime) -> Form:
+def _datetime(key: datetime) -> CanonicalKey:
     if key != key:  # pandas.NaT
         return (NAN,)
     offset = key.replace(fold=0).utcoffset()
@@ -133,28 +133,28 @@ def _datetime(key: datetime) -> Form:
     return DATETIME, offset is not None, clock, odd, getattr(key, "nanosecond", 0)
 
 
-def _time(key: time) -> Form:
+def _time(key: time) -> CanonicalKey:
     offset = key.utcoffset()
     clock = datetime.combine(date.min, key, None) - datetime.min - (offset or timedelta())
     return TIME, offset is not None, clock
 
 
-def _duration(key: timedelta) -> Form:
+def _duration(key: timedelta) -> CanonicalKey:
     return DURATION, key.days, key.seconds, key.microseconds, getattr(key, "nanoseconds", 0)
 
 
-def _numpy(key: Any) -> Form:
+def _numpy(key: Any) -> CanonicalKey:
     if key.dtype.kind in "mM":
         if key != key:
             return (NAN,)
         coarse = key.astype(f"{key.dtype.kind}8[us]")
         if isinstance(coarse.item(), int):  # beyond the years that a datetime has
             raise UnfitKey(type(key))
-        return *form(coarse.item())[:-1], int((key - coarse).astype("m8[ns]").astype(int))
-    return _number(key) if key.dtype.kind == "f" else form(key.item())
+        return *canonical_key(coarse.item())[:-1], int((key - coarse).astype("m8[ns]").astype(int))
+    return _number(key) if key.dtype.kind == "f" else canonical_key(key.item())
 
 
-_FORMERS: dict[type, Callable[[Any], Form]] = {
+_FORMERS: dict[type, Callable[[Any], CanonicalKey]] = {
     type(None): lambda _: (NONE,),
     str: lambda key: (TEXT, str.__str__(key)),
     bytes: lambda key: (BYTES, bytes(key)),
@@ -163,8 +163,8 @@ _FORMERS: dict[type, Callable[[Any], Form]] = {
     Decimal: _number,
     Fraction: _number,
     complex: _complex,
-    tuple: lambda key: (TUPLE, *map(form, key)),
-    frozenset: lambda key: (SET, len(key), *sorted(map(form, key))),
+    tuple: lambda key: (TUPLE, *map(canonical_key, key)),
+    frozenset: lambda key: (SET, len(key), *sorted(map(canonical_key, key))),
     datetime: _datetime,
     date: lambda key: (DATE, key.toordinal()),
     time: _time,
@@ -199,7 +199,7 @@ def _handwritten(kind: Any, method: str) -> bool:
 
 
 @lru_cache(256)
-def _former(kind: Any) -> Callable[[Any], Form]:
+def _former(kind: Any) -> Callable[[Any], CanonicalKey]:
     library = kind.__module__.partition(".")[0]
     if library == "numpy" and any(base.__name__ == "generic" for base in kind.__mro__):
         return _numpy
@@ -211,8 +211,8 @@ def _former(kind: Any) -> Callable[[Any], Form]:
     head = CLASS, kind.__module__, kind.__qualname__
     ranked = _handwritten(kind, "__lt__")
 
-    def by(parts: Callable[[Any], Iterable[Any]]) -> Callable[[Any], Form]:
-        return lambda key: (*head, _Ranked(key) if ranked else 0, *map(form, parts(key)))
+    def by(parts: Callable[[Any], Iterable[Any]]) -> Callable[[Any], CanonicalKey]:
+        return lambda key: (*head, _Ranked(key) if ranked else 0, *map(canonical_key, parts(key)))
 
     if issubclass(kind, Enum):
         return by(lambda key: [key.value if isinstance(key, Flag) else key.name])

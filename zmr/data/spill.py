@@ -8,12 +8,13 @@ from operator import itemgetter
 from typing import Any
 
 from zmr.data import keys
-from zmr.data.blobs import Held, Spool
 from zmr.data.blocks import Block, BlockWriter, read_blocks
 from zmr.data.codec import Codec
 from zmr.data.groups import Groups
 from zmr.data.memory import Budget
 from zmr.protocol import limits
+from zmr.protocol.model import LocalBlob
+from zmr.store.blobs import Spool
 
 Entry = tuple[Any, list[Any], int]  # a key, some of its values, and the memory that each takes
 _OBJECT = 100  # what a value may take in memory beyond its pickled size
@@ -28,7 +29,7 @@ class Sorter:
         self._budget = budget
         self._tick = tick
         self._groups = Groups()
-        self._runs: list[tuple[Spool, Held]] = []
+        self._runs: list[tuple[Spool, LocalBlob]] = []
         self._spools: list[Spool] = []
         self._kinds: set[type] = set()
         self.keys = 0  # at most
@@ -68,13 +69,13 @@ class Sorter:
             for at in range(0, len(order), 1 << 16):
                 some = order[at : at + (1 << 16)]
                 writer.write_groups(some, list(map(lists.pop, some)))
-            self._runs.append((spool, writer.held()))
+            self._runs.append((spool, writer.local()))
             del order, some
             self._groups.clear()
             self._budget.settle()
 
-    def _merge(self, runs: list[tuple[Spool, Held]]) -> Iterator[tuple[Any, Iterator[Entry]]]:
-        def entries(run: Held) -> Iterator[Entry]:
+    def _merge(self, runs: list[tuple[Spool, LocalBlob]]) -> Iterator[tuple[Any, Iterator[Entry]]]:
+        def entries(run: LocalBlob) -> Iterator[Entry]:
             for block in read_blocks(run.extents, self._codec):
                 weight = block.size // block.count_values() + _OBJECT
                 self._tick()
@@ -83,33 +84,33 @@ class Sorter:
 
         rank: Callable[[Entry], Any] = itemgetter(0)
         if not keys.comparable(self._kinds):
-            rank = lambda entry: keys.form(entry[0])  # noqa: E731
+            rank = lambda entry: keys.canonical_key(entry[0])  # noqa: E731
         return groupby(heapq.merge(*(entries(run) for _, run in runs), key=rank), rank)
 
-    def _join(self, runs: list[tuple[Spool, Held]]) -> tuple[Spool, Held]:
+    def _join(self, runs: list[tuple[Spool, LocalBlob]]) -> tuple[Spool, LocalBlob]:
         writer = BlockWriter(spool := self._spool(), self._codec, self._tick)
         some: list[Any] = []
         lists: list[list[Any]] = []
-        held = 0
+        local = 0
         for key, values, weight in chain.from_iterable(group for _, group in self._merge(runs)):
             some.append(key)
             lists.append(values)
-            if (held := held + weight * len(values)) > 8 * limits.BLOCK:
+            if (local := local + weight * len(values)) > 8 * limits.BLOCK:
                 writer.write_groups(some, lists)
-                some, lists, held = [], [], 0
+                some, lists, local = [], [], 0
         writer.write_groups(some, lists)
         for old, _ in runs:
             old.close(keep=False)
-        return spool, writer.held()
+        return spool, writer.local()
 
     def _gather(self) -> Iterator[tuple[Any, Sequence[Any]]]:
         room = self._budget.size // 2
         for _, entries in self._merge(self._runs):
             key, values, weight = next(entries)
-            held = weight * len(values)
+            local = weight * len(values)
             for _, more, weight in entries:
                 values += more
-                if (held := held + weight * len(more)) > room:
+                if (local := local + weight * len(more)) > room:
                     rest = chain([values], map(itemgetter(1), entries))
                     yield key, Spooled(rest, self._spool(), self._codec)
                     break
@@ -122,7 +123,7 @@ class Spooled(Sequence[Any]):
 
     def __init__(self, lists: Iterable[list[Any]], spool: Spool, codec: Codec) -> None:
         self._codec = codec
-        self._pages: list[Held] = []
+        self._pages: list[LocalBlob] = []
         self._starts = [0]
         self._open: tuple[int, list[Any]] = (-1, [])
         stride = 1
@@ -132,7 +133,7 @@ class Spooled(Sequence[Any]):
                 writer = BlockWriter(spool, codec, lambda: None)
                 writer.stride = stride
                 writer.write(list(repeat(None, len(some))), some)
-                self._pages.append(writer.held())
+                self._pages.append(writer.local())
                 self._starts.append(self._starts[-1] + len(some))
                 at, stride = at + len(some), writer.stride
             values.clear()

@@ -12,10 +12,10 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from zmr.data.zstd import zstd
 from zmr.errors import InputError
 from zmr.inputs.pieces import Piece, Window
 from zmr.protocol import limits
+from zmr.store.zstd import zstd
 
 _FAULTS = (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 _LONGEST_SIGNATURE = 10  # bytes

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from zmr.errors import InputError
 from zmr.protocol import limits
-from zmr.protocol.work import Skipped
+from zmr.protocol.model import Skipped
 from zmr.text import brief, one_line
 
 
@@ -48,7 +48,9 @@ def cut_by_nuls(line: str) -> Bad:
     return Bad(line, "this line is cut short by NULs, as after a power cut", cut=True)
 
 
-def sift(name: str, numbered: Iterable[tuple[int, Any]], locate: Callable[[int], str]) -> Reading:
+def split_at_bad_records(
+    name: str, numbered: Iterable[tuple[int, Any]], locate: Callable[[int], str]
+) -> Reading:
     """Make chunks of the records between the `Bad` ones."""
 
     def chunk(good: list[tuple[int, Any]]) -> Chunk:

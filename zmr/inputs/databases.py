@@ -17,11 +17,11 @@ from secrets import token_hex
 from typing import IO, Any
 
 from zmr import spawn
-from zmr.data import descriptors
 from zmr.errors import InputError
 from zmr.inputs import paths, snapshots
 from zmr.inputs.chunks import Chunk, Reader, Reading, numbered
 from zmr.inputs.files import FileInput, Opened
+from zmr.store import descriptors
 from zmr.text import one_line
 
 Params = Sequence[Any] | Mapping[str, Any]

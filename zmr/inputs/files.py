@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import IO, Any
 
-from zmr.data import descriptors
 from zmr.inputs import paths
 from zmr.inputs.chunks import Reader, Reading
 from zmr.inputs.decoding import Read
 from zmr.inputs.pieces import Piece, count_lines
 from zmr.protocol import limits
+from zmr.store import descriptors
 
 
 @dataclass
@@ -54,7 +54,7 @@ class Opened:
 class FileInput(Reader, ABC):
     """Files to read, as `zmr.lines` and its kin describe them."""
 
-    swell = 2  # roughly, the memory that its records take for each byte read
+    memory_factor = 2  # roughly, the memory that its records take for each byte read
     block = limits.READ  # bytes to read at a time, for a map that takes one record
     opens_files = False  # by their paths, so it gets them as they are, compressed or not
 

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from itertools import islice
 from typing import Any
 
-from zmr.data import blobs
-from zmr.data.blobs import Extent, Held, Spool
 from zmr.data.codec import Codec
 from zmr.data.keys import PLAIN
 from zmr.errors import InputError
 from zmr.inputs.chunks import Chunk, Reader, numbered, too_many_splits
 from zmr.protocol import limits
+from zmr.protocol.model import Extent, LocalBlob
+from zmr.store import blobs
+from zmr.store.blobs import Spool
 from zmr.text import brief
 
 _HEAD = struct.Struct("<QQ")  # the size of a run of items, and the number of its first
@@ -57,7 +58,7 @@ class Items:
 
     def splits(
         self, slots: int, size: int | None, dumps: Dumps, spools: Iterator[Spool]
-    ) -> Iterator[tuple[Held, int]]:
+    ) -> Iterator[tuple[LocalBlob, int]]:
         """Each split with its number of items. With no total to go by, they grow as they come."""
         items = iter(self._items) if self._settled else self._as_they_come(dumps)
         seen, stride = 0, 1
@@ -77,7 +78,7 @@ class Items:
             spool.close(keep=True)
             if seen == first:
                 return
-            yield writer.held(), seen - first
+            yield writer.local(), seen - first
 
     def _as_they_come(self, dumps: Dumps) -> Iterator[Any]:
         for number, item in enumerate(_blamed(self._items)):
@@ -115,7 +116,7 @@ def _pickled(run: list[Any], first: int, dumps: Dumps) -> bytes:
 
 def read(extents: list[Extent], codec: Codec) -> Iterator[tuple[Chunk, int, int]]:
     """Each chunk, with the bytes read by its end and the bytes in all."""
-    blob, total, done = blobs.Reader(extents), sum(map(blobs.length, extents)), 0
+    blob, total, done = blobs.BlobReader(extents), sum(map(blobs.length, extents)), 0
     while head := blob.read(_HEAD.size):
         size, first = _HEAD.unpack(head)
         run = codec.loads(blob.read(size), trusted=True)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from zmr.inputs.chunks import Bad, Reading, sift
+from zmr.inputs.chunks import Bad, Reading, split_at_bad_records
 from zmr.inputs.decoding import UNDECODED
 from zmr.inputs.files import FileInput
 from zmr.inputs.paths import Paths
@@ -56,12 +56,16 @@ def _record(line: str | Bad) -> Any:
 
 
 class Jsonl(Lines):
-    swell = 16
+    memory_factor = 16
 
     def parse_all(self, name: str, found: list[str], locate: Callable[[int], str]) -> Reading:
         filled = ((number, line) for number, line in enumerate(found) if line.strip(" \t"))
-        return sift(name, ((number, _parsed(line)) for number, line in filled), locate)
+        return split_at_bad_records(
+            name, ((number, _parsed(line)) for number, line in filled), locate
+        )
 
     def parse_some(self, name: str, found: Numbered, locate: Callable[[int], str]) -> Reading:
         filled = ((n, line) for n, line in found if isinstance(line, Bad) or line.strip(" \t"))
-        return sift(name, ((number, _record(line)) for number, line in filled), locate)
+        return split_at_bad_records(
+            name, ((number, _record(line)) for number, line in filled), locate
+        )

@@ -7,14 +7,14 @@ from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 from zlib import crc32
 
-from zmr.data import descriptors
 from zmr.errors import InputError
 from zmr.protocol import limits
-from zmr.protocol.work import Count, Record
+from zmr.protocol.model import Count, Wire
+from zmr.store import descriptors
 from zmr.text import one_line
 
 
-class Piece(Record):
+class Piece(Wire):
     name: bytes
     path: bytes  # within `share`, if there is one
     share: str

@@ -13,15 +13,15 @@ from typing import IO, Any
 
 from msgspec import msgpack
 
-from zmr.data import blobs
-from zmr.data.blobs import Damaged, Extent, Held, Stretch
 from zmr.errors import InputError
 from zmr.inputs import archives, paths, pieces
 from zmr.inputs.chunks import Chunk, CutShort, Reading, too_many_splits
 from zmr.inputs.files import FileInput, Opened
 from zmr.inputs.pieces import Piece, Window
 from zmr.protocol import limits
-from zmr.protocol.work import Skipped
+from zmr.protocol.model import Extent, FileRange, LocalBlob, Skipped
+from zmr.store import blobs
+from zmr.store.blobs import Damaged
 
 _HEAD = struct.Struct("<I?")  # the size of the list, and whether the bytes follow
 _OPENING = 2 * limits.KB  # what opening a file costs, in bytes that could have been read
@@ -137,7 +137,7 @@ def continues(split: list[Piece], previous: list[Piece] | None) -> bool:
     return bool(previous and first.start and previous[-1].name == first.name)
 
 
-def in_place(split: list[Piece]) -> Held:
+def in_place(split: list[Piece]) -> LocalBlob:
     """A split for a worker that has the files."""
     return blobs.hold([_head(split, False)])
 
@@ -148,7 +148,7 @@ class Sender:
     def __init__(self) -> None:
         self._counted = b"", 0, 0  # a file, an offset in it, and the lines before that
 
-    def __call__(self, split: list[Piece]) -> Held:
+    def __call__(self, split: list[Piece]) -> LocalBlob:
         for piece in split:
             with pieces.opened(piece, locate(piece, {})) as file:
                 path, start, lines = self._counted
@@ -157,7 +157,7 @@ class Sender:
                 piece.line = lines + pieces.count_lines(file, start, piece.start)
                 self._counted = piece.path, piece.start, piece.line
                 piece.grown = pieces.has_grown(piece, file)
-        stretches = [Stretch(piece.path, piece.start, weight([piece])) for piece in split]
+        stretches = [FileRange(piece.path, piece.start, weight([piece])) for piece in split]
         try:
             return blobs.hold([_head(split, True), *stretches])
         except Damaged:
@@ -178,7 +178,7 @@ def read(
     after_piece: Callable[[Piece], None] = lambda piece: None,
 ) -> Iterator[tuple[Chunk | Skipped, int, int]]:
     """Each chunk, with the bytes read by its end and the bytes in all."""
-    blob = blobs.Reader(extents)
+    blob = blobs.BlobReader(extents)
     size, sent = _HEAD.unpack(blob.read(_HEAD.size))
     split = msgpack.decode(blob.read(size), type=list[Piece])
     total, done = weight(split), 0

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from zmr.inputs import paths, pieces, splits
 from zmr.inputs.files import FileInput
 from zmr.inputs.pieces import Piece
-from zmr.protocol.work import Count
+from zmr.protocol.model import Count
 
 Survey = list[tuple[Count, list[Piece]]]  # splits, each with the index of the path that it is from
 

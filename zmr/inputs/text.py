@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from zmr.errors import InputError
 from zmr.inputs import archives, decoding
-from zmr.inputs.chunks import Bad, Chunk, Reading, cut_by_nuls, sift
+from zmr.inputs.chunks import Bad, Chunk, Reading, cut_by_nuls, split_at_bad_records
 from zmr.inputs.decoding import BOM, LINE_END, UNDECODED
 from zmr.inputs.files import FileInput, Opened
 from zmr.inputs.paths import Paths
 from zmr.inputs.pieces import Piece
 from zmr.protocol import limits
-from zmr.protocol.work import Skipped
+from zmr.protocol.model import Skipped
 
 Numbered = Iterable[tuple[int, str | Bad]]
 
@@ -112,7 +112,9 @@ class Lines(TextInput):
                 return Bad(line, decoding.undecodable(self.encoding))
             return line
 
-        return sift(name, ((number, checked(line)) for number, line in found), locate)
+        return split_at_bad_records(
+            name, ((number, checked(line)) for number, line in found), locate
+        )
 
 
 def _end_of_a_line(file: IO[bytes], *, start: int, near: int, stop: int) -> int:

@@ -5,8 +5,6 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from zmr.data import descriptors
-from zmr.data.blobs import NoRoom
 from zmr.errors import InputError
 from zmr.inputs import pieces
 from zmr.inputs.chunks import Chunk, Reading
@@ -14,6 +12,8 @@ from zmr.inputs.files import FileInput, Opened
 from zmr.inputs.paths import Paths as Patterns
 from zmr.inputs.pieces import Piece
 from zmr.protocol import limits
+from zmr.store import descriptors
+from zmr.store.blobs import NoRoom
 
 
 def paths(paths: Patterns) -> FileInput:

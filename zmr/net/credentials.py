@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from zmr import home
 from zmr.errors import Error
 from zmr.net.keys import Keys
-from zmr.protocol.work import Address
+from zmr.protocol.model import Address
 
 FORMAT = 1
 

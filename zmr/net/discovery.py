@@ -16,7 +16,7 @@ from zeroconf import Error, IPVersion, ServiceBrowser, ServiceInfo, ServiceState
 
 from zmr import log
 from zmr.net.sockets import ANY
-from zmr.protocol.work import Address, Peer
+from zmr.protocol.model import Address, Peer
 
 SERVICE = "_zmr._tcp.local."
 _RECHECK = 1.0  # seconds between looks at this machine's addresses

@@ -10,7 +10,7 @@ from zmr.net.loop import Loop, Socket
 from zmr.net.sockets import Identity
 from zmr.protocol import limits
 from zmr.protocol.messages import FromBroker, Ping, ToBroker, Welcome
-from zmr.protocol.work import Address
+from zmr.protocol.model import Address
 
 
 class Link:

@@ -4,23 +4,23 @@ from typing import NamedTuple
 
 from zmr.protocol import limits
 from zmr.protocol.messages import BetweenPeers, FromBroker, ToBroker
-from zmr.protocol.work import NodeId, Peer
+from zmr.protocol.model import NodeId, Peer
 
 
-class Tell(NamedTuple):
+class SendToBroker(NamedTuple):
     """Send to the broker."""
 
     message: ToBroker
 
 
-class Answer(NamedTuple):
+class SendToNode(NamedTuple):
     """Send from the broker."""
 
     node: NodeId
     message: FromBroker
 
 
-class Post(NamedTuple):
+class SendToPeer(NamedTuple):
     """Send to a peer's inbox."""
 
     peer: Peer
@@ -28,7 +28,7 @@ class Post(NamedTuple):
 
 
 class Redial(NamedTuple):
-    """Drop the connection to a peer, so that the next `Post` makes a new one."""
+    """Drop the connection to a peer, so that the next `SendToPeer` makes a new one."""
 
     peer: Peer
 

@@ -6,7 +6,7 @@ from typing import Annotated, Generic, TypeVar
 from msgspec import Meta, field
 
 from zmr.protocol import limits
-from zmr.protocol.work import (
+from zmr.protocol.model import (
     Address,
     Assignment,
     Blob,
@@ -21,12 +21,12 @@ from zmr.protocol.work import (
     Peer,
     Port,
     Progress,
-    Record,
     Seconds,
     Skipped,
     Source,
     Split,
     Text,
+    Wire,
 )
 
 VERSION = 2
@@ -35,7 +35,7 @@ LOG = 3  # the stream of log records, after standard output and standard error
 ShareName = Annotated[str, Meta(pattern=r"\A\w[\w.-]{0,63}\Z")]
 
 
-class Message(Record, tag=True):
+class Message(Wire, tag=True):
     pass
 
 
@@ -54,7 +54,7 @@ class Ping(Message):
     rank: Name = "~"  # a serving standby's is its key; the first broker's is empty
 
 
-class Machine(Record):
+class Machine(Wire):
     """What a worker says about itself."""
 
     name: Name
@@ -65,7 +65,7 @@ class Machine(Record):
     version: Name = ""
 
 
-class Member(Record):
+class Member(Wire):
     """What the broker remembers of a worker or a standby."""
 
     role: Role
@@ -83,14 +83,14 @@ class Hello(Message):
     session: Count
     role: Role
     token: bytes  # the token's secret
-    seal: Annotated[bytes, Meta(max_length=64)]  # signs the tickets for this node's blobs
+    ticket_key: Annotated[bytes, Meta(max_length=64)]  # signs the tickets for this node's blobs
     machine: Machine
 
 
 class Welcome(Message):
     session: Count
     name: Name
-    edition: Count = 0  # of these two lists; heartbeats repeat it
+    members_hash: Count = 0  # of these two lists; heartbeats repeat it
     standbys: list[Address] = []
     removed: list[NodeId] = []
 
@@ -119,7 +119,7 @@ class Goodbye(Message):
 # Between a worker and the broker
 
 
-class Printed(Record):
+class Printed(Wire):
     number: Count
     job: JobId
     stream: Annotated[int, Meta(ge=1, le=LOG)]
@@ -135,12 +135,12 @@ class Probe(Message):
     blobs: list[Source]
 
 
-class Probed(Record):
+class Probed(Wire):
     name: Name
     answered: dict[NodeId, bool]
 
 
-class Report(Message):
+class WorkerHeartbeat(Message):
     """A worker's state. It is also its heartbeat and its request for work."""
 
     session: Count
@@ -151,11 +151,11 @@ class Report(Message):
     ended: list[Count] = []  # attempts whose outcomes went in another report, unacknowledged
     printed: list[Printed] = []
     sending: Count = 0  # peers that are reading from it
-    edition: Count = 0
+    members_hash: Count = 0
     probed: Probed | None = None
 
 
-class Orders(Message):
+class WorkerOrders(Message):
     session: Count
     start: list[Assignment] = []
     stop: list[Count] = []
@@ -167,14 +167,14 @@ class Orders(Message):
 # Between a client and the broker
 
 
-class State(StrEnum):
+class JobState(StrEnum):
     RUNNING = "running"
     FINISHED = "finished"
     FAILED = "failed"
     CANCELLED = "cancelled"
 
 
-class Stats(Record):
+class Stats(Wire):
     """Times in seconds, counts of tasks and attempts, bytes, and who took part."""
 
     seconds: Seconds = 0
@@ -194,7 +194,7 @@ class Stats(Record):
     left_out: dict[Name, Text] = {}
 
 
-class Checkpoint(Record):
+class Checkpoint(Wire):
     """What the next broker can't learn from the workers' reports."""
 
     workers: list[NodeId] = []  # whose reports to wait for
@@ -205,7 +205,7 @@ class Checkpoint(Record):
     listed: dict[NodeId, Seconds] = {}  # when each car listed its files, by the wall clock
 
 
-class Wish(Record):
+class JobRequest(Wire):
     """A client's side of one job."""
 
     job: JobId
@@ -223,29 +223,29 @@ class Wish(Record):
     checkpoint: Checkpoint | None = None
 
 
-class Ending(Record):
+class Ending(Wire):
     job: JobId
-    state: State
+    state: JobState
     error: Text = ""
 
 
-class Demand(Message):
+class ClientHeartbeat(Message):
     """A client's jobs. It is also its heartbeat."""
 
     session: Count
-    wishes: list[Wish] = []
+    wishes: list[JobRequest] = []
     endings: list[Ending] = []
-    edition: Count = 0
+    members_hash: Count = 0
 
 
-class CarTally(Record):
+class CarTally(Wire):
     """What one car gave to a job over shares."""
 
     records: Count
     as_of: Seconds  # when it listed its files, by the broker's wall clock
 
 
-class Summary(Record):
+class Summary(Wire):
     """The blobs that are the job's result, all made from one version of every map."""
 
     results: list[Blob]
@@ -256,11 +256,11 @@ class Summary(Record):
     cars: dict[NodeId, CarTally] = {}
 
 
-class Update(Record):
+class JobStatus(Wire):
     """The broker's side of one job."""
 
     job: JobId
-    state: State = State.RUNNING
+    state: JobState = JobState.RUNNING
     splits: Count = 0  # that it knows of
     mapped: Count = 0
     reduced: Count = 0
@@ -275,29 +275,29 @@ class Update(Record):
     worker: Name = ""  # on which the fault was
 
 
-class Outlook(Message):
+class ClientUpdate(Message):
     session: Count
     number: Count
     slots: Count
-    updates: list[Update] = []
+    updates: list[JobStatus] = []
 
 
-class Verb(StrEnum):
+class AdminAction(StrEnum):
     STATUS = "status"
     CANCEL = "cancel"
     REMOVE = "remove"
     PROBE = "probe"
 
 
-class Ask(Message):
+class AdminRequest(Message):
     session: Count
     number: Count
-    verb: Verb
+    verb: AdminAction
     name: Name = ""
     share: Name = ""  # to remove only this of the worker's
 
 
-class Reply(Message):
+class AdminReply(Message):
     number: Count
     body: bytes = b""
     error: Text = ""
@@ -308,7 +308,7 @@ class Reply(Message):
 
 class Follow(Message):
     session: Count
-    edition: Count
+    members_hash: Count
     copy: Count  # the edition of the replica that it has
     members: dict[NodeId, Member] = {}  # its own roster, until it has a replica in this session
 
@@ -317,7 +317,7 @@ class Replica(Message):
     """All that a standby needs, or just the edition if it has that."""
 
     session: Count
-    edition: Count
+    members_hash: Count
     secret: Name = ""
     tokens: dict[Role, bytes] = {}
     members: dict[NodeId, Member] = {}
@@ -326,40 +326,49 @@ class Replica(Message):
 # Between peers
 
 
-class Want(Message):
+class ChunkRequest(Message):
     job: JobId
     digest: Digest
     ticket: bytes
     start: Count
     size: Annotated[int, Meta(ge=1, le=limits.MAX_CHUNK)]
-    squeeze: bool = False  # the link is slow enough for compression to pay
+    compress: bool = False  # the link is slow enough for compression to pay
     redial: bool = False  # no answer came: the way back may be dead
 
 
-class Chunk(Message):
+class BlobChunk(Message):
     job: JobId
     digest: Digest
     start: Count
     data: memoryview
-    squeezed: bool = False
+    compressed: bool = False
 
 
-class Gone(Message):
+class BlobMissing(Message):
     job: JobId
     digest: Digest
 
 
-ToBroker = Ping | Hello | Goodbye | Report | Demand | Ask | Follow
+ToBroker = Ping | Hello | Goodbye | WorkerHeartbeat | ClientHeartbeat | AdminRequest | Follow
 FromBroker = (
-    Ping | Welcome | Unknown | Refused | Deferred | Orders | Outlook | Probe | Reply | Replica
+    Ping
+    | Welcome
+    | Unknown
+    | Refused
+    | Deferred
+    | WorkerOrders
+    | ClientUpdate
+    | Probe
+    | AdminReply
+    | Replica
 )
-BetweenPeers = Want | Chunk | Gone
+BetweenPeers = ChunkRequest | BlobChunk | BlobMissing
 
 
 M = TypeVar("M", bound=Message)
 
 
-class Envelope(Record, Generic[M]):
+class Envelope(Wire, Generic[M]):
     """One frame on a socket. The sender's key comes from the connection, never from here."""
 
     suffix: Annotated[str, Meta(max_length=16)]

@@ -47,7 +47,7 @@ def csv(
 
 
 class Csv(TextInput):
-    swell = 16
+    memory_factor = 16
 
     def __init__(self, paths: Paths, options: Options) -> None:
         super().__init__(paths, options.encoding)

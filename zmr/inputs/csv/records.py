@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterator
 from itertools import zip_longest
 
 from zmr.inputs import decoding
-from zmr.inputs.chunks import Bad, Chunk, cut_by_nuls, sift
+from zmr.inputs.chunks import Bad, Chunk, cut_by_nuls, split_at_bad_records
 from zmr.inputs.csv import cells as cell_values
 from zmr.inputs.csv.grammar import ROW_ENDS, Grammar, bare
 from zmr.inputs.csv.layout import Layout
@@ -12,7 +12,7 @@ from zmr.inputs.csv.names import lacks, positions
 from zmr.inputs.csv.options import Options
 from zmr.inputs.csv.regular import RegularReader, RowDict
 from zmr.inputs.decoding import UNDECODED
-from zmr.protocol.work import Skipped
+from zmr.protocol.model import Skipped
 
 _DOS_END = "\x1a"
 _OPEN_QUOTE = (
@@ -48,8 +48,10 @@ class RecordReader:
             yield Chunk(self._name, records, self._locator(rows, where))
         else:
             lines = decoding.count_lines(rows)
-            yield from sift(self._name, self._numbered(rows), where)
-        yield from sift(self._name, self._numbered(last, line=lines, cut=cut), where)
+            yield from split_at_bad_records(self._name, self._numbered(rows), where)
+        yield from split_at_bad_records(
+            self._name, self._numbered(last, line=lines, cut=cut), where
+        )
         return lines + decoding.count_lines(last)
 
     def _locator(self, rows: str, where: Callable[[int], str]) -> Callable[[int], str]:

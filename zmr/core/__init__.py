@@ -1,0 +1,1 @@
+"""Every decision, and no socket, thread, clock or process."""

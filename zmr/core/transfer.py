@@ -1,0 +1,247 @@
+"""The one way to move bytes: the reader asks a blob's holder for it, a window at a time.
+
+Pure: no socket or clock. The reader alone remembers anything, so any message may be lost.
+"""
+
+from collections import OrderedDict, deque
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from zmr.protocol import limits, tickets
+from zmr.protocol.commands import Log, Redial, SendToPeer
+from zmr.protocol.messages import BetweenPeers, BlobChunk, BlobMissing, ChunkRequest
+from zmr.protocol.model import Blob, Cause, Fault, NodeId, Peer, Source
+from zmr.store.blob_store import BlobStore
+from zmr.store.blobs import Damaged, NoRoom
+from zmr.store.zstd import zstd
+
+Key = tuple[str, bytes]  # a job and a digest
+_LEAST, _FIRST, _MOST = limits.WINDOW
+_PROMPT, _SLUGGISH = limits.QUEUE_DELAY
+_OVERHEAD = 200  # of asking for a chunk, in bytes
+_WORTH_ASKING = 16 * limits.KB
+
+
+class Arrived(NamedTuple):
+    job: str
+    blob: Blob
+    fault: Fault | None
+
+
+@dataclass(slots=True)
+class _Download:
+    job: str
+    source: Source
+    line: "_Line"
+    asked: int
+
+
+class _Request(NamedTuple):
+    when: float
+    size: int
+    in_flight: int  # just after it: all that must arrive by the time that it is answered
+
+
+@dataclass
+class _Line:
+    """What is wanted from one holder."""
+
+    peer: Peer
+    window: int
+    heard: float
+    dialled: float = 0
+    patience: float = limits.REDIAL
+    quickest: float = limits.UNREACHABLE
+    redial: bool = False
+    rate: float = 0  # bytes a second
+    downloads: dict[Key, _Download] = field(default_factory=dict)
+    unasked: OrderedDict[Key, _Download] = field(default_factory=OrderedDict)
+    asked: deque[_Request] = field(default_factory=deque)
+    in_flight: int = 0
+
+
+class Transfers:
+    def __init__(self, store: BlobStore, ticket_key: bytes, *, compress: bool) -> None:
+        self.removed: Container[NodeId] = ()
+        self.sent: dict[str, int] = {}  # bytes, by job
+        self.readers: dict[NodeId, float] = {}  # when each last asked
+        self._store = store
+        self._ticket_key = ticket_key
+        self._compress = compress
+        self._lines: dict[NodeId, _Line] = {}
+        self._downloads: dict[Key, _Download] = {}
+        self._commands: list[SendToPeer | Redial | Log] = []
+        self._arrived: list[Arrived] = []
+        self._busy = 0  # lines
+
+    @property
+    def idle(self) -> bool:
+        return not self._downloads
+
+    def want(self, job: str, source: Source, peer: Peer, now: float) -> None:
+        """Fetch a blob, going on from whatever part of it has come before."""
+        if old := self._downloads.get(key := (job, source.blob.digest)):
+            if old.line.peer == peer and old.source.ticket == source.ticket:
+                return
+            self.cancel(*key)
+        if (line := self._lines.get(peer.id)) is None:
+            line = self._lines[peer.id] = _Line(peer, _FIRST, now)
+        if not line.downloads:
+            line.heard = now
+        line.peer = peer
+        download = _Download(job, source, line, self._store.received(job, source.blob))
+        self._downloads[key] = line.downloads[key] = line.unasked[key] = download
+
+    def cancel(self, job: str, digest: bytes) -> None:
+        if download := self._downloads.pop(key := (job, digest), None):
+            del download.line.downloads[key]
+            download.line.unasked.pop(key, None)
+
+    def drop(self, job: str) -> int:
+        """Forget a job, and say how many of its bytes were sent."""
+        for key in [key for key in self._downloads if key[0] == job]:
+            self.cancel(*key)
+        return self.sent.pop(job, 0)
+
+    def handle(self, peer: Peer, message: BetweenPeers, now: float) -> None:
+        if peer.id in self.removed:
+            self._refuse(peer, "a removed key")
+        elif isinstance(message, ChunkRequest):
+            self._serve(peer, message, now)
+        elif line := self._lines.get(peer.id):
+            self._adapt(line, now)
+            if download := line.downloads.get((message.job, message.digest)):
+                self._take(download, message, now)
+
+    def arrivals(self) -> list[Arrived]:
+        """The downloads that have ended, well or not, since the last call."""
+        arrived, self._arrived = self._arrived, []
+        return arrived
+
+    def step(self, now: float) -> list[SendToPeer | Redial | Log]:
+        self._busy = sum(bool(line.downloads) for line in self._lines.values())
+        # In a crowd every answer is slow, and dialling again would only make it slower.
+        crowded = min(self._busy / 10, limits.UNREACHABLE / 2)
+        calling = 0  # lines that have yet to get an answer
+        for line in list(self._lines.values()):
+            calling += bool(line.downloads and not line.rate)
+            if not line.downloads:
+                if now - line.heard > limits.REDIAL:
+                    del self._lines[line.peer.id]
+            elif not line.rate and calling > limits.CALLING:
+                line.heard = now  # its turn will come
+            elif now - line.heard > limits.UNREACHABLE:
+                for download in list(line.downloads.values()):
+                    self._end(download, Cause.UNREACHABLE, "no answer")
+                self._commands.append(Redial(line.peer))
+            else:
+                if now - max(line.heard, line.dialled) > max(line.patience, crowded):
+                    self._start_over(line, now)
+                self._ask(line, now)
+        if self.readers and now - next(iter(self.readers.values())) > limits.HEARTBEAT:
+            del self.readers[next(iter(self.readers))]
+        commands, self._commands = self._commands, []
+        return commands
+
+    # The holder's side
+
+    def _serve(self, peer: Peer, want: ChunkRequest, now: float) -> None:
+        if not tickets.valid(want.ticket, self._ticket_key, peer.id, want.job, want.digest):
+            self._refuse(peer, "a fetch without its ticket")
+            return
+        if want.redial:
+            self._commands.append(Redial(peer))
+        try:
+            data = self._store.read(want.job, want.digest, want.start, want.size)
+        except Damaged:
+            self._commands.append(SendToPeer(peer, BlobMissing(want.job, want.digest)))
+            return
+        packed = zstd.compress(data, 1) if want.compress and len(data) > 200 else data
+        pays = len(packed) < 0.9 * len(data)
+        chunk = BlobChunk(
+            want.job, want.digest, want.start, memoryview(packed if pays else data), pays
+        )
+        self._commands.append(SendToPeer(peer, chunk))
+        self.sent[want.job] = self.sent.get(want.job, 0) + len(chunk.data)
+        self.readers.pop(peer.id, None)
+        self.readers[peer.id] = now
+
+    def _refuse(self, peer: Peer, reason: str) -> None:
+        facts: dict[str, object] = {"reason": reason, "address": peer.address.host}
+        self._commands.append(Log("warning", "refused", facts))
+
+    # The reader's side
+
+    def _ask(self, line: _Line, now: float) -> None:
+        most = max(_WORTH_ASKING, int(line.rate * _PROMPT / 2))  # so that none looks like a queue
+        most = min(most, line.window // 2, limits.MAX_CHUNK)
+        while line.unasked and line.in_flight + most // 2 <= line.window:
+            key, download = next(iter(line.unasked.items()))
+            blob, ticket = download.source.blob, download.source.ticket
+            if (size := min(blob.size - download.asked, most)) > 0:
+                compress = self._compress and line.rate < limits.FAST_LINK
+                want = ChunkRequest(*key, ticket, download.asked, size, compress, line.redial)
+                self._commands.append(SendToPeer(line.peer, want))
+                line.redial = False
+                line.in_flight += size + _OVERHEAD
+                line.asked.append(_Request(now, size + _OVERHEAD, line.in_flight))
+                download.asked += size
+            if download.asked >= blob.size:
+                del line.unasked[key]
+
+    def _adapt(self, line: _Line, now: float) -> None:
+        """Keep a little queued on the way, and the same for every holder.
+
+        With more, the requests wait behind the data, packets drop, and links fall idle.
+        """
+        if not line.asked:
+            return
+        when, size, in_flight = line.asked.popleft()
+        line.quickest = min(line.quickest, delay := now - when)
+        waited, slack = delay - line.quickest, _PROMPT + line.quickest / 10
+        window = line.window + int(size * max(1 - waited / slack, -0.5))
+        if waited < _SLUGGISH:
+            window = max(window, min(line.window + size // 2, limits.QUEUED // (self._busy or 1)))
+        line.rate = in_flight / (delay + _PROMPT)
+        line.in_flight -= size
+        line.window = min(max(window, _LEAST), _MOST)
+        line.patience = min(limits.REDIAL + 2 * delay, limits.UNREACHABLE / 2)
+
+    def _start_over(self, line: _Line, now: float) -> None:
+        self._commands.append(Redial(line.peer))
+        line.dialled, line.redial = now, True
+        line.patience = min(1.5 * line.patience, limits.UNREACHABLE / 3)
+        line.window = max(_LEAST, min(line.window, _FIRST) // 2)
+        line.asked.clear()
+        line.in_flight = 0
+        line.unasked = OrderedDict(line.downloads)
+        for download in line.downloads.values():
+            download.asked = self._store.received(download.job, download.source.blob)
+
+    def _take(self, download: _Download, message: BlobChunk | BlobMissing, now: float) -> None:
+        job, blob = download.job, download.source.blob
+        try:
+            if isinstance(message, BlobMissing):
+                raise Damaged("its holder can't read it")
+            if message.start != (got := self._store.received(job, blob)) or not message.data:
+                return
+            data: bytes | memoryview = message.data
+            if message.compressed:
+                data = zstd.ZstdDecompressor().decompress(data, limits.MAX_CHUNK)
+            self._store.receive(job, blob, data)
+        except (Damaged, zstd.ZstdError) as error:
+            self._end(download, Cause.DAMAGED, str(error))
+        except NoRoom as error:
+            self._end(download, Cause.UNFIT, str(error))
+        else:
+            download.line.heard = now
+            download.asked = max(download.asked, got + len(data))
+            if self._store.get(job, blob.digest):
+                self._end(download)
+
+    def _end(self, download: _Download, cause: Cause | None = None, error: str = "") -> None:
+        blob, holder = download.source.blob, download.line.peer.id
+        self.cancel(download.job, blob.digest)
+        fault = None if cause is None else Fault(cause, error, holder=holder, digest=blob.digest)
+        self._arrived.append(Arrived(download.job, blob, fault))

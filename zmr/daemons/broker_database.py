@@ -1,0 +1,137 @@
+"""What a broker keeps in SQLite: the fleet's key, its tokens, its roster and its recent jobs."""
+
+import os
+import sqlite3
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec import json
+
+from zmr import home
+from zmr.errors import Error
+from zmr.net.keys import Keys, Token, new_secret
+from zmr.protocol import limits
+from zmr.protocol.messages import Member, Role
+from zmr.protocol.model import Address, NodeId
+
+FORMAT = 1
+_TABLES = [
+    "CREATE TABLE fleet (public TEXT, secret TEXT, host TEXT, port INTEGER)",
+    "CREATE TABLE tokens (role TEXT PRIMARY KEY, secret BLOB)",
+    "CREATE TABLE members (key TEXT PRIMARY KEY,"
+    " role TEXT, name TEXT, shares TEXT, host TEXT, port INTEGER, removed INTEGER,"
+    " revision INTEGER)",
+    "CREATE TABLE jobs (number INTEGER PRIMARY KEY, facts TEXT)",
+]
+
+
+def _new_fleet() -> bytes:
+    """A database with a new key and new tokens."""
+    with closing(sqlite3.connect(":memory:")) as database:
+        with database:
+            for table in _TABLES:
+                database.execute(table)
+            database.execute("INSERT INTO fleet VALUES (?, ?, '', 0)", Keys.new())
+            tokens = [(role, new_secret()) for role in Role]
+            database.executemany("INSERT INTO tokens VALUES (?, ?)", tokens)
+            database.execute(f"PRAGMA user_version = {FORMAT}")
+        return database.serialize()
+
+
+def _found_if_absent(path: Path) -> None:
+    """The file appears whole, so one that is there but empty can only have been damaged."""
+    with home.writing_in(path.parent):
+        turn = home.lock(home.private(home.state()), wait=True)  # `zmr token` may found it too.
+        assert turn is not None
+        try:
+            if not path.exists():
+                home.write_whole(path, _new_fleet())
+        finally:
+            os.close(turn)
+
+
+class BrokerDatabase:
+    """Opening it for the first time founds a fleet."""
+
+    def __init__(self) -> None:
+        path = home.broker() / "state.sqlite"
+        _found_if_absent(path)
+        try:
+            self._db = sqlite3.connect(path)
+            self._db.execute("PRAGMA synchronous = EXTRA")  # A commit then syncs the folder too.
+            [version] = self._db.execute("PRAGMA user_version").fetchone()
+        except sqlite3.DatabaseError as error:
+            raise Error(f"can't open {path}: {error}") from None
+        if not version:
+            raise Error(
+                f"{path} is empty, perhaps after a power cut, so the fleet's key and roster are "
+                "lost. Restore it from a backup or a standby's home, or delete it to found a new "
+                "fleet, which every machine must join again"
+            )
+        if version > FORMAT:
+            raise Error(f"{path} is from a later zmr; upgrade this one")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def keys(self) -> Keys:
+        return Keys(*self._db.execute("SELECT public, secret FROM fleet").fetchone())
+
+    def address(self) -> Address:
+        """Where this machine's broker last listened."""
+        return Address(*self._db.execute("SELECT host, port FROM fleet").fetchone())
+
+    def listens(self, address: Address) -> None:
+        with suppress(sqlite3.OperationalError), self._db:  # only a hint, for this machine
+            self._db.execute("UPDATE fleet SET host = ?, port = ?", address)
+
+    def secrets(self) -> dict[Role, bytes]:
+        return {Role(role): secret for role, secret in self._db.execute("SELECT * FROM tokens")}
+
+    def token(self, role: Role) -> Token:
+        return Token(role, self.keys().public, self.secrets()[role])
+
+    def replace_token(self, role: Role) -> None:
+        with self._db:
+            self._db.execute("REPLACE INTO tokens VALUES (?, ?)", (role, new_secret()))
+
+    def members(self) -> dict[NodeId, Member]:
+        rows = self._db.execute("SELECT * FROM members")
+        return {
+            key: Member(
+                Role(role), name, tuple(shares.split()), Address(host, port), bool(removed), n
+            )
+            for key, role, name, shares, host, port, removed, n in rows
+        }
+
+    def save_members(self, members: Mapping[NodeId, Member]) -> None:
+        rows = [
+            (key, car.role, car.name, " ".join(car.shares), *car.address, car.removed, car.revision)
+            for key, car in members.items()
+        ]
+        with self._db:
+            self._db.executemany("REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def replicate(
+        self, keys: Keys, secrets: Mapping[Role, bytes], members: Mapping[NodeId, Member]
+    ) -> None:
+        """Become a copy of another broker. The key goes last: with it, this one may serve."""
+        self.save_members(members)
+        with self._db:
+            self._db.executemany("REPLACE INTO tokens VALUES (?, ?)", secrets.items())
+            self._db.execute("UPDATE fleet SET public = ?, secret = ?", keys)
+
+    def jobs(self) -> list[dict[str, Any]]:
+        rows = self._db.execute("SELECT facts FROM jobs ORDER BY number")
+        return [json.decode(facts) for (facts,) in rows]
+
+    def save_jobs(self, jobs: list[dict[str, Any]]) -> None:
+        with self._db:
+            rows = [(json.encode(job).decode(),) for job in jobs]
+            self._db.executemany("INSERT INTO jobs (facts) VALUES (?)", rows)
+            self._db.execute(
+                "DELETE FROM jobs WHERE number <= (SELECT max(number) FROM jobs) - ?",
+                [limits.RECENT_JOBS],
+            )

@@ -1,0 +1,1 @@
+"""What a task computes, within its own process."""

@@ -1,0 +1,18 @@
+"""Where things are in a job's folder on a worker. Only the worker writes beside `scratch`."""
+
+from pathlib import Path
+
+MODULES, FILES = "modules", "files"  # within `scratch`
+
+
+def blobs(folder: Path) -> Path:
+    """As `BlobStore.folder` has it."""
+    return folder / "blobs"
+
+
+def scratch(folder: Path) -> Path:
+    return folder / "scratch"
+
+
+def output(folder: Path, attempt: int) -> Path:
+    return folder / f"scratch/output-{attempt}"

@@ -1,0 +1,225 @@
+"""A map: apply `fn_map` to each record, and group what it gives."""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import deepcopy
+from functools import partial
+from itertools import chain, islice, starmap
+from operator import length_hint
+from time import perf_counter
+from typing import Any
+
+from zmr.data import groups
+from zmr.engine.context import Failed, Pace, TaskContext, blame
+from zmr.engine.cursor import NOWHERE
+from zmr.engine.output import Output
+from zmr.engine.purity import PurityCheck
+from zmr.inputs.chunks import Chunk, CutShort
+from zmr.inputs.pieces import Piece
+from zmr.inputs.text import TextInput
+from zmr.protocol.model import Cause, Fault, FileTally, LocalBlob, Skipped
+from zmr.text import brief, listed
+
+_QUICK = 20e-6  # seconds for a record, under which noting each one's position would show
+_SMALL_BATCH = 50  # records
+_CACHED_RECORDS = 4096  # whose pairs fit the processor's cache
+
+
+def _returned(fn: Callable[[Any], Any], records: Iterable[Any]) -> Iterator[Iterable[Any]]:
+    # Not `map`, which would take a StopIteration from `fn` for the end of the records.
+    for record in records:
+        if (given := fn(record)) is not None:
+            yield given if type(given) is list else _as_pairs(given)
+
+
+def _as_pairs(given: Any) -> Iterable[Any]:
+    if isinstance(given, Mapping):
+        return given.items()
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise groups.NotAPair(given)
+    if isinstance(given, tuple) and not all(isinstance(p, tuple | list) for p in given):
+        raise TypeError(
+            f"fn_map returned {brief(given)}, which is not a list of pairs; "
+            "write `yield key, value` or `return [(key, value)]`"
+        )
+    return given
+
+
+def _list_columns(error: BaseException, record: Any) -> None:
+    """A name that is a little off is the usual cause of a `KeyError` on a row."""
+    if isinstance(error, KeyError) and type(record) is dict and error.args:
+        [key, *_] = error.args
+        names = [name for name in record if isinstance(name, str)]
+        if isinstance(key, str | int) and key not in record and names:
+            error.add_note(f"The row's columns are {listed(names)}.")
+
+
+class Mapper:
+    def __init__(self, attempt: TaskContext, purity: PurityCheck) -> None:
+        self._attempt = attempt
+        self._purity = purity
+        self._program = attempt.program
+        self._output = Output(attempt, attempt.work.reducers)
+        self._pace = Pace()
+        self._yields = inspect.isgeneratorfunction(attempt.program.fn_map)
+        self._position = 0  # of the next chunk's first record
+        self._start_of_piece = 0  # as a position
+        self._skipped_before_piece = 0
+        self._done = 0.0
+        self._quick = False
+
+    def run(self, reading: Iterable[tuple[Chunk | Skipped, int, int]]) -> list[LocalBlob]:
+        attempt, work = self._attempt, self._attempt.work
+        way = self._carefully if work.careful else self._quickly
+        if work.careful and self._program.batch and not (work.crashed or work.skips):
+            way = self._whole_or_culprit
+        combine_at = _CACHED_RECORDS
+        for chunk, attempt.tally.read, total in reading:
+            done = attempt.tally.read / (total or 1)
+            if isinstance(chunk, Skipped):
+                if not attempt.work.skips:
+                    raise Failed(Fault(Cause.INPUT, chunk.error, chunk.where, chunk.record))
+                attempt.skip(chunk)
+                self._position += 1
+            elif chunk.records:
+                self._map_in_steps(chunk, done, way)
+            self._done = done
+            attempt.cursor.move(NOWHERE, done)
+            attempt.cursor.tick()
+            if self._position >= combine_at:
+                self._output.combine_early()
+                combine_at = self._position + _CACHED_RECORDS
+        attempt.tally.records = self._position - len(attempt.tally.skipped)
+        return self._output.finish()
+
+    def end_of_piece(self, piece: Piece) -> None:
+        """Count a text file's good and bad records, for the broker to add up over its pieces."""
+        tally = self._attempt.tally
+        skipped = tally.skipped[self._skipped_before_piece :]
+        good = self._position - self._start_of_piece - len(skipped)
+        self._skipped_before_piece = len(tally.skipped)
+        self._start_of_piece = self._position
+        if not self._attempt.work.skips or not isinstance(self._program.reader, TextInput):
+            return
+        bad = [record for record in skipped if not isinstance(record, CutShort)]
+        if bad or piece.stop - piece.start < piece.size:
+            first = bad[0] if bad else None
+            tally.files.append(FileTally(piece.label, good=good, bad=len(bad), first_bad=first))
+
+    def _map_in_steps(self, chunk: Chunk, done: float, way: Callable[[Chunk, float], None]) -> None:
+        """In one step, unless the purity check wants to look at a few records."""
+        purity, skipped = self._purity, self._attempt.tally.skipped
+        start, count, began = 0, len(chunk.records), self._done
+        while start < count:
+            looking = purity.due
+            stride = purity.stride if looking and not self._program.batch else count
+            step = chunk.part(start, start + stride)
+            start += len(step.records)
+            sample, share = self._sample(step.records) if looking else ([], 0)
+            call = partial(self._call, step.name)
+            reached = began + (done - began) * start / count
+            with purity.watching(sample, call, share=share) if looking else purity.not_watching():
+                skipped_before = len(skipped)
+                way(step, reached)
+                if len(skipped) > skipped_before:
+                    sample.clear()  # A bad record may crash the process if it is played again.
+            self._position += len(step.records)
+            self._done = reached
+
+    def _sample(self, records: list[Any]) -> tuple[list[Any], float]:
+        """What to give the map when a step is played again, and its part of the step's work."""
+        if not self._program.batch:
+            return list(records), 1
+        batches = [records[:_SMALL_BATCH], records[_SMALL_BATCH : 2 * _SMALL_BATCH]]
+        return list(filter(None, batches)), min(1, 2 * _SMALL_BATCH / len(records))
+
+    def _call(self, name: str | None, fn: Callable[..., Any], record: Any) -> Iterator[Any]:
+        return self._pairs(name, [record], fn)
+
+    def _pairs(
+        self, name: str | None, records: Iterable[Any], fn: Callable[..., Any] | None = None
+    ) -> Iterator[Any]:
+        fn = self._program.fn_map if fn is None else fn
+        spread = self._program.keyed and name is None
+        if self._program.keyed and not spread:
+            fn = partial(fn, name)
+        if self._yields:
+            return chain.from_iterable(starmap(fn, records) if spread else map(fn, records))
+        return chain.from_iterable(_returned((lambda r: fn(*r)) if spread else fn, records))
+
+    def _drain(self, pairs: Iterator[Any], left: Callable[[], int]) -> None:
+        output, pace, before = self._output, self._pace, -1
+        while output.groups.add(islice(pairs, pace.stride)):
+            if pace.due() or not self._attempt.budget.size:
+                output.stuck, before = left() == before, left()
+                if not output.stuck:
+                    self._attempt.cursor.tick()
+                output.make_room()
+
+    def _quickly(self, chunk: Chunk, done: float) -> None:
+        """No bookkeeping for each record: if one raises, its iterator says which it was."""
+        batch, began = self._program.batch, perf_counter()
+        records = iter([chunk.records] if batch else chunk.records)
+        count = len(chunk.records)
+        try:
+            traced = records if batch or self._quick else self._traced(records, count, done)
+            self._drain(self._pairs(chunk.name, traced), partial(length_hint, records))
+        except BaseException as error:
+            if batch:
+                _list_columns(error, chunk.records[0])
+                raise blame(error, f"the batch from {chunk.locate(0)}") from None
+            index = count - length_hint(records) - 1
+            _list_columns(error, chunk.records[index])
+            raise blame(error, chunk.locate(index), brief(chunk.records[index])) from None
+        self._quick = perf_counter() - began < _QUICK * count
+
+    def _whole_or_culprit(self, chunk: Chunk, done: float) -> None:
+        """A batch that raises is an error, even if none of its records does alone."""
+        try:
+            self._quickly(chunk._replace(records=deepcopy(chunk.records)), done)
+        except Failed:
+            self._carefully(chunk, done)
+            raise
+
+    def _traced(self, records: Iterator[Any], count: int, done: float) -> Iterator[Any]:
+        move, step = self._attempt.cursor.move, (done - self._done) / count
+        for index, record in enumerate(records):
+            move(self._position + index, self._done + step * index)
+            yield record
+
+    def _carefully(self, chunk: Chunk, done: float) -> None:
+        """After a failure: one record at a time, each named before it is touched."""
+        attempt = self._attempt
+        for index, record in enumerate(self._traced(iter(chunk.records), len(chunk.records), done)):
+            if known := attempt.work.skip.get(self._position + index):
+                attempt.skip(known)
+                continue
+            where, shown = chunk.locate(index), brief(record)
+            attempt.cursor.note(where, shown)
+            try:
+                if attempt.work.skips:
+                    pairs = iter(
+                        attempt.twice(partial(self._checked, chunk.name, record), where, shown)
+                        or ()
+                    )
+                else:
+                    pairs = self._pairs(chunk.name, self._as_given(record))
+                self._drain(pairs, int)
+            except BaseException as error:
+                _list_columns(error, record)
+                raise blame(error, where, shown) from None
+
+    def _as_given(self, record: Any) -> list[Any]:
+        return [[record] if self._program.batch else record]
+
+    def _checked(self, name: str | None, record: Any) -> list[Any]:
+        try:
+            given = self._as_given(deepcopy(record))  # A try may change what it is given.
+            pairs = list(self._pairs(name, given))
+        except KeyError as error:
+            _list_columns(error, record)
+            raise
+        for pair in pairs:
+            groups.check(pair)
+        self._attempt.codec.dumps(pairs)
+        return pairs

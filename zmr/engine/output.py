@@ -1,0 +1,137 @@
+"""Groups on their way to the partitions: combined, dealt out and written."""
+
+from collections.abc import Callable, Iterator
+from itertools import compress, islice
+from typing import Any
+
+from zmr.data import groups, keys, sharing
+from zmr.data.blocks import read_blocks
+from zmr.engine.context import Pace, TaskContext, blame
+from zmr.engine.cursor import NOWHERE
+from zmr.protocol.model import LocalBlob
+from zmr.text import brief
+
+_FEW_KEYS = 1000
+_MANY_VALUES = 8  # for each key, on average
+
+
+class Output:
+    def __init__(self, attempt: TaskContext, partitions: int) -> None:
+        self.groups = groups.Groups()
+        self.stuck = False  # within one record: spilling then is no sign of progress
+        self._attempt = attempt
+        self._combined_early = groups.Groups()
+        self._combines_early = attempt.program.combine is not None
+        # A reduce may change its values too. Those that a combiner has seen are copies already.
+        unshare = attempt.program.fn_reduce is not None and attempt.program.combine is None
+        self._writers = [attempt.writer(self._tick, unshare=unshare) for _ in range(partitions)]
+
+    def make_room(self) -> None:
+        if self._attempt.budget.spent():
+            self._spill()
+            self._attempt.budget.settle()
+
+    def combine_early(self) -> None:
+        """Where keys are few, combine their values while those are still in the processor's cache.
+
+        This makes a mean over a log's rows twice as fast. A value that can change would have to be
+        copied once more, so such values wait.
+        """
+        combine = self._attempt.program.combine
+        if not (combine and self._combines_early and len(self.groups.lists) <= _FEW_KEYS):
+            return
+        found, lists = list(self.groups.lists), list(self.groups.lists.values())
+        if sum(map(len, lists)) < _MANY_VALUES * len(lists):
+            return
+        self._combines_early = sharing.immutable(lists)
+        if self._combines_early:
+            self.groups.clear()
+            values = self._combined(combine, found, lists, may_change=False)
+            self._combined_early.add(zip(found, values, strict=True))
+
+    def finish(self) -> list[LocalBlob]:
+        self.stuck = False
+        self._attempt.cursor.move(NOWHERE, 1)
+        self._spill()
+        return [writer.local() for writer in self._writers]
+
+    def _tick(self) -> None:
+        if not self.stuck:
+            self._attempt.cursor.tick()
+
+    def _spill(self) -> None:
+        gathered = self.groups
+        if self._combined_early.lists:
+            gathered = self._combined_early
+            gathered.add_groups(self.groups.lists.items())
+            self.groups.clear()
+        found, lists = list(gathered.lists), list(gathered.lists.values())
+        gathered.clear()
+        combine = self._attempt.program.combine
+        values = lists
+        if combine:
+            values = self._combined(combine, found, lists, may_change=not sharing.immutable(lists))
+        del lists
+        for writer, (some, theirs) in zip(self._writers, self._deal(found, values), strict=True):
+            (writer.write if combine else writer.write_groups)(some, theirs)
+
+    def _deal(self, found: list[Any], values: list[Any]) -> Iterator[tuple[list[Any], list[Any]]]:
+        count = len(self._writers)
+        if count == 1:
+            yield found, values
+            return
+        homes = keys.partitions(found, count)
+        if count <= 4:  # a pass in C for each partition beats one in Python for all
+            for home in range(count):
+                mine = bytes(homes).translate(bytes(each == home for each in range(256)))
+                yield list(compress(found, mine)), list(compress(values, mine))
+            return
+        hands: list[tuple[list[Any], list[Any]]] = [([], []) for _ in range(count)]
+        for home, key, value in zip(homes, found, values, strict=True):
+            hand = hands[home]
+            hand[0].append(key)
+            hand[1].append(value)
+        yield from hands
+
+    def _combined(
+        self,
+        combine: Callable[[Any, Any], Any],
+        found: list[Any],
+        lists: list[list[Any]],
+        *,
+        may_change: bool,
+    ) -> list[Any]:
+        combined: list[Any] = []
+        codec = self._attempt.codec
+        pending, pace = zip(found, lists, strict=True), Pace()
+        try:
+            while len(combined) < len(found):
+                if self._attempt.work.careful:
+                    pace.stride = 1
+                    self._attempt.cursor.move(NOWHERE, 1)
+                    self._attempt.cursor.note(f"combining key {brief(found[len(combined)])}", "")
+                for key, values in islice(pending, pace.stride):
+                    if may_change:
+                        combined.append(sharing.combine_copies(combine, key, values, codec))
+                    else:
+                        combined.append(combine(key, values) if len(values) > 1 else values[0])
+                if pace.due():
+                    self._tick()
+        except BaseException as error:
+            raise blame(error, f"combining key {brief(key)}", brief(values)) from None
+        return combined
+
+
+def merge(attempt: TaskContext) -> list[LocalBlob]:
+    """Combine several maps' outputs into one, a partition at a time."""
+    inputs, merged = iter(attempt.work.inputs), []
+    for count in attempt.work.counts:
+        output = Output(attempt, 1)
+        for local in islice(inputs, count):
+            for block in read_blocks(local.extents, attempt.codec):
+                output.groups.add_block(block)
+                output.make_room()
+                attempt.cursor.tick()
+        merged += output.finish()
+    attempt.counters.clear()  # whether there is a merge is no business of the job's
+    return merged

@@ -1,0 +1,1 @@
+"""Task processes: the pool, its fork server, their limits, environments and sandbox."""

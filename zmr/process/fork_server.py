@@ -1,0 +1,86 @@
+"""The parent of all task processes: small, single-threaded, and with no keys or ZeroMQ socket.
+
+The worker sends a request with four descriptors: the new process's channel, its cursor, and its
+two outputs. The nursery answers when the process has ended. If the worker goes, all of them do.
+"""
+
+import gc
+import importlib
+import os
+import select
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+
+from zmr.process import task_process
+from zmr.process.warm_up import warm_up
+from zmr.protocol.tasks import NOTE, ForkNote
+
+
+def _become_task(descriptors: list[int]) -> None:
+    channel, page, out, err = descriptors
+    try:
+        os.setsid()
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+        os.dup2(out, 1)
+        os.dup2(err, 2)
+        low, high = sorted((channel, page))
+        for first, last in ((3, low), (low + 1, high), (high + 1, 1024)):
+            os.closerange(first, last)
+        task_process.begin(channel, page)
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)
+
+
+def _kill(pid: int) -> None:
+    for kill in (os.killpg, os.kill):  # it may not yet lead its own group
+        with suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+
+
+def main() -> None:
+    line = socket.socket(fileno=int(sys.argv.pop()))
+    wake, waker = os.pipe()
+    os.set_blocking(waker, False)
+    signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    while sys.argv[1:]:  # loaded once, before any fork
+        importlib.import_module(sys.argv.pop())
+    warm_up()
+    gc.freeze()
+    children: dict[int, int] = {}  # pid to number
+    with suppress(ConnectionError):
+        while True:
+            ready = select.select([line.fileno(), wake], [], [])[0]
+            if wake in ready:
+                os.read(wake, 4096)
+                while children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                    with suppress(ProcessLookupError, PermissionError):
+                        os.killpg(ended[0], signal.SIGKILL)  # whatever it left running
+                    status = os.waitstatus_to_exitcode(ended[1])
+                    line.sendall(NOTE.pack(ForkNote.ENDED, children.pop(ended[0]), status))
+            if line.fileno() in ready:
+                note, descriptors, _, _ = socket.recv_fds(line, NOTE.size, 4)
+                if not note:
+                    break
+                what, number, _ = NOTE.unpack(note)
+                if what == ForkNote.START:
+                    if not (pid := os.fork()):
+                        _become_task(descriptors)
+                    children[pid] = number
+                    line.sendall(NOTE.pack(ForkNote.STARTED, number, pid))
+                else:
+                    for pid in [pid for pid in children if children[pid] == number]:
+                        _kill(pid)
+                for descriptor in descriptors:
+                    os.close(descriptor)
+    for pid in children:
+        _kill(pid)
+        os.waitpid(pid, 0)
+    os._exit(0)

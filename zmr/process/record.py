@@ -1,0 +1,49 @@
+"""The owner's record of the jobs that ran here: a line when each begins, and one when it ends."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+from zmr import log
+from zmr.net.keys import KEY_LENGTH
+from zmr.process.settings import Settings
+from zmr.protocol import limits
+from zmr.protocol.model import Assignment
+
+FORMAT = 1
+_ROTATE = 16 * limits.MB
+
+
+class OwnersRecord:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._jobs: dict[str, dict[str, object]] = {}
+
+    def began(self, order: Assignment) -> None:
+        if self._settings.record and order.job not in self._jobs:
+            self._jobs[order.job] = {
+                "job": order.job,
+                "sender": order.spec.sender,
+                "sender_key": order.peers[order.program[0].holder].id[:KEY_LENGTH],
+                "program": order.program[0].blob.digest.hex(),
+                "shares": [name for name in order.spec.shares if name in self._settings.shares],
+                "requirements": order.spec.requirements,
+            }
+            self._write(self._settings.record, "job began", self._jobs[order.job])
+
+    def ended(self, job: str, sent: int) -> None:
+        if self._settings.record and (facts := self._jobs.pop(job, None)):
+            self._write(self._settings.record, "job ended", facts | {"bytes_sent": sent})
+
+    def _write(self, path: Path, event: str, facts: dict[str, object]) -> None:
+        log.write("info", event, **facts)
+        time = datetime.now(UTC).isoformat(timespec="seconds")
+        try:
+            with open(path, "a") as file:
+                print(
+                    json.dumps({"format": FORMAT, "time": time, "event": event} | facts), file=file
+                )
+                if file.tell() > _ROTATE:
+                    path.replace(path.with_suffix(".old.jsonl"))
+        except OSError as error:
+            log.write("error", "can't add to the record of jobs", error=str(error))

@@ -1,0 +1,85 @@
+"""The life of one task process: take a job, then run its tasks until the worker hangs up."""
+
+import gc
+import os
+import select
+import socket
+import sys
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec import msgpack
+
+from zmr.caller.logs import Forwarder
+from zmr.engine import denials
+from zmr.engine.cursor import Cursor
+from zmr.engine.runner import Runner
+from zmr.inputs import whole
+from zmr.process import confinement
+from zmr.process.warm_up import warm_up
+from zmr.protocol.tasks import LENGTH, Logged, ProcessSetup, SetTime, TaskOrder, framed
+
+T = TypeVar("T")
+
+
+def _exactly(line: socket.socket, size: int) -> bytes:
+    """Unbuffered, so that nothing is lost if another interpreter takes over."""
+    data = b""
+    while len(data) < size:
+        data += line.recv(size - len(data), socket.MSG_WAITALL) or os._exit(0)
+    return data
+
+
+def _receive(line: socket.socket, kind: type[T]) -> T:
+    return msgpack.decode(_exactly(line, *LENGTH.unpack(_exactly(line, LENGTH.size))), type=kind)
+
+
+def begin(channel: int, page: int) -> None:
+    """In a process that the nursery has just forked."""
+    line, cursor = socket.socket(fileno=channel), Cursor(page)
+    if not select.select([line], [], [], 0.002)[0]:
+        confinement.prepare()
+        warm_up()
+    setup = _receive(line, ProcessSetup)
+    confinement.enter(setup, channel, page)
+    _serve(line, cursor, setup)
+
+
+def main() -> None:
+    """In the interpreter that `confinement.enter`, or a Dask worker, started."""
+    channel, page, setup = sys.argv[1:]
+    del sys.argv[1:]
+    line, cursor = socket.socket(fileno=int(channel)), Cursor(int(page))
+    _serve(line, cursor, msgpack.decode(bytes.fromhex(setup), type=ProcessSetup))
+
+
+def _have_time_set(line: socket.socket, path: Path, nanoseconds: int) -> None:
+    line.sendall(framed(SetTime(os.fsencode(path), nanoseconds)))
+    _receive(line, SetTime)
+
+
+def _serve(line: socket.socket, cursor: Cursor, setup: ProcessSetup) -> None:
+    line.set_inheritable(False)
+    if setup.sandbox:
+        confinement.adapt_shutil()
+        whole.set_time = partial(_have_time_set, line)
+    sys.stdout, sys.stderr = streams = [
+        open(number, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+        for number in (1, 2)
+    ]
+    denials.current, runner, me = setup, Runner(setup, cursor), os.getpid()
+    forwarder = Forwarder(lambda text: line.sendall(framed(Logged(text))))
+    # Grouping makes millions of lists and no cycles, so the collector should seldom look.
+    # Cycles that a job makes are collected when they fill the task's budget.
+    gc.set_threshold(1_000_000, 50, 100)
+    while True:
+        done = runner.run(_receive(line, TaskOrder))
+        if os.getpid() != me:  # the job's code forked, and let its child return
+            os._exit(0)
+        for stream in streams:
+            if not stream.closed:
+                stream.flush()
+        assert forwarder.lock
+        with forwarder.lock:  # A thread that the job left running may be logging.
+            line.sendall(framed(done))

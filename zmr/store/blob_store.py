@@ -1,0 +1,142 @@
+"""The blobs that one node holds, job by job."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from xxhash import xxh3_128
+
+from zmr import home
+from zmr.protocol import limits
+from zmr.protocol.model import Blob, Extent, FileRange, LocalBlob
+from zmr.store import blobs
+from zmr.store.blobs import Damaged, NoRoom
+
+
+@dataclass(slots=True)
+class _Copy:
+    """A blob that came, or is coming, from a peer."""
+
+    data: bytearray | None  # None: it is in a file
+    size: int = 0
+    digest: xxh3_128 = field(default_factory=xxh3_128)
+
+
+@dataclass
+class JobBlobs:
+    local: dict[bytes, LocalBlob] = field(default_factory=dict)
+    copies: dict[bytes, _Copy] = field(default_factory=dict)
+    in_memory: int = 0
+
+
+class BlobStore:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.shelves: dict[str, JobBlobs] = {}
+        self.room = 1 << 62  # what may still be written; a worker with a disk limit lowers it
+        self._in_memory = 0
+
+    def open(self, job: str) -> None:
+        self.shelves.setdefault(job, JobBlobs())
+
+    def drop(self, job: str) -> None:
+        """Forget a job's blobs. Its folder is for the caller to remove."""
+        if shelf := self.shelves.pop(job, None):
+            self._in_memory -= shelf.in_memory
+
+    def folder(self, job: str) -> Path:
+        return self.root / job / "blobs"
+
+    def get(self, job: str, digest: bytes) -> LocalBlob | None:
+        shelf = self.shelves.get(job)
+        return shelf.local.get(digest) if shelf else None
+
+    def put(self, job: str, local: LocalBlob) -> None:
+        """Keep a blob that was made here until the job ends."""
+        shelf = self.shelves[job]
+        if local.blob.digest in shelf.local and local.blob.digest in shelf.copies:
+            del shelf.copies[local.blob.digest]
+            return  # a task may be reading the same bytes, which now stay
+        self.release(job, local.blob.digest)
+        small = [extent for extent in local.extents if isinstance(extent, bytes)]
+        if small and not self._fits(shelf, sum(map(len, small))):
+            local = LocalBlob(local.blob, [self._on_disk(job, extent) for extent in local.extents])
+        shelf.local[local.blob.digest] = local
+
+    def read(self, job: str, digest: bytes, start: int, size: int) -> bytes:
+        local = self.get(job, digest)
+        if local is None:
+            raise Damaged("no such blob")
+        parts = []
+        for extent in local.extents:
+            length = blobs.length(extent)
+            if start < length:
+                parts.append(blobs.read(extent, start, step := min(size, length - start)))
+                if not (size := size - step):
+                    return b"".join(parts)
+            start = max(0, start - length)
+        raise Damaged("it is cut short")
+
+    def received(self, job: str, blob: Blob) -> int:
+        """How much of a blob has arrived, from whichever holder."""
+        copy = self.shelves[job].copies.get(blob.digest)
+        return copy.size if copy else 0
+
+    def receive(self, job: str, blob: Blob, data: bytes | memoryview) -> None:
+        """Add the next bytes of a copy. With the last, it is verified and held."""
+        shelf = self.shelves[job]
+        if (copy := shelf.copies.get(blob.digest)) is None:
+            small = blob.size <= limits.SMALL_BLOB and self._fits(shelf, blob.size)
+            copy = shelf.copies[blob.digest] = _Copy(bytearray() if small else None)
+        try:
+            if copy.data is None:
+                where = self._append(job, blob.digest.hex(), data)
+            else:
+                copy.data += data
+        except NoRoom:
+            self.release(job, blob.digest)
+            raise
+        copy.digest.update(data)
+        copy.size += len(data)
+        if copy.size >= blob.size:
+            if Blob(copy.digest.digest(), copy.size) != blob:
+                self.release(job, blob.digest)
+                raise Damaged("its bytes don't match its digest")
+            whole = FileRange(where.path, 0, blob.size) if copy.data is None else bytes(copy.data)
+            shelf.local[blob.digest] = LocalBlob(blob, [whole])
+
+    def release(self, job: str, digest: bytes) -> None:
+        """Delete a copy. A blob that was made here stays."""
+        shelf = self.shelves[job]
+        if copy := shelf.copies.pop(digest, None):
+            shelf.local.pop(digest, None)
+            if copy.data is not None:
+                shelf.in_memory -= copy.size
+                self._in_memory -= copy.size
+            else:
+                with suppress(OSError):
+                    os.unlink(self.folder(job) / digest.hex())
+
+    def _fits(self, shelf: JobBlobs, size: int) -> bool:
+        if self._in_memory + size > limits.SMALL_BLOBS:
+            return False
+        shelf.in_memory += size
+        self._in_memory += size
+        return True
+
+    def _on_disk(self, job: str, extent: Extent) -> Extent:
+        return self._append(job, "small", extent) if isinstance(extent, bytes) else extent
+
+    def _append(self, job: str, name: str, data: bytes | memoryview) -> FileRange:
+        folder = self.folder(job)
+        if len(data) > self.room:
+            raise NoRoom(f"{self.root} has reached the worker's --disk limit")
+        try:
+            with open(home.private(folder) / name, "ab") as file:
+                start = file.tell()
+                file.write(data)
+        except OSError as error:
+            raise NoRoom(f"can't write to {folder}: {error.strerror}") from None
+        self.room -= len(data)
+        return FileRange(os.fsencode(folder / name), start, len(data))

@@ -1,0 +1,6 @@
+"""Which zmr this is, and where it is installed."""
+
+import os
+
+__version__ = "0.1.0"
+PACKAGE_FOLDER = os.path.dirname(__file__)

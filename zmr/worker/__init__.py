@@ -1,1 +1,0 @@
-"""The worker daemon: it fetches, serves and supervises, and never unpickles."""
