@@ -22,6 +22,13 @@ DASK = """
         assert zmr.run(lambda n: None, None, []) == {}
         with pytest.raises(zmr.TaskError, match="(?s)ZeroDivisionError.*item 3"):
             zmr.run(lambda n: [(n, 1 / (n - 3))], None, range(9))
+        total = lambda key, values: sum(values)
+        tens = zmr.stage(lambda n: [(n % 10, n)], total, range(100), per_car=True)
+        halves = zmr.stage(lambda key, n: zmr.count("tens") or [(key % 2, n)], total, tens)
+        result = zmr.run(lambda key, n: [(n, key)], None, halves)
+        assert (result, result.counters) == ({2450: [0], 2500: [1]}, {"tens": 10})
+        with pytest.raises(zmr.TaskError, match="key 0 of the stage before"):
+            zmr.run(lambda key, n: [(n, 1 / key)], None, halves)
         with open("log", "w") as log:
             log.write("1\\n{\\n2\\n{\\n")
         with pytest.raises(zmr.InputError, match="log, line 2"):

@@ -12,7 +12,11 @@ from zmr.daemons.broker_database import BrokerDatabase
 from zmr.net import credentials
 from zmr.net.keys import Token
 from zmr.process.shares import Shares, Unmounted
+from zmr.protocol.journal import PartBegan, PartFailed
 from zmr.protocol.messages import Role
+from zmr.protocol.model import Assignment, Cause, Fault, JobSpec, TaskId, TaskKind
+from zmr.store.blob_store import BlobStore
+from zmr.store.journals import Journals
 
 STORED = Path(__file__).with_name("stored")
 
@@ -38,6 +42,37 @@ def test_credentials_from_a_later_release_are_refused_untouched(tmp_path):
     with pytest.raises(zmr.Error, match="from a later zmr"):
         credentials.load(tmp_path)
     assert path.read_text() == '{"format": 2}'
+
+
+def test_a_journal_is_read_as_far_as_it_is_whole_and_one_of_another_version_is_removed(tmp_path):
+    spec = JobSpec(shares=("trips",))
+    order = Assignment(
+        attempt=1,
+        job="a1",
+        task=TaskId(TaskKind.PART, 0),
+        spec=spec,
+        partitions=1,
+        peers=[],
+        program=[],
+        inputs=[],
+    )
+    entries = [
+        PartBegan(order=order, program=[], car_partitions=1),
+        PartFailed(Fault(Cause.INPUT, "")),
+    ]
+    with closing(Journals(BlobStore(tmp_path))) as journals:
+        for entry in entries:
+            journals.write("a1", entry)
+        whole = (path := tmp_path / "a1/journal").read_bytes()
+        assert whole.startswith(b"zmr journal, format 1, ")
+        for torn in (whole[:-1], whole[:-1] + b"?", whole[:-4] + bytes(4096)):
+            path.write_bytes(torn)
+            assert journals.recover() == [entries[:1]]
+            journals.write("a1", entries[1])
+            assert journals.recover() == [entries]
+        path.write_bytes(whole.replace(b"format 1", b"format 2"))
+        assert journals.recover() == []
+        assert list(tmp_path.iterdir()) == []
 
 
 def test_mount_points_of_format_1(tmp_path):

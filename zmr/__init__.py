@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from zmr.client.job import Job
     from zmr.client.local import LocalCluster
     from zmr.client.result import Result
+    from zmr.client.stage import stage
     from zmr.engine.counters import count
     from zmr.inputs.csv.reader import csv
     from zmr.inputs.databases import sql
@@ -44,6 +45,7 @@ __all__ = [
     "paths",
     "run",
     "sql",
+    "stage",
     "submit",
 ]
 
@@ -61,6 +63,7 @@ _HOMES = {
     "paths": "inputs.whole",
     "run": "client.api",
     "sql": "inputs.databases",
+    "stage": "client.stage",
     "submit": "client.api",
 }
 

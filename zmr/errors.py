@@ -48,3 +48,11 @@ def explain(error: BaseException) -> str:
     if getattr(error, "errno", None) == errno.EMFILE:
         return f"{said}; raise `ulimit -n`, or use fewer slots"
     return said
+
+
+class FileChanged(InputError):
+    """A file isn't what it was when the job listed it."""
+
+    @classmethod
+    def named(cls, name: str) -> "FileChanged":
+        return cls(f"{name} was replaced, cut or removed while the job ran; run it again")

@@ -6,6 +6,7 @@ import os
 import shutil
 import stat
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,9 @@ from pathlib import Path
 import platformdirs
 
 from zmr.errors import ClusterError, explain
+
+_OF_WORKER = "worker-"
+_WORKERS_KEPT = 365 * 86_400  # seconds, for the folder of a worker that never starts again
 
 
 def state() -> Path:
@@ -54,12 +58,17 @@ def write_whole(path: Path, data: bytes) -> None:
     os.replace(draft.name, path)
     # The new name is on disk only once its folder is, and those above may be just as new.
     for folder in path.parents:
-        with suppress(OSError):  # Some can't be opened, and some file systems can't sync one.
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        sync(folder)
+
+
+def sync(path: Path | bytes) -> None:
+    """Wait until a file or a folder is on the disk."""
+    with suppress(OSError):  # Some can't be opened, and some file systems can't sync a folder.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager
@@ -86,6 +95,17 @@ def lock(folder: Path, *, wait: bool = False, shared: bool = False) -> int | Non
     return descriptor
 
 
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Take turns with the other processes that use a folder."""
+    descriptor = lock(folder, wait=True)
+    assert descriptor is not None
+    try:
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def remove(folder: str | Path) -> None:
     """Delete a tree, even one in which a task made folders that nobody may enter."""
     if os.path.exists(folder):
@@ -100,28 +120,38 @@ def remove(folder: str | Path) -> None:
 
 
 class Scratch:
-    """A process's own scratch folder. Making one removes those whose processes crashed."""
+    """A process's own scratch folder. Making one removes those whose processes crashed.
 
-    def __init__(self) -> None:
-        with writing_in(cache()):
-            self._make(private(cache() / "scratch"))
+    A worker's is named after it instead, and outlasts its process, since it holds the car's parts.
+    """
 
-    def _make(self, root: Path) -> None:
-        turn = lock(root, wait=True)
-        assert turn is not None
-        try:
+    def __init__(self, *, of_worker: str = "") -> None:
+        self._lasts = bool(of_worker)
+        with writing_in(cache()), locked(root := private(cache() / "scratch")):
             for folder in root.iterdir():
-                with suppress(OSError):  # its owner is removing it just now
-                    if (orphan := lock(folder)) is not None:
-                        remove(folder)
-                        os.close(orphan)
-            self.path = Path(tempfile.mkdtemp(dir=root, prefix=""))
-            self._held = lock(self.path)
-        finally:
-            os.close(turn)
+                with suppress(OSError):  # Its owner is removing it just now.
+                    _remove_if_abandoned(folder)
+            if of_worker:
+                self.path = private(root / f"{_OF_WORKER}{of_worker}")
+            else:
+                self.path = Path(tempfile.mkdtemp(dir=root, prefix=""))
+            self._lock = lock(self.path)
 
     def close(self) -> None:
-        remove(self.path)
-        if self._held is not None:
-            os.close(self._held)
-            self._held = None
+        if self._lasts:
+            with suppress(OSError):  # It isn't empty.
+                self.path.rmdir()
+        else:
+            remove(self.path)
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+
+def _remove_if_abandoned(folder: Path) -> None:
+    holds_parts = folder.name.startswith(_OF_WORKER) and any(folder.iterdir())
+    if holds_parts and time.time() - folder.stat().st_mtime < _WORKERS_KEPT:
+        return
+    if (unused := lock(folder)) is not None:
+        remove(folder)
+        os.close(unused)

@@ -245,11 +245,11 @@ def test_a_module_that_the_job_does_not_lead_to_keeps_its_secrets(script):
     script("""
         from project import jobs, logins
         from zmr.client.packing import Packer
-        from zmr.store.blobs import Reader
-        from zmr.engine.program import Program
+        from zmr.store.blobs import BlobReader
+        from zmr.engine.program import Program, Step
         logins.PASSWORD = "open " + "sesame"
-        program = Program(jobs.fn_map, None, None, False, False, None, None)
-        sent = Reader(Packer(remote=True, ship=True).program(program, ()).extents).read()
+        program = Program(steps=[Step(fn_map=jobs.fn_map, fn_reduce=None)])
+        sent = BlobReader(Packer(remote=True, ship=True).program(program, ()).extents).read()
         assert b"PASSWORD = None" in sent and b"sesame" not in sent
     """)
 

@@ -30,7 +30,7 @@ def submit(cluster, seconds=0.25, **options):
 
 
 def under_way(job, maps=3):
-    until(lambda: job._run.update.mapped >= maps)
+    until(lambda: job._run.status.maps.done >= maps)
 
 
 def exact(job):

@@ -87,7 +87,7 @@ def test_a_missing_or_wrong_token_is_refused(busy):
     worker = Token.parse(busy.token("worker"))
     for token in (worker._replace(secret=b""), worker._replace(role=Role.CLIENT)):
         with closing(Stranger(busy)) as stranger:
-            assert isinstance(stranger.ask(ClientHeartbeat(1)), Unknown)
+            assert isinstance(stranger.ask(ClientHeartbeat(session=1)), Unknown)
             assert isinstance(stranger.ask(keys.hello(token, Machine("stranger"))), Refused)
         assert f"not the fleet's {token.role} token" in busy.log("broker")
     with pytest.raises(ValueError, match="zmr token client"):
@@ -100,7 +100,9 @@ def test_a_worker_cannot_submit_or_take_anothers_routing_id(busy):
     hello = keys.hello(Token.parse(busy.token("worker")), Machine("odd"))
     with closing(Stranger(busy, b"route")) as worker:
         assert isinstance(worker.ask(hello), Welcome)
-        assert worker.ask(ClientHeartbeat(hello.session)) == Refused("a worker can't send Demand")
+        assert worker.ask(ClientHeartbeat(session=hello.session)) == Refused(
+            "a worker can't send ClientHeartbeat"
+        )
 
     def claim():
         with closing(Stranger(busy, b"route")) as thief:
@@ -118,7 +120,18 @@ def test_a_fetch_without_its_ticket_is_refused(busy):
     with closing(Loop()) as loop:
         push = sockets.dial(loop, zmq.PUSH, Keys.new(), 1000, address, key)
         sockets.send(
-            push, "", 1, [ChunkRequest(status["jobs"][0]["id"], bytes(16), b"guess", 0, 100)]
+            push,
+            "",
+            1,
+            [
+                ChunkRequest(
+                    job=status["jobs"][0]["id"],
+                    digest=bytes(16),
+                    ticket=b"guess",
+                    start=0,
+                    size=100,
+                )
+            ],
         )
         until(lambda: "a fetch without its ticket" in busy.log("car1"))
 
@@ -226,7 +239,7 @@ def test_daemons_outlive_their_logs_and_their_scratch_folders(fleet):
     fleet.worker("car1")
     with fleet.connect() as cluster:
         job = zmr.submit(lambda n: time.sleep(0.3) or [(n, n)], None, range(4), cluster=cluster)
-        until(lambda: job._run.update.mapped)
+        until(lambda: job._run.status.maps.done)
         shutil.rmtree(fleet.folder / "car1/home/scratch", ignore_errors=True)
         assert len(job.result()) == 4
 

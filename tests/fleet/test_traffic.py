@@ -35,7 +35,7 @@ def test_a_small_job_does_not_wait_behind_a_large_one(steady):
         large = zmr.submit(
             lambda _: time.sleep(0.1), None, range(10_000), split_size=1, cluster=cluster
         )
-        until(lambda: large._run.update.mapped > 2)
+        until(lambda: large._run.status.maps.done > 2)
         assert len(zmr.run(lambda n: [(n, n)], None, range(4), cluster=cluster)) == 4
-        assert large._run.update.mapped < 1000
+        assert large._run.status.maps.done < 1000
         large.cancel()

@@ -25,7 +25,9 @@ class Pair:
         for store in self.stores:
             store.open("a")
         self.stores[0].put("a", self.local)
-        ticket = ticket or tickets.issue(b"seal", "reader", "a", self.local.blob.digest)
+        ticket = ticket or tickets.issue(
+            b"seal", reader="reader", job="a", digest=self.local.blob.digest
+        )
         self.reader.want("a", Source(self.local.blob, 0, ticket), HOLDER, 0)
         self.carried, self.logs = 0, []
 
@@ -112,14 +114,16 @@ def test_a_crowd_of_holders_is_dialled_a_few_at_a_time(tmp_path):
         for peer, want in posts:
             dialled.append(peer)
             data = memoryview(b"%d" % peer.address.port)
-            reader.handle(peer, BlobChunk("a", want.digest, 0, data, False), now + 0.5)
+            reader.handle(
+                peer, BlobChunk(job="a", digest=want.digest, start=0, data=data), now + 0.5
+            )
     assert len(dialled) == 30
     assert [arrived.fault for arrived in reader.arrivals()] == [None] * 30
 
 
 def test_no_more_than_a_window_is_asked_of_a_silent_holder(tmp_path):
     wants = [c.message for c in Pair(tmp_path, bytes(10 * limits.MB)).reader.step(0)]
-    assert sum(want.size for want in wants) <= limits.WINDOW[1]
+    assert sum(want.size for want in wants) <= limits.FIRST_WINDOW
 
 
 @pytest.mark.parametrize("damage", [b"x" * 100_000, b"cut"])
@@ -133,7 +137,9 @@ def test_a_damaged_blob_is_noticed(tmp_path, damage):
 
 def test_a_fetch_with_another_readers_ticket_gets_nothing(tmp_path):
     digest = blobs.hold([b"private"]).blob.digest
-    pair = Pair(tmp_path, b"private", tickets.issue(b"seal", "other", "a", digest))
+    pair = Pair(
+        tmp_path, b"private", tickets.issue(b"seal", reader="other", job="a", digest=digest)
+    )
     assert pair.finish().cause is Cause.UNREACHABLE
     assert pair.carried == 0
     assert pair.logs[0].facts["reason"] == "a fetch without its ticket"
@@ -142,7 +148,11 @@ def test_a_fetch_with_another_readers_ticket_gets_nothing(tmp_path):
 def test_a_chunk_is_not_decompressed_past_the_limit(tmp_path, monkeypatch):
     pair, sizes = Pair(tmp_path, b"small"), []
     bomb = BlobChunk(
-        "a", pair.local.blob.digest, 0, memoryview(zstd.compress(bytes(1 << 27))), True
+        job="a",
+        digest=pair.local.blob.digest,
+        start=0,
+        data=memoryview(zstd.compress(bytes(1 << 27))),
+        compressed=True,
     )
     monkeypatch.setattr(pair.stores[1], "receive", lambda *taken: sizes.append(len(taken[2])))
     pair.reader.handle(HOLDER, bomb, 0)

@@ -5,8 +5,8 @@ import random
 import time
 from statistics import median
 
-from zmr.core.broker import Broker
-from zmr.core.roster import Roster
+from zmr.core.broker.broker import Broker
+from zmr.core.broker.roster import Roster
 from zmr.protocol import limits
 from zmr.protocol.commands import SendToNode
 from zmr.protocol.messages import (
@@ -36,7 +36,7 @@ HERE, REDUCERS = Address("", 0), 8
 
 def seconds_for_an_event(workers, tasks):
     """One job from its offer to its last reduce. An event is a message, and the step after it."""
-    broker, rng = Broker(Roster(dict.fromkeys(Role, b""), {}), 1), random.Random(0)
+    broker, rng = Broker(Roster(dict.fromkeys(Role, b""), {}), epoch=1), random.Random(0)
     held = {f"car{number}": [] for number in range(workers)}  # orders; the first is running
     ends, agenda = dict.fromkeys(held, 0.0), [(rng.random() / 2, name) for name in held]
     spent = events = reduced = 0
@@ -57,32 +57,65 @@ def seconds_for_an_event(workers, tasks):
 
     for name in [*held, "client"]:
         role = Role.WORKER if name in held else Role.CLIENT
-        tell(name, Hello(VERSION, 1, role, b"", b"seal", Machine(name)), 0)
-    splits = [Split(Blob(rng.randbytes(16), 100)) for _ in range(tasks)]
-    wish = JobRequest("a", JobSpec(), REDUCERS, [splits[0].blob], 0, splits, tasks)
+        tell(
+            name,
+            Hello(
+                version=VERSION,
+                session=1,
+                role=role,
+                token=b"",
+                ticket_key=b"key",
+                machine=Machine(name),
+            ),
+            0,
+        )
+    splits = [Split(blob=Blob(rng.randbytes(16), 100)) for _ in range(tasks)]
+    request = JobRequest(
+        job="a",
+        spec=JobSpec(),
+        reducers=REDUCERS,
+        program=[splits[0].blob],
+        splits=splits,
+        total=tasks,
+    )
     heapq.heapify(agenda := [*agenda, (0.5, "client")])
     while reduced < REDUCERS:
         now, name = heapq.heappop(agenda)
         wake = now + limits.HEARTBEAT
         if name == "client":
-            tell(name, ClientHeartbeat(1, [wish]), now)
-            wish.splits = []
+            tell(name, ClientHeartbeat(session=1, requests=[request]), now)
+            request.splits = []
         else:
-            queue, report = held[name], WorkerHeartbeat(1, events + 1, ["a"] * (now > 1), [])
+            queue, report = (
+                held[name],
+                WorkerHeartbeat(session=1, number=events + 1, jobs=["a"] if now > 1 else []),
+            )
             if queue and now >= ends[name]:
                 order, ends[name] = queue.pop(0), now + rng.uniform(0.5, 1.5)
                 count = 1 if order.task.kind is TaskKind.REDUCE else REDUCERS
                 blobs = [Blob(rng.randbytes(16), 100) for _ in range(count)]
                 report.outcomes = [
                     Outcome(
-                        order.attempt, "a", order.task, order.input_version, blobs, Tally(), None, 1
+                        attempt=order.attempt,
+                        job="a",
+                        task=order.task,
+                        input_version=order.input_version,
+                        blobs=blobs,
+                        tally=Tally(),
+                        seconds=1,
                     )
                 ]
                 reduced += count == 1
             for order in queue:
                 phase = Phase.RUNNING if order is queue[0] else Phase.WAITING
                 report.active.append(
-                    Progress(order.attempt, "a", order.task, order.input_version, phase, 0)
+                    Progress(
+                        attempt=order.attempt,
+                        job="a",
+                        task=order.task,
+                        input_version=order.input_version,
+                        phase=phase,
+                    )
                 )
             tell(name, report, now)
             wake = min(wake, max(now, ends[name])) if queue else wake

@@ -15,8 +15,8 @@ from msgspec import json
 from zmr import home, log, membership
 from zmr.cli import common
 from zmr.daemons.broker_database import BrokerDatabase
-from zmr.daemons.fleet_broker import Service
-from zmr.daemons.standby import Standby
+from zmr.daemons.fleet_broker import FleetBroker
+from zmr.daemons.standby import StandbyDaemon
 from zmr.errors import Error
 from zmr.net import credentials
 from zmr.net.loop import Loop
@@ -34,13 +34,13 @@ def _claim_home() -> None:
     raise Error(f"a broker already runs from {home.state()}; another needs its own ZMR_HOME")
 
 
-def _show_page(loop: Loop, service: Callable[[], Service | None], port: int | None) -> str:
+def _show_page(loop: Loop, service: Callable[[], FleetBroker | None], port: int | None) -> str:
     def fetch(job: str) -> bytes:
         facts = Future[bytes | None]()
 
         def gather() -> None:
             serving = service()
-            found = json.encode(serving.core.board.facts(loop.now, job)) if serving else None
+            found = json.encode(serving.core.facts(loop.now, job)) if serving else None
             facts.set_result(found)
 
         loop.call(gather)
@@ -54,10 +54,10 @@ def _show_page(loop: Loop, service: Callable[[], Service | None], port: int | No
     return page.url
 
 
-def _invite(state: BrokerDatabase, url: str) -> None:
+def _invite(database: BrokerDatabase, url: str) -> None:
     """Only a terminal sees the token: anything else may be a log."""
     if sys.stdout.isatty():
-        line = f"zmr-worker --join {state.token(Role.WORKER).text()}"
+        line = f"zmr-worker --join {database.token(Role.WORKER).text()}"
         click.echo(
             f"\nOn each of the other cars, run:\n\n  {line}\n\nThe status page is at {url}\n"
         )
@@ -66,21 +66,21 @@ def _invite(state: BrokerDatabase, url: str) -> None:
 
 
 def _stand_by(
-    daemon: common.DaemonLoop, state: BrokerDatabase, address: Address, web: int | None
+    daemon: common.DaemonLoop, database: BrokerDatabase, address: Address, web: int | None
 ) -> None:
     stored = credentials.load(folder := home.state() / "standby")
     if (token := membership.find_token(Role.STANDBY, None, stored)) is None:
         raise Error("a standby needs ZMR_TOKEN, from `zmr token standby` on the broker's machine")
-    if state.keys().public != token.broker and state.members():
+    if database.keys().public != token.broker and database.members():
         raise Error(f"{home.broker()} holds another fleet; give the standby its own ZMR_HOME")
     connection = membership.connection(Identity(stored.keys), token, None, stored, address.host)
     connection.remember = partial(credentials.note, folder, token.text())
     with socket.create_server(address) as trial:  # better to fail now than when it is needed
         connection.ports = [trial.getsockname()[1]]
     with closing(
-        Standby(daemon.loop, connection, state, f"{socket.gethostname()}-standby")
+        StandbyDaemon(daemon.loop, connection, database, name=f"{socket.gethostname()}-standby")
     ) as standby:
-        _show_page(daemon.loop, lambda: standby.service, web)
+        _show_page(daemon.loop, lambda: standby.broker, web)
         daemon.run(standby.turn)
 
 
@@ -103,10 +103,10 @@ def _stand_by(
 def main(bind: str, port: int, web: int | None, standby: bool) -> None:
     """Coordinate a fleet. Run this on one car."""
     _claim_home()
-    daemon, state, address = common.DaemonLoop(), BrokerDatabase(), Address(bind, port)
+    daemon, database, address = common.DaemonLoop(), BrokerDatabase(), Address(bind, port)
     if standby:
-        _stand_by(daemon, state, address, web)
+        _stand_by(daemon, database, address, web)
         return
-    with closing(Service(daemon.loop, state, address)) as service:
-        _invite(state, _show_page(daemon.loop, lambda: service, web))
+    with closing(FleetBroker(daemon.loop, database, address)) as service:
+        _invite(database, _show_page(daemon.loop, lambda: service, web))
         daemon.run(service.turn)

@@ -25,9 +25,9 @@ def main() -> None:
 command = main.command(cls=common.Command)
 
 
-def _ask(verb: AdminAction, name: str = "", share: str = "") -> bytes:
+def _ask(action: AdminAction, name: str = "", share: str = "") -> bytes:
     with connect() as fleet:
-        return fleet.ask(verb, name, share)
+        return fleet.ask(action, name, share)
 
 
 @command

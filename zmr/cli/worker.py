@@ -24,6 +24,7 @@ from zmr.process import shares
 from zmr.process.settings import Settings, budget_for
 from zmr.protocol import limits
 from zmr.protocol.messages import Role
+from zmr.protocol.tasks import OwnersLimits
 
 
 def _claim_identity(name: str | None) -> Path:
@@ -65,7 +66,9 @@ def _sandbox() -> str:
 
 
 def _token(join: str | None, stored: Credentials) -> Token:
-    deadline = time.monotonic() + limits.LOST / 2  # for a broker that is starting in this home
+    deadline = (
+        time.monotonic() + limits.BROKER_PATIENCE
+    )  # for a broker that is starting in this home
     while (token := membership.find_token(Role.WORKER, join, stored)) is None:
         if time.monotonic() > deadline:
             raise Error(
@@ -130,31 +133,37 @@ def main(
     connection = membership.connection(Identity(stored.keys), token, broker, stored, bind)
     connection.remember = partial(credentials.note, folder, token.text() * given)
     connection.ports = connection.ports if port is None else [port]
-    slots, cache = slots or resources.cores(), home.private(home.cache())
-    settings = Settings(stored.name[:100], slots, cache / "environments", shared, sandbox)
-    settings.memory = memory or _default_memory(slots)
-    settings.budget = budget_for(settings.memory)
-    settings.disk = disk or max(shutil.disk_usage(cache).free // 2, limits.MB)
-    settings.record = folder / "jobs.jsonl"
-    settings.mounts = folder / "mounts.json"
+    slots = slots or resources.cores()
+    cache = home.private(home.cache())
+    lent = OwnersLimits(
+        memory=memory or _default_memory(slots),
+        disk=disk or max(shutil.disk_usage(cache).free // 2, limits.MB),
+    )
+    settings = Settings(
+        name=stored.name[:100],
+        slots=slots,
+        environments=cache / "environments",
+        shares=shared,
+        sandbox=sandbox,
+        owners_limits=lent,
+        record=folder / "jobs.jsonl",
+        mounts=folder / "mounts.json",
+        budget=budget_for(lent.memory),
+    )
     daemon = common.DaemonLoop()
     with (
-        closing(home.Scratch()) as scratch,
+        closing(home.Scratch(of_worker=stored.keys.public[:16])) as scratch,
         closing(WorkerDaemon(daemon.loop, connection, settings, scratch.path)) as worker,
     ):
-        lent = {
-            "slots": slots,
-            "memory": text.size(settings.memory),
-            "disk": text.size(settings.disk),
-        }
         log.write(
             "info",
             "worker started",
-            port=worker.node_sockets.port,
+            port=worker.sockets.port,
             sandbox=sandbox or "none",
-            **lent,
+            slots=slots,
+            memory=text.size(lent.memory),
+            disk=text.size(lent.disk),
         )
-
         try:
             daemon.run(worker.turn)
         except Error as refusal:

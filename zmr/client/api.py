@@ -5,30 +5,28 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from zmr import spawn
 from zmr.client import default
+from zmr.client.backend import Backend
 from zmr.client.cluster import Cluster
 from zmr.client.feeder import Feeder
 from zmr.client.job import Job
-from zmr.client.options import Fold, Options, check_fold, takes_key
+from zmr.client.options import Fold, Options
 from zmr.client.packing import Packer
 from zmr.client.progress import Bars
 from zmr.client.result import Result
 from zmr.client.run import Run
+from zmr.client.stage import new_step, unwind
 from zmr.engine.program import Program
 from zmr.errors import InputError
-from zmr.inputs import splits
+from zmr.inputs import paths, splits
 from zmr.inputs.databases import Query
 from zmr.inputs.files import FileInput
 from zmr.inputs.items import Items, check_pair, refuse_readers
-from zmr.protocol.model import JobSpec
+from zmr.protocol.model import JobSpec, StepSpec
 from zmr.text import one_line
-
-if TYPE_CHECKING:
-    from zmr.client.dask import DaskBackend
-
 
 Inputs = Iterable[Any]
 
@@ -55,8 +53,8 @@ def run(
     """Map each record of `inputs`, group the pairs by key, reduce each group, and sort by key.
 
     `fn_map(value)` or `fn_map(key, value)` yields pairs. `fn_reduce(key, values)` returns the key's
-    result; None in its place gives the list of values. `inputs` is an iterable, a mapping, or a
-    reader such as `zmr.lines("books/*.txt")`.
+    result; None in its place gives the list of values. `inputs` is an iterable, a mapping, a
+    reader such as `zmr.lines("books/*.txt")`, or an earlier `zmr.stage`.
 
     Options:
         combine: folds some of a key's values into one, before they are sent.
@@ -66,16 +64,16 @@ def run(
         split_size: the most that one map task reads: bytes of a file, else records.
         task_timeout: seconds that a task may go without finishing a record (600).
         skip_bad_records: skip a record that fails twice; True allows 1,000, a number that many.
-        wait: seconds to wait for a broker, a worker or a car that the job needs (30).
+        wait: seconds that the job may get nowhere, for want of a broker, a worker or a car (30).
         partial: finish without the cars that hold a share and stay away.
         files: files to put in each task's working folder.
         requirements: packages that the job needs on the workers, such as "numpy>=2".
         allow: more classes that data from other machines may hold, or their dotted names.
         progress: show progress bars. By default, on a terminal or in a notebook.
     """
-    state, feeder = _prepare(fn_map, fn_reduce, inputs, dict(options), snapshot=False)
-    feeder.run()  # in this thread, to which the inputs may be tied
-    job = Job(state)
+    run, backend, feeder = _prepare(fn_map, fn_reduce, inputs, dict(options), snapshot=False)
+    feeder.run()  # In this thread, to which the inputs may be tied.
+    job = Job(run, backend)
     try:
         return job.result()
     finally:
@@ -86,23 +84,24 @@ def submit(
     fn_map: Callable[..., Any], fn_reduce: Fold | None, inputs: Inputs, **options: Unpack[Keywords]
 ) -> Job:
     """Start a job as `zmr.run` does, and return at once."""
-    state, feeder = _prepare(fn_map, fn_reduce, inputs, dict(options), snapshot=True)
-    thread = threading.Thread(target=feeder.run, name=f"zmr {state.id}", daemon=True)
+    run, backend, feeder = _prepare(fn_map, fn_reduce, inputs, dict(options), snapshot=True)
+    thread = threading.Thread(target=feeder.run, name=f"zmr {run.id}", daemon=True)
     thread.start()
-    return Job(state, thread)
+    return Job(run, backend, feeder=thread)
 
 
 def _prepare(
     fn_map: Any, fn_reduce: Any, inputs: Any, keywords: dict[str, Any], *, snapshot: bool
-) -> tuple[Run, Feeder]:
+) -> tuple[Run, Backend, Feeder]:
     cluster = keywords.pop("cluster", None)
     if unknown := keywords.keys() - Keywords.__annotations__.keys():
-        raise TypeError(
-            f"no option {min(unknown)!r}; there are {', '.join(Keywords.__annotations__)}"
-        )
-    options, keyed = Options(**keywords), takes_key(fn_map)
-    check_fold("fn_reduce", fn_reduce)
-    source = _source(inputs, keyed, options, snapshot=snapshot)
+        known = ", ".join(Keywords.__annotations__)
+        raise TypeError(f"no option {min(unknown)!r}; there are {known}")
+    options = Options(**keywords)
+    last_step = new_step(fn_map, fn_reduce, inputs, combine=options.combine, batch=options.batch)
+    steps, inputs = unwind(last_step, inputs)
+
+    source = _source(inputs, keyed=steps[0].keyed, snapshot=snapshot)
     reader = source if isinstance(source, FileInput) else None
     files = splits.list_files(reader) if reader else []
     if isinstance(source, Items):
@@ -110,32 +109,55 @@ def _prepare(
     else:
         own_files = [file for _, run in files for file in run]
         splits.check_split_size(source, own_files, {}, options.split_size)
-    cluster = _backend(cluster, options, on_cars=bool(reader and reader.shares))
-    fleet = cluster.remote and isinstance(cluster, Cluster)
-    packer = Packer(remote=cluster.remote, ship=fleet)
+
+    shares = reader.shares if reader else ()
+    backend = _backend(cluster, options, on_cars=bool(shares))
+    on_fleet = backend.remote and isinstance(backend, Cluster)
+    packer = Packer(remote=backend.remote, ship=on_fleet)
     program = Program(
-        fn_map, fn_reduce, options.combine, keyed, options.batch, reader, options.split_size
+        steps=steps,
+        reader=reader,
+        split_size=options.split_size,
+        allow=options.allow if on_fleet else None,
     )
-    program.allow = options.allow if fleet else None
     packed = packer.program(program, options.files)
     spec = JobSpec(
         name=one_line(str(getattr(fn_map, "__name__", type(fn_map).__name__)), 20),
-        sender=cluster.name,
+        sender=backend.name,
         python=spawn.PYTHON,
         requirements=options.requirements,
-        shares=reader.shares if reader else (),
-        remote=cluster.remote,
-        merge=fleet and options.combine is not None,
+        steps=tuple(StepSpec(per_car=s.per_car, combines=s.combine is not None) for s in steps),
+        shares=shares,
+        has_splits=bool(files) or not shares,
+        remote=backend.remote,
         task_timeout=options.task_timeout,
         skips=options.skip_bad_records,
         wait=options.wait,
         partial=options.partial,
     )
-    cluster.adopt(state := Run(cluster, spec, packer.codec, Bars(options.progress)))
-    return state, Feeder(cluster, state, source, files, packer, packed, options)
+    patterns = enumerate(reader.patterns if reader and shares else ())
+    run = Run(
+        spec,
+        shared_paths={place: pattern for place, pattern in patterns if paths.in_share(pattern)},
+        codec=packer.codec,
+        bars=Bars(options.progress),
+        changed=backend.changed,
+        answering=lambda: backend.answering,
+    )
+    backend.adopt(run)
+    feeder = Feeder(
+        run,
+        backend=backend,
+        inputs=source,
+        files=files,
+        packer=packer,
+        program=packed,
+        options=options,
+    )
+    return run, backend, feeder
 
 
-def _backend(cluster: Any, options: Options, *, on_cars: bool) -> "Cluster | DaskBackend":
+def _backend(cluster: Any, options: Options, *, on_cars: bool) -> Backend:
     if cluster is None:
         cluster = default.cluster()
     if isinstance(cluster, Cluster):
@@ -152,16 +174,16 @@ def _backend(cluster: Any, options: Options, *, on_cars: bool) -> "Cluster | Das
     from zmr.client.dask import REFUSED, DaskBackend
 
     refused = [f"{o}=" for o in REFUSED if getattr(options, o) != getattr(Options(), o)]
-    if refused := refused + ["fleet:// paths"] * on_cars:
+    if on_cars:
+        refused.append("fleet:// paths")
+    if refused:
         raise ValueError(f"a Dask cluster can't honour {', '.join(refused)}")
     return DaskBackend(cluster)
 
 
-def _source(inputs: Any, keyed: bool, options: Options, *, snapshot: bool) -> FileInput | Items:
+def _source(inputs: Any, *, keyed: bool, snapshot: bool) -> FileInput | Items:
     if isinstance(inputs, FileInput):
         return inputs
-    if keyed and options.batch:
-        raise TypeError("with batch=True, only a map over files can take a key as well")
     if isinstance(inputs, Query):
         rows = inputs.source(keyed=keyed)
         return (

@@ -8,22 +8,22 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Self
 
 from zmr import home
 from zmr.client.run import Run
-from zmr.core.owner import Client, Command, Ended, News
+from zmr.core.owner import Feed, JobEnded, JobNews, NoBroker, Owner, OwnerCommand
 from zmr.errors import Cancelled, ClusterError, Error, explain
 from zmr.net import keys, sockets
 from zmr.net.loop import Loop
 from zmr.net.node_sockets import ConnectionConfig, NodeSockets
 from zmr.protocol import limits
-from zmr.protocol.messages import AdminAction, AdminReply, Machine
-from zmr.protocol.model import JobSpec
+from zmr.protocol.messages import AdminAction, AdminReply, AdminRequest, Machine
+from zmr.protocol.model import JobId
 from zmr.store.blob_store import BlobStore
-from zmr.store.blobs import NoRoom
 from zmr.text import one_line
 
 _LOCALLY = "To run on this machine instead, pass cluster=zmr.LocalCluster(), or `zmr logout`."
@@ -58,13 +58,12 @@ class Cluster:
         self._loop = Loop()
         self._store = BlobStore(scratch.path / "client")
         hello = keys.hello(connection.token, Machine(self.name))
-        self._core = Client(hello, self._store, compress=self.remote)
+        self._core = Owner(hello, self._store, compress=self.remote)
         self._sockets = NodeSockets(self._loop, connection, self._core)
-        if self.remote:
-            self._core.advice = lambda: f"{self._sockets.advice()} {_LOCALLY}"
         self._numbers = count()
         self._questions: dict[int, tuple[float, Future[bytes]]] = {}  # guarded by `changed`
-        self._jobs: dict[str, Run] = {}
+        self._runs: dict[str, Run] = {}
+        self._submitted: set[JobId] = set()  # those that the core has been given
         self._pid = os.getpid()
         self._thread = threading.Thread(target=self._run, name="zmr", daemon=True)
         self._thread.start()
@@ -88,48 +87,54 @@ class Cluster:
         if os.getpid() != self._pid:
             return
         atexit.unregister(self.close)
-        self.call(lambda *_: None, closing=True)
+        self._call(lambda: None, closing=True)
         self._thread.join()
 
-    def ask(self, verb: AdminAction, name: str = "", share: str = "") -> bytes:
+    def ask(self, action: AdminAction, name: str = "", share: str = "") -> bytes:
         """Put a question to the broker, or give it an order."""
         number = next(self._numbers)
         reply = Future[bytes]()
         with self.changed:
             self._require_open()
             self._questions[number] = self._loop.now, reply
-            self.call(
-                lambda core, _: core.ask(number, verb, one_line(name, 100), one_line(share, 100))
+            question = AdminRequest(
+                number=number, action=action, name=one_line(name, 100), share=one_line(share, 100)
             )
+            self._call(partial(self._core.ask, question))
         return reply.result()
 
     def folder(self, job: str) -> Path:
         return self._store.root / job
 
-    def adopt(self, job: Run) -> None:
+    def adopt(self, run: Run) -> None:
         with self.changed:
             self._require_open()
-            self._jobs[job.id] = job
+            self._runs[run.id] = run
 
-    def offer(self, job: str, spec: JobSpec, *changes: Callable[[Client], object]) -> None:
-        def apply(core: Client, now: float) -> None:
-            if job in self._jobs and job not in core.jobs and not self._jobs[job].offered:
-                self._jobs[job].offered = True
-                core.submit(job, spec, now)
-            try:
-                for change in changes:
-                    change(core)
-            except NoRoom as error:
-                core.end(job, ClusterError(str(error)))
+    def feed(self, run: Run, feed: Feed | None) -> None:
+        self._call(partial(self._feed, run, feed))
 
-        self.call(apply)
+    def end(self, run: Run, error: Error) -> None:
+        self._call(partial(self._end, run, error))
 
-    def call(self, action: Callable[[Client, float], object], *, closing: bool = False) -> None:
-        """Act on the core, from any thread."""
+    def _call(self, action: Callable[[], object], *, closing: bool = False) -> None:
+        """Have the cluster's thread do something, since only that may touch the core."""
         with self.changed:
             if not self.closed:
                 self.closed = closing
-                self._loop.call(lambda: action(self._core, self._loop.now))
+                self._loop.call(action)
+
+    def _feed(self, run: Run, feed: Feed | None) -> None:
+        # A job goes to the core with its first feed, so that a small one takes a single heartbeat.
+        if run.id in self._runs and run.id not in self._submitted:
+            self._submitted.add(run.id)
+            self._core.submit(run.id, run.spec, shared_paths=run.shared_paths, now=self._loop.now)
+        if feed:
+            self._core.feed(run.id, feed)
+
+    def _end(self, run: Run, error: Error) -> None:
+        self._feed(run, None)
+        self._core.end(run.id, error)
 
     def _require_open(self) -> None:
         if self.failure:
@@ -168,7 +173,7 @@ class Cluster:
         """Nothing here may fail, for no other thread would ever end these waits."""
         with self.changed:
             self.closed = True
-            for job in self._jobs.values():
+            for job in self._runs.values():
                 job.conclude(end, [])
             for _, reply in self._questions.values():
                 reply.set_exception(self.failure or ClusterError("the cluster was closed"))
@@ -177,10 +182,17 @@ class Cluster:
     def _give_up_questions(self) -> None:
         with self.changed:
             for number, (since, reply) in list(self._questions.items()):
-                if error := self._core.brokerless(since, limits.LOST / 2, self._loop.now):
+                wait = limits.BROKER_PATIENCE
+                if error := self._core.without_broker(since=since, wait=wait, now=self._loop.now):
                     del self._questions[number]
                     self._core.questions.pop(number, None)
-                    reply.set_exception(ClusterError(str(error).removesuffix(_LOCALLY).strip()))
+                    reply.set_exception(self._with_advice(error))
+
+    def _with_advice(self, error: Error, *more: str) -> Error:
+        if not isinstance(error, NoBroker):
+            return error
+        advice = [self._sockets.advice(), *more] if self.remote else []
+        return ClusterError(" ".join([str(error), *advice]))
 
     def _answer(self, answer: AdminReply) -> None:
         with self.changed:
@@ -190,24 +202,31 @@ class Cluster:
         else:
             reply.set_result(answer.body)
 
-    def _carry_out(self, commands: list[Command]) -> None:
-        news = [command for command in commands if isinstance(command, News | Ended)]
+    def _carry_out(self, commands: list[OwnerCommand]) -> None:
+        news = [command for command in commands if isinstance(command, JobNews | JobEnded)]
         for command in commands:
             if isinstance(command, AdminReply):
                 self._answer(command)
-            elif not isinstance(command, News | Ended):
+            elif not isinstance(command, JobNews | JobEnded):
                 self._sockets.carry_out(command)
         self._sockets.flush()
         if news or self.slots != self._core.slots:
             with self.changed:
                 wake, self.slots = self.slots != self._core.slots, self._core.slots
                 for item in news:
-                    if isinstance(item, News):
-                        wake |= self._jobs[item.job].inform(item)
+                    if isinstance(item, JobNews):
+                        wake |= self._runs[item.status.job].inform(item)
                     else:
                         wake = True
-                        self._jobs[item.job].conclude(item.end, item.results)
-                        del self._jobs[item.job]
-                        home.remove(self.folder(item.job))
+                        self._conclude(item)
                 if wake:
                     self.changed.notify_all()
+
+    def _conclude(self, ended: JobEnded) -> None:
+        end = ended.end
+        if isinstance(end, Error):
+            end = self._with_advice(end, _LOCALLY)
+        self._runs[ended.job].conclude(end, ended.results)
+        del self._runs[ended.job]
+        self._submitted.remove(ended.job)
+        home.remove(self.folder(ended.job))

@@ -12,7 +12,8 @@ from zmr.engine.program import Program
 
 
 def culprit(program: Program, error: Exception) -> str:
-    owner, *names = _trail(program, set()) or ["the job"]
+    trails = (_trail(part, set()) for part in [*program.steps, program])
+    owner, *names = next(filter(None, trails), ["the job"])
     through = f" uses {' -> '.join(map(repr, names))}, which" if names else ""
     return f"{owner}{through} can't be sent to a worker ({error}); make it inside the function"
 

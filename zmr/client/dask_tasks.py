@@ -18,7 +18,6 @@ from zmr import home, spawn
 from zmr.core.owner import error_for
 from zmr.engine import layout
 from zmr.errors import TaskError
-from zmr.protocol import limits
 from zmr.protocol.allowance import Allowance
 from zmr.protocol.messages import LOG, Printed
 from zmr.protocol.model import Blob, FileRange, LocalBlob, Tally, TaskId
@@ -46,7 +45,7 @@ class _Process:
         self.job = job
         self.folder = Path(tempfile.mkdtemp(prefix="zmr-", dir=_worker().local_directory))
         self._channel, theirs = socket.socketpair()
-        setup = ProcessSetup(os.fsencode(self.folder), "", 1, {}, limits.TASK_BUDGET, guest=True)
+        setup = ProcessSetup(folder=os.fsencode(self.folder), guest=True)
         no_page, encoded = -1, msgpack.encode(setup).hex()
         with theirs:
             self._process = subprocess.Popen(
@@ -65,9 +64,10 @@ class _Process:
             )
             if isinstance(message, TaskResult):
                 return message
-            logged += [
-                Printed(0, self.job, *each, name) for each in allowance.spend(LOG, message.text)
-            ]
+            for stream, text in allowance.spend(LOG, message.text):
+                logged.append(
+                    Printed(number=0, job=self.job, stream=stream, text=text, worker=name)
+                )
         raise TaskError(f"the task's process ended with status {self._process.wait()}", worker=name)
 
     def close(self) -> None:
@@ -106,7 +106,7 @@ def _keep(process: _Process) -> None:
 
 
 def perform(
-    job: str, task: TaskId, reducers: int, program: list[bytes], inputs: list[bytes | Upload]
+    job: str, task: TaskId, partitions: int, program: list[bytes], inputs: list[bytes | Upload]
 ) -> list[Any]:
     """Gives the task's blobs, then its `TaskReport`."""
     process, logged = _take(job), list[Printed]()
@@ -114,9 +114,12 @@ def perform(
         spool = Spool(str(process.folder / "inputs"))
         parts, local = ([_hold(each, spool) for each in some] for some in (program, inputs))
         spool.close(keep=True)
-        done = process.run(TaskOrder(0, task, parts, local, reducers), logged)
+        done = process.run(
+            TaskOrder(attempt=0, task=task, program=parts, inputs=local, partitions=partitions),
+            logged,
+        )
         if done.fault:
-            raise error_for(done.fault, str(_worker().name))
+            raise error_for(done.fault, worker=str(_worker().name))
         outputs = [blobs.read_all(each) for each in done.outputs]
         for used in (process.folder / "inputs", layout.output(process.folder, 0)):
             used.unlink(missing_ok=True)

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from zmr.client.backend import Backend, fail
 from zmr.client.result import Result
 from zmr.client.run import Run
 from zmr.errors import Cancelled
@@ -14,9 +15,12 @@ from zmr.protocol.messages import JobState, Summary
 class Job:
     """A job that `zmr.submit` has started. `id` is its name in `zmr status`."""
 
-    def __init__(self, run: Run, feeder: threading.Thread | None = None) -> None:
+    def __init__(
+        self, run: Run, backend: Backend, *, feeder: threading.Thread | None = None
+    ) -> None:
         self.id = run.id
         self._run = run
+        self._backend = backend
         self._feeder = feeder
         self._result: Result | None = None
         self._loading = threading.Lock()
@@ -40,7 +44,7 @@ class Job:
     def cancel(self) -> None:
         """Stop the job, unless it has ended. `result` then raises `zmr.Cancelled`."""
         if not self._run.ended:
-            self._run.fail(Cancelled(f"job {self.id} was cancelled"))
+            fail(self._run, Cancelled(f"job {self.id} was cancelled"), backend=self._backend)
 
     def result(self, timeout: float | None = None) -> Result:
         """Wait for the result. After `timeout` seconds, raise `TimeoutError`; the job goes on."""
@@ -48,7 +52,7 @@ class Job:
         with self._loading:
             if self._result is None:
                 assert self._run.outputs
-                self._result = self._run.outputs.load(summary, self._run.listings)
+                self._result = self._run.outputs.load(summary)
                 self._run.outputs = None
             return self._result
 

@@ -72,6 +72,12 @@ def check_fold(name: str, fn: Any) -> None:
         raise TypeError(f"{name} must take (key, values), as in `{example}`")
 
 
+def check_combine(fn: Any) -> None:
+    check_fold("combine", fn)
+    if inspect.isgeneratorfunction(fn):
+        raise TypeError("combine must return one value, not yield")
+
+
 @dataclass(kw_only=True)
 class Options:
     combine: Fold | None = None
@@ -88,9 +94,6 @@ class Options:
     progress: bool | None = None
 
     def __post_init__(self) -> None:
-        check_fold("combine", self.combine)
-        if inspect.isgeneratorfunction(self.combine):
-            raise TypeError("combine must return one value, not yield")
         if self.reducers is not None:
             self.reducers = whole_number("reducers", self.reducers, limits.MAX_REDUCERS)
         if self.split_size is not None:

@@ -2,10 +2,10 @@
 
 import gc
 import heapq
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import asdict
 
@@ -15,7 +15,7 @@ from zmr.data.blocks import Block, read_blocks
 from zmr.data.codec import Codec
 from zmr.errors import TaskError
 from zmr.protocol.messages import Summary
-from zmr.protocol.model import Extent, LocalBlob, NodeId, Skipped
+from zmr.protocol.model import Extent, LocalBlob, Skipped
 from zmr.text import brief, printable
 
 _SHOWN = 20
@@ -54,14 +54,6 @@ class Figures(dict[str, Any]):
             raise AttributeError(name) from None
 
 
-class Listing(NamedTuple):
-    """What one car found for the job in its shares."""
-
-    car: str
-    files: int
-    size: int
-
-
 class Outputs:
     """The reduces' blobs."""
 
@@ -88,7 +80,7 @@ class Outputs:
             *map(pairs, self._runs), key=lambda pair: keys.canonical_key(pair[0])
         )
 
-    def load(self, summary: Summary, listings: Mapping[NodeId, Listing]) -> Result:
+    def load(self, summary: Summary) -> Result:
         result, collecting = Result(), gc.isenabled()
         gc.disable()  # it would search the growing result for cycles again and again
         try:
@@ -107,13 +99,13 @@ class Outputs:
                 gc.enable()
         result.counters, result.skipped = summary.counters, summary.skipped
         result.missing, result.stats = summary.missing, Figures(asdict(summary.stats))
-        result.cars = {}
-        for car, listing in sorted(listings.items(), key=lambda pair: pair[1].car):
-            if tally := summary.cars.get(car):
-                result.cars[listing.car] = Figures(
-                    files=listing.files,
-                    bytes=listing.size,
-                    records=tally.records,
-                    as_of=datetime.fromtimestamp(tally.as_of, UTC),
-                )
+        result.cars = {
+            name: Figures(
+                files=car.files,
+                bytes=car.size,
+                records=car.records,
+                as_of=datetime.fromtimestamp(car.as_of, UTC),
+            )
+            for name, car in summary.cars.items()
+        }
         return result

@@ -2,64 +2,58 @@
 
 import secrets
 import sys
+import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
 
 from zmr.caller import logs
 from zmr.client.progress import Bars, Standing
-from zmr.client.result import Listing, Outputs
-from zmr.core.owner import News
+from zmr.client.result import Outputs
+from zmr.core.owner import JobNews
 from zmr.data.codec import Codec
 from zmr.errors import ClusterError, Error, explain
 from zmr.protocol import limits
 from zmr.protocol.messages import LOG, JobStatus, Printed, Summary
-from zmr.protocol.model import JobSpec, LocalBlob, NodeId
-from zmr.store import blobs
+from zmr.protocol.model import JobSpec, LocalBlob
 from zmr.text import one_line, printable
-
-if TYPE_CHECKING:
-    from zmr.client.cluster import Cluster
-    from zmr.client.dask import DaskBackend
 
 
 class Run:
-    """What the cluster's thread, the feeder and the caller share. `cluster.changed` guards it."""
+    """Its backend writes it, and its feeder and its `Job` read it. `changed` guards it."""
 
     def __init__(
-        self, cluster: "Cluster | DaskBackend", spec: JobSpec, codec: Codec, bars: Bars
+        self,
+        spec: JobSpec,
+        *,
+        shared_paths: Mapping[int, str],
+        codec: Codec,
+        bars: Bars,
+        changed: threading.Condition,
+        answering: Callable[[], bool],
     ) -> None:
         self.id = secrets.token_hex(5)
         self.spec = spec
+        self.shared_paths = shared_paths
         self.bars = bars
-        self.offered = self.planned = False
-        self.splits = self.reducers = 0
-        self.update = JobStatus(self.id)
-        self.cars: dict[NodeId, str] = {}
-        self.missing: set[NodeId] = set()
-        self.surveys: deque[tuple[NodeId, bytes]] = deque()
-        self.listings: dict[NodeId, Listing] = {}
+        self.status = JobStatus(job=self.id)
+        self.fully_fed = False
         self.end: Summary | BaseException | None = None
         self.outputs: Outputs | None = None
-        self._cluster = cluster
         self._codec = codec
+        self._changed = changed
+        self._answering = answering
         self._printed: deque[Printed] = deque()
 
     @property
     def ended(self) -> bool:
         return self.end is not None
 
-    def inform(self, news: News) -> bool:
+    def inform(self, news: JobNews) -> bool:
         """True if whoever waits should look."""
-        self.update = news.update
+        self.status = news.status
         self._printed += news.printed
-        if checkpoint := news.update.checkpoint:
-            self.cars = self.cars | checkpoint.cars
-            self.missing = self.missing | set(checkpoint.missing)
-        for car, held in news.surveys.items():
-            self.surveys.append((car, blobs.read_all(held)))
-        return bool(news.printed) or not self.planned
+        return bool(news.printed) or not self.fully_fed
 
     def conclude(self, end: Summary | BaseException, results: list[LocalBlob]) -> None:
         if self.end is not None:
@@ -70,27 +64,13 @@ class Run:
         except (OSError, Error) as error:
             self.end = ClusterError(f"this machine can't store the result: {explain(error)}")
 
-    def fail(self, error: BaseException) -> None:
-        told = error if isinstance(error, Error) else Error(repr(error))
-        with self._cluster.changed:
-            self.conclude(error, [])
-            self._cluster.changed.notify_all()
-        self._cluster.offer(self.id, self.spec, lambda core: core.end(self.id, told))
-
-    def _standing(self) -> Standing:
-        update = self.update
-        waiting = update.waiting if self._cluster.answering else "the broker"
-        return Standing(
-            update.mapped, self.splits, self.planned, update.reduced, self.reducers, waiting
-        )
-
     def wait_until(self, ready: Callable[[], bool], timeout: float | None = None) -> None:
         """Also until the job ends. Meanwhile, show what its tasks print."""
         deadline = None if timeout is None else time.monotonic() + timeout
         while True:
             left = limits.TICK if deadline is None else deadline - time.monotonic()
-            with self._cluster.changed:
-                self._cluster.changed.wait_for(
+            with self._changed:
+                self._changed.wait_for(
                     lambda: self.ended or self._printed or ready(), min(left, limits.TICK)
                 )
                 printed, self._printed = self._printed, deque()
@@ -104,6 +84,17 @@ class Run:
                 return
             if left <= 0:
                 raise TimeoutError(f"job {self.id} is still running")
+
+    def _standing(self) -> Standing:
+        status = self.status
+        return Standing(
+            mapped=status.maps.done,
+            maps=status.maps.total,
+            planned=self.fully_fed,
+            reduced=status.reduces.done,
+            reduces=status.reduces.total,
+            waiting=status.waiting if self._answering() else "the broker",
+        )
 
 
 def _show(printed: Printed) -> None:

@@ -1,29 +1,37 @@
-"""A client's decisions: offer jobs to whichever broker answers, and gather their results.
+"""The owner of some jobs: it offers them to whichever broker answers, and gathers what comes back.
 
-No socket, clock or thread. The client owns its jobs, so a new broker needs nothing from the last.
+The owner holds all that can't be made again: the program, the splits, the list of cars, and the
+parts of cars that may never return. So a new broker needs nothing from the last one.
+
+Each heartbeat restates every job. Two lists are too long for that, the splits and the collected
+parts. The broker says how many of each it has, and the owner sends on from there.
+
+While a car is away, the broker offers the other cars' finished parts. The owner fetches each one
+whole, and says so. From then on it serves those blobs to the reduces as any worker would.
 """
 
-import os
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice, starmap
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from zmr.core.session import Session
-from zmr.core.transfer import Transfers
-from zmr.errors import Cancelled, ClusterError, Error, InputError, TaskError
-from zmr.inputs.pieces import changed
+from zmr.core.transfer import Arrival, Transfers
+from zmr.errors import Cancelled, ClusterError, Error, FileChanged, InputError, TaskError
 from zmr.protocol import limits
 from zmr.protocol.commands import Log, Redial, SendToBroker, SendToPeer
 from zmr.protocol.messages import (
-    AdminAction,
     AdminReply,
     AdminRequest,
     Checkpoint,
     ClientHeartbeat,
     ClientUpdate,
-    Ending,
+    DeliveredPart,
     FromBroker,
     Hello,
+    JobEnding,
     JobRequest,
     JobState,
     JobStatus,
@@ -39,241 +47,336 @@ from zmr.protocol.model import (
     JobSpec,
     LocalBlob,
     NodeId,
+    Outcome,
     Split,
 )
 from zmr.store.blob_store import BlobStore
-from zmr.store.blobs import EMPTY
+from zmr.store.blobs import EMPTY, NoRoom
 from zmr.text import one_line, printable
 
-_PER_WISH = 20_000  # splits
+_RESEND_SPLITS = 1.0  # seconds for which some may go unacknowledged
 
 
-class News(NamedTuple):
+class Feed(NamedTuple):
+    """More of a job, from whoever reads its inputs."""
+
+    reducers: int
+    program: list[LocalBlob]
+    splits: list[tuple[Split, LocalBlob]]
+    last: bool
+
+
+class JobNews(NamedTuple):
     """For whoever waits on the job."""
 
-    job: JobId
-    update: JobStatus
-    printed: list[Printed]
-    surveys: dict[NodeId, LocalBlob]
+    status: JobStatus
+    printed: list[Printed]  # what is new
 
 
-class Ended(NamedTuple):
+class JobEnded(NamedTuple):
     job: JobId
     end: Summary | Error
     results: list[LocalBlob]
 
 
-Command = SendToBroker | SendToPeer | Redial | Log | News | Ended | AdminReply
+OwnerCommand = SendToBroker | SendToPeer | Redial | Log | JobNews | JobEnded | AdminReply
 
 
-@dataclass
-class _Job:
+@dataclass(kw_only=True)
+class OwnedJob:
+    id: JobId
     spec: JobSpec
     began: float
-    update: JobStatus
+    shared_paths: Mapping[int, str]  # the reader's fleet:// paths, by their place among all
     reducers: int = 0
     program: list[Blob] = field(default_factory=list)
     splits: list[Split] = field(default_factory=list)
     total: int | None = None
-    known: bool = False  # to the broker, in this session
-    sent: int = 0  # splits
-    sent_at: float = 0
+    cars: dict[NodeId, str] = field(default_factory=dict)
+    parts: dict[NodeId, Outcome] = field(default_factory=dict)  # collected, in that order
+    results: dict[bytes, None] = field(default_factory=dict)  # the digests that have arrived
     checkpoint: Checkpoint | None = None
-    missing: dict[NodeId, None] = field(default_factory=dict)
-    surveyed: dict[NodeId, None] = field(default_factory=dict)
-    wanted: set[bytes] = field(default_factory=set)
-    holds: dict[bytes, None] = field(default_factory=dict)
-    faults: list[Fault] = field(default_factory=list)
+    fetching: set[bytes] = field(default_factory=set)
+    faults: list[Fault] = field(default_factory=list)  # to be told
+    # These are about the present session.
+    status: JobStatus | None = None
+    splits_sent: int = 0
+    splits_sent_at: float = 0
     printed: int = 0
 
 
-class Client:
+class Owner:
     def __init__(self, hello: Hello, store: BlobStore, *, compress: bool) -> None:
         self.session = Session(hello)
         self.transfers = Transfers(store, hello.ticket_key, compress=compress)
-        self.jobs: dict[JobId, _Job] = {}
+        self.jobs: dict[JobId, OwnedJob] = {}
+        self.endings: dict[JobId, JobEnding] = {}  # told until they are acknowledged
+        self.questions: dict[int, AdminRequest] = {}  # asked until they are answered
         self.slots = 0
-        self.advice: Callable[[], str] = str  # for when no broker answers
-        self.questions: dict[
-            int, tuple[AdminAction, str, str]
-        ] = {}  # asked until they are answered
         self._store = store
-        self._endings: dict[JobId, Ending] = {}
-        self._commands: list[Command] = []
-        self._outlook = 0
-        self._due = 0.0
+        self._commands: list[OwnerCommand] = []
+        self._last_update = 0
+        self._heartbeat_due = 0.0
 
-    def submit(self, job: JobId, spec: JobSpec, now: float) -> None:
-        self.jobs[job] = _Job(spec, now, JobStatus(job))
-        self._store.open(job)
-        self._due = now
+    # From its user
 
-    def extend(
-        self,
-        job: JobId,
-        reducers: int,
-        program: list[LocalBlob],
-        splits: list[tuple[LocalBlob, Split]],
-        last: bool,
+    def submit(
+        self, job: JobId, spec: JobSpec, *, shared_paths: Mapping[int, str], now: float
     ) -> None:
-        if state := self.jobs.get(job):
-            for held in program + [held for held, _ in splits]:
-                self._store.put(job, held)
-            state.reducers = reducers
-            state.program += [held.blob for held in program]
-            state.splits += [split for _, split in splits]
-            state.total, self._due = len(state.splits) if last else None, 0
+        self.jobs[job] = OwnedJob(id=job, spec=spec, began=now, shared_paths=shared_paths)
+        self._store.open(job)
+        self._heartbeat_due = 0
 
-    def end(self, job: JobId, end: Summary | Error, results: list[LocalBlob] | None = None) -> None:
-        if self.jobs.pop(job, None):
-            ending = Ending(
-                job, JobState.FINISHED if isinstance(end, Summary) else JobState.CANCELLED
-            )
-            if not isinstance(end, Summary | Cancelled):
-                ending.state, ending.error = JobState.FAILED, printable(str(end), 4000)
-            self._endings[job], self._due = ending, 0
-            self.transfers.drop(job)
-            self._store.drop(job)
-            self._commands.append(Ended(job, end, results or []))
+    def feed(self, name: JobId, feed: Feed) -> None:
+        if (job := self.jobs.get(name)) is None:
+            return
+        try:
+            for local in [*feed.program, *(local for _, local in feed.splits)]:
+                self._store.put(name, local)
+        except NoRoom as error:
+            self.end(name, ClusterError(str(error)))
+            return
+        job.reducers = feed.reducers
+        job.program += [local.blob for local in feed.program]
+        job.splits += [split for split, _ in feed.splits]
+        if feed.last:
+            job.total = len(job.splits)
+        self._heartbeat_due = 0
 
-    def ask(self, number: int, verb: AdminAction, name: str, share: str) -> None:
-        self.questions[number], self._due = (verb, name, share), 0
+    def end(self, job: JobId, end: Summary | Error, results: Sequence[LocalBlob] = ()) -> None:
+        if self.jobs.pop(job, None) is None:
+            return
+        if isinstance(end, Summary):
+            self.endings[job] = JobEnding(job, JobState.FINISHED)
+        elif isinstance(end, Cancelled):
+            self.endings[job] = JobEnding(job, JobState.CANCELLED)
+        else:
+            self.endings[job] = JobEnding(job, JobState.FAILED, printable(str(end), 4000))
+        self._heartbeat_due = 0
+        self.transfers.drop(job)
+        self._store.drop(job)
+        self._commands.append(JobEnded(job, end, list(results)))
+
+    def ask(self, question: AdminRequest) -> None:
+        self.questions[question.number] = question
+        self._heartbeat_due = 0
+
+    # From the broker
 
     def hear(self, message: FromBroker, now: float) -> None:
         if self.session.handle(message, now):
-            self._outlook, self._due = 0, now
-            for state in self.jobs.values():
-                state.known, state.sent, state.printed = False, 0, 0
+            self._last_update = 0
+            self._heartbeat_due = now
+            for job in self.jobs.values():
+                job.status = None
+                job.splits_sent = 0
+                job.printed = 0
         if self.session.welcome:
             self.transfers.removed = self.session.welcome.removed
-        if isinstance(message, AdminReply) and message.number in self.questions:
-            del self.questions[message.number]
-            self._commands.append(message)
-        current = isinstance(message, ClientUpdate) and message.session == self.session.id
-        if current and isinstance(message, ClientUpdate) and message.number > self._outlook:
-            self._outlook, self.slots = message.number, message.slots
-            for update in message.updates:
-                if update.state is not JobState.RUNNING:
-                    self._endings.pop(update.job, None)
-                if update.job in self.jobs:
-                    self._follow(update, now)
+        match message:
+            case AdminReply(number=number) if number in self.questions:
+                del self.questions[number]
+                self._commands.append(message)
+            case ClientUpdate(session=self.session.id) if message.number > self._last_update:
+                self._last_update = message.number
+                self.slots = message.slots
+                for status in message.jobs:
+                    if status.state is not JobState.RUNNING:
+                        self.endings.pop(status.job, None)
+                    if status.job in self.jobs:
+                        self._follow(self.jobs[status.job], status, now)
 
-    def step(self, now: float) -> list[Command]:
-        for job, blob, fault in self.transfers.arrivals():
-            if (state := self.jobs.get(job)) is None:
-                continue
-            if fault is None:
-                self._gather(job, state, [])
-            elif fault.cause is Cause.UNFIT:
-                self.end(job, ClusterError(f"this machine can't store the result: {fault.error}"))
-            else:
-                state.faults.append(fault)
-            state.wanted.discard(blob.digest)
-            self._due = now
-        for job, state in list(self.jobs.items()):
-            if error := self.brokerless(state.began, state.spec.wait, now):
-                self.end(job, error)
+    def _follow(self, job: OwnedJob, status: JobStatus, now: float) -> None:
+        before, job.status = job.status, status
+        if status.splits.total > (before.splits.total if before else 0):
+            job.splits_sent_at = now
+        job.cars = job.cars or status.cars
+        job.checkpoint = status.checkpoint or job.checkpoint
+        printed = [line for line in status.printed if line.number >= job.printed]
+        if printed:
+            job.printed = printed[-1].number + 1
+        self._commands.append(JobNews(status, printed))
+        if status.state is not JobState.RUNNING:
+            self.end(job.id, self._error(job, status))
+            return
+        if (
+            status.parts_heard < len(job.parts)
+            and before
+            and before.parts_heard < status.parts_heard
+        ):
+            self._heartbeat_due = now  # The next page needn't wait.
+        self._fetch(job, status, now)
+        self._gather(job)
+
+    def _fetch(self, job: OwnedJob, status: JobStatus, now: float) -> None:
+        """Whatever is on offer, and nothing else. What has come of any other blob is kept."""
+        offered = list(status.results)
+        for offer in status.parts:
+            if offer.car not in job.parts:
+                offered += offer.sources
+        lacking = {
+            source.blob.digest: source
+            for source in offered
+            if not self._store.get(job.id, source.blob.digest)
+        }
+        for digest in job.fetching - lacking.keys():
+            self.transfers.cancel(job.id, digest)
+        job.fetching = set(lacking)
+        for source in lacking.values():
+            self.transfers.want(job.id, source, status.peers[source.holder], now)
+
+    def _gather(self, job: OwnedJob) -> None:
+        """Take note of what has arrived. With the last result, the job ends."""
+        if (status := job.status) is None:
+            return
+        for source in status.results:
+            if self._store.get(job.id, source.blob.digest):
+                job.results[source.blob.digest] = None
+        for offer in status.parts:
+            if offer.car not in job.parts and self._all_here(job, offer.outcome.blobs) is not None:
+                job.parts[offer.car] = offer.outcome
+                self._heartbeat_due = 0
+        if (summary := status.summary) is None:
+            return
+        unmatched = job.shared_paths.keys() - summary.matched
+        if unmatched and not summary.missing:
+            path = job.shared_paths[min(unmatched)]
+            self.end(job.id, InputError(f"no file on any car matches {path!r}"))
+        elif (results := self._all_here(job, summary.results)) is not None:
+            self.end(job.id, summary, results)
+
+    def _all_here(self, job: OwnedJob, blobs: list[Blob]) -> list[LocalBlob] | None:
+        found = []
+        for blob in blobs:
+            if (local := self._store.get(job.id, blob.digest) if blob.size else EMPTY) is None:
+                return None
+            found.append(local)
+        return found
+
+    def _error(self, job: OwnedJob, status: JobStatus) -> Error:
+        if status.state is not JobState.FAILED or (fault := status.fault) is None:
+            return Cancelled(f"job {job.id} was cancelled")
+        if fault.cause is not Cause.DAMAGED:
+            return error_for(fault, worker=status.worker)
+        for car, part in job.parts.items():
+            if any(blob.digest == fault.digest for blob in part.blobs):
+                name = job.cars.get(car, "a car")
+                return ClusterError(f"the part that {name} delivered was damaged on this machine")
+        extents = (self._store.get(job.id, fault.digest) or EMPTY).extents
+        paths = [
+            each.path.decode(errors="replace") for each in extents if isinstance(each, FileRange)
+        ]
+        return FileChanged.named(one_line(" or ".join(paths)) or "an input")
+
+    # As time passes
+
+    def step(self, now: float) -> list[OwnerCommand]:
+        for arrival in self.transfers.arrivals():
+            if job := self.jobs.get(arrival.job):
+                self._take(job, arrival)
+                self._heartbeat_due = now
+        for job in list(self.jobs.values()):
+            if error := self.without_broker(since=job.began, wait=job.spec.wait, now=now):
+                self.end(job.id, error)
         commands, self._commands = self._commands, []
         commands += self.transfers.step(now)
         commands += self.session.step(now)
-        if self.session.welcome and now >= self._due:
-            self._due = now + limits.HEARTBEAT * 0.98
-            wishes = [self._wish(job, state, now) for job, state in self.jobs.items()]
-            endings, session = list(self._endings.values()), self.session
-            commands.append(
-                SendToBroker(ClientHeartbeat(session.id, wishes, endings, session.members_hash))
+        if self.session.welcome and now >= self._heartbeat_due:
+            self._heartbeat_due = now + limits.HEARTBEAT_DUE
+            heartbeat = ClientHeartbeat(
+                session=self.session.id,
+                requests=[self._request(job, now) for job in self.jobs.values()],
+                endings=list(self.endings.values()),
+                members_hash=self.session.members_hash,
             )
-            commands += [
-                SendToBroker(AdminRequest(session.id, n, *what))
-                for n, what in self.questions.items()
-            ]
+            commands.append(SendToBroker(heartbeat))
+            for question in self.questions.values():
+                commands.append(SendToBroker(replace(question, session=self.session.id)))
         return commands
 
-    def brokerless(self, since: float, wait: float, now: float) -> ClusterError | None:
+    def without_broker(self, *, since: float, wait: float, now: float) -> ClusterError | None:
+        """The error for something that has needed a broker since then, if it is time for one."""
         if self.session.refusal:
             return ClusterError(f"the broker refused this client: {self.session.refusal}")
         if now - max(since, self.session.heard) > max(wait, limits.SEARCH):
-            return ClusterError(f"no broker answered in {wait:g} s. {self.advice()}".strip())
+            return NoBroker(f"no broker answered in {wait:g} s.")
         return None
 
-    def _wish(self, job: JobId, state: _Job, now: float) -> JobRequest:
-        if state.known and state.update.splits < state.sent and now - state.sent_at > 1:
-            state.sent = state.update.splits
-        first = min(state.sent, len(state.splits))
-        if splits := state.splits[first : first + _PER_WISH]:
-            if not state.known or state.update.splits == first:
-                state.sent_at = now
-            state.sent = first + len(splits)
-        faults, state.faults = state.faults, []
-        if state.checkpoint:
-            state.checkpoint.stats.seconds = now - state.began
+    def _take(self, job: OwnedJob, arrival: Arrival) -> None:
+        job.fetching.discard(arrival.blob.digest)
+        if (fault := arrival.fault) is None:
+            self._gather(job)
+        elif fault.cause is Cause.UNFIT:
+            self.end(job.id, ClusterError(f"this machine can't store the result: {fault.error}"))
+        elif fault.cause is Cause.DAMAGED or (job.status and job.status.results):
+            # A part that is out of reach from here may still be in reach of the reduces.
+            job.faults.append(fault)
+
+    def _request(self, job: OwnedJob, now: float) -> JobRequest:
+        status = job.status or JobStatus(job=job.id)
+        first, splits = self._splits_to_send(job, status, now)
+        parts = islice(job.parts.items(), status.parts_heard, None) if job.parts else ()
+        faults, job.faults = job.faults, []
+        checkpoint = None
+        if job.checkpoint and job.status is None:
+            checkpoint = job.checkpoint
+            checkpoint.stats.seconds = now - job.began
         return JobRequest(
-            job,
-            state.spec,
-            state.reducers,
-            list(state.program),
-            first,
-            splits,
-            state.total,
-            list(state.holds),
-            list(state.surveyed),
-            list(state.missing),
-            faults,
-            state.printed,
-            None if state.known else state.checkpoint,
+            job=job.id,
+            spec=job.spec,
+            reducers=job.reducers,
+            program=list(job.program),
+            first_split=first,
+            splits=splits,
+            total=job.total,
+            first_part=status.parts_heard,
+            parts=list(starmap(DeliveredPart, islice(parts, limits.PARTS_PER_MESSAGE))),
+            results=list(job.results),
+            received=self.transfers.received.get(job.id, 0),
+            faults=faults,
+            printed=job.printed,
+            knows_cars=bool(job.cars),
+            cars={} if status.has_cars else job.cars,
+            checkpoint=checkpoint,
         )
 
-    def _follow(self, update: JobStatus, now: float) -> None:
-        job, state = update.job, self.jobs[update.job]
-        if update.splits > state.update.splits:
-            state.sent_at = now
-        state.update, state.known = update, True
-        if update.checkpoint:
-            state.checkpoint = update.checkpoint
-            state.missing |= dict.fromkeys(update.checkpoint.missing)
-        printed = [line for line in update.printed if line.number >= state.printed]
-        state.printed = printed[-1].number + 1 if printed else state.printed
-        offered = {source.blob.digest: source for source in update.results + update.surveys}
-        for digest in state.wanted - offered.keys():
-            self.transfers.cancel(job, digest)
-        state.wanted = set()
-        for source in offered.values():
-            if not self._store.get(job, source.blob.digest):
-                state.wanted.add(source.blob.digest)
-                self.transfers.want(job, source, update.peers[source.holder], now)
-        self._gather(job, state, printed)
-        if update.state is not JobState.RUNNING:
-            self.end(job, self._error(update))
+    def _splits_to_send(
+        self, job: OwnedJob, status: JobStatus, now: float
+    ) -> tuple[int, list[Split]]:
+        """New ones go at once. Those that the broker still lacks after a while go again."""
+        known = status.splits.total
+        if job.status and known < job.splits_sent and now - job.splits_sent_at > _RESEND_SPLITS:
+            job.splits_sent = known
+        first = job.splits_sent
+        splits = job.splits[first : first + limits.SPLITS_PER_REQUEST]
+        if splits and (job.status is None or known == first):
+            job.splits_sent_at = now
+        job.splits_sent += len(splits)
+        return first, splits
 
-    def _gather(self, job: JobId, state: _Job, printed: list[Printed]) -> None:
-        update, surveys = state.update, {}
-        for source in update.surveys:
-            car, held = update.peers[source.holder].id, self._store.get(job, source.blob.digest)
-            if held and car not in state.surveyed:
-                state.surveyed[car], surveys[car] = None, held
-        for blob in (source.blob for source in update.results):
-            if self._store.get(job, blob.digest):
-                state.holds[blob.digest] = None
-        self._commands.append(News(job, update, printed, surveys))
-        if summary := update.summary:
-            found = [self._store.get(job, b.digest) if b.size else EMPTY for b in summary.results]
-            if all(found):
-                self.end(job, summary, [held for held in found if held])
-
-    def _error(self, update: JobStatus) -> Error:
-        if update.state is not JobState.FAILED or (fault := update.fault) is None:
-            return Cancelled(f"job {update.job} was cancelled")
-        if fault.cause is Cause.DAMAGED:
-            held = self._store.get(update.job, fault.digest) or EMPTY
-            paths = [os.fsdecode(e.path) for e in held.extents if isinstance(e, FileRange)]
-            return changed(one_line(" or ".join(paths)) or "an input")
-        return error_for(fault, update.worker)
+    def check(self) -> None:
+        self.transfers.check()
+        assert self.jobs.keys() == self._store.jobs.keys()
+        assert self.jobs.keys().isdisjoint(self.endings)
+        for job in self.jobs.values():
+            assert job.splits_sent <= len(job.splits)
+            for part in job.parts.values():
+                assert self._all_here(job, part.blobs) is not None, "it claims a part that it lacks"
 
 
-def error_for(fault: Fault, worker: str) -> Error:
-    error, where, record = printable(fault.error), one_line(fault.where), one_line(fault.record)
-    if fault.cause is Cause.INPUT:
+class NoBroker(ClusterError):
+    """Whoever has the sockets may know what to try."""
+
+
+def error_for(fault: Fault, *, worker: str) -> Error:
+    error = printable(fault.error)
+    where = one_line(fault.where)
+    record = one_line(fault.record)
+    if fault.cause in (Cause.INPUT, Cause.CHANGED):
         return InputError(": ".join(filter(None, [where, error, record])))
-    if fault.cause is Cause.UNFIT:
+    if fault.cause in (Cause.UNFIT, Cause.FLEET):
         return ClusterError(error)
-    return TaskError(error, where, record, one_line(worker), printable(fault.traceback))
+    traceback = printable(fault.traceback)
+    return TaskError(
+        error, where=where, record=record, worker=one_line(worker), traceback=traceback
+    )

@@ -1,4 +1,9 @@
-"""A node's session with the broker: say hello until welcomed, and again when forgotten."""
+"""A node's session with the broker: say hello until welcomed, and again when forgotten.
+
+A broker assumes nothing from one session to the next. So a restarted broker, a standby that has
+taken over, and a broker that has given a car up for lost are all met in the same way: the node gets
+`Unknown`, says hello with the next number, and once welcomed restates everything.
+"""
 
 from msgspec.structs import replace
 
@@ -14,7 +19,7 @@ class Session:
         self.refusal = ""
         self.deferral = ""  # why the broker has not admitted it yet
         self.heard = 0.0
-        self._greeted = -limits.HEARTBEAT
+        self._hello_due = 0.0
 
     @property
     def id(self) -> int:
@@ -29,10 +34,12 @@ class Session:
         self.heard = now
         match message:
             case Welcome(session=self.id):
-                begun, self.welcome = self.welcome is None, message
-                return begun
+                is_new = self.welcome is None
+                self.welcome = message
+                return is_new
             case Unknown(session=self.id):
-                self.hello, self.welcome = replace(self.hello, session=self.id + 1), None
+                self.hello = replace(self.hello, session=self.id + 1)
+                self.welcome = None
             case Refused(session=None | self.id):
                 self.refusal = message.reason
                 return False
@@ -40,11 +47,11 @@ class Session:
                 self.deferral = message.reason
                 return False
         if not self.welcome:
-            self._greeted = -limits.HEARTBEAT
+            self._hello_due = now  # A broker is there, so don't wait to greet it.
         return False
 
     def step(self, now: float) -> list[SendToBroker]:
-        if self.welcome or self.refusal or now - self._greeted < limits.HEARTBEAT:
+        if self.welcome or self.refusal or now < self._hello_due:
             return []
-        self._greeted = now
+        self._hello_due = now + limits.HEARTBEAT
         return [SendToBroker(self.hello)]

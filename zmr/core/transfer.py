@@ -1,6 +1,9 @@
 """The one way to move bytes: the reader asks a blob's holder for it, a window at a time.
 
-Pure: no socket or clock. The reader alone remembers anything, so any message may be lost.
+The reader alone remembers anything. So any message may be lost, and a download can go on from any
+holder of the same bytes. All that is wanted from one holder shares a *line*, whose window of
+requests grows while answers come promptly and shrinks when they queue. A line that falls silent is
+dialled again from the last byte that arrived, and after 8 s its downloads fail.
 """
 
 from collections import OrderedDict, deque
@@ -16,14 +19,12 @@ from zmr.store.blob_store import BlobStore
 from zmr.store.blobs import Damaged, NoRoom
 from zmr.store.zstd import zstd
 
-Key = tuple[str, bytes]  # a job and a digest
-_LEAST, _FIRST, _MOST = limits.WINDOW
-_PROMPT, _SLUGGISH = limits.QUEUE_DELAY
+BlobKey = tuple[str, bytes]  # a job and a digest
 _OVERHEAD = 200  # of asking for a chunk, in bytes
 _WORTH_ASKING = 16 * limits.KB
 
 
-class Arrived(NamedTuple):
+class Arrival(NamedTuple):
     job: str
     blob: Blob
     fault: Fault | None
@@ -55,8 +56,8 @@ class _Line:
     quickest: float = limits.UNREACHABLE
     redial: bool = False
     rate: float = 0  # bytes a second
-    downloads: dict[Key, _Download] = field(default_factory=dict)
-    unasked: OrderedDict[Key, _Download] = field(default_factory=OrderedDict)
+    downloads: dict[BlobKey, _Download] = field(default_factory=dict)
+    unasked: OrderedDict[BlobKey, _Download] = field(default_factory=OrderedDict)
     asked: deque[_Request] = field(default_factory=deque)
     in_flight: int = 0
 
@@ -65,19 +66,25 @@ class Transfers:
     def __init__(self, store: BlobStore, ticket_key: bytes, *, compress: bool) -> None:
         self.removed: Container[NodeId] = ()
         self.sent: dict[str, int] = {}  # bytes, by job
+        self.received: dict[str, int] = {}
         self.readers: dict[NodeId, float] = {}  # when each last asked
         self._store = store
         self._ticket_key = ticket_key
         self._compress = compress
         self._lines: dict[NodeId, _Line] = {}
-        self._downloads: dict[Key, _Download] = {}
+        self._downloads: dict[BlobKey, _Download] = {}
         self._commands: list[SendToPeer | Redial | Log] = []
-        self._arrived: list[Arrived] = []
+        self._arrived: list[Arrival] = []
         self._busy = 0  # lines
 
     @property
     def idle(self) -> bool:
         return not self._downloads
+
+    def is_fetching(self, job: str, digest: bytes) -> bool:
+        """Or has just ended, and `arrivals` has yet to say so."""
+        ended = any(each.job == job and each.blob.digest == digest for each in self._arrived)
+        return ended or (job, digest) in self._downloads
 
     def want(self, job: str, source: Source, peer: Peer, now: float) -> None:
         """Fetch a blob, going on from whatever part of it has come before."""
@@ -86,7 +93,7 @@ class Transfers:
                 return
             self.cancel(*key)
         if (line := self._lines.get(peer.id)) is None:
-            line = self._lines[peer.id] = _Line(peer, _FIRST, now)
+            line = self._lines[peer.id] = _Line(peer, limits.FIRST_WINDOW, now)
         if not line.downloads:
             line.heard = now
         line.peer = peer
@@ -102,6 +109,7 @@ class Transfers:
         """Forget a job, and say how many of its bytes were sent."""
         for key in [key for key in self._downloads if key[0] == job]:
             self.cancel(*key)
+        self.received.pop(job, None)
         return self.sent.pop(job, 0)
 
     def handle(self, peer: Peer, message: BetweenPeers, now: float) -> None:
@@ -114,7 +122,7 @@ class Transfers:
             if download := line.downloads.get((message.job, message.digest)):
                 self._take(download, message, now)
 
-    def arrivals(self) -> list[Arrived]:
+    def arrivals(self) -> list[Arrival]:
         """The downloads that have ended, well or not, since the last call."""
         arrived, self._arrived = self._arrived, []
         return arrived
@@ -125,7 +133,8 @@ class Transfers:
         crowded = min(self._busy / 10, limits.UNREACHABLE / 2)
         calling = 0  # lines that have yet to get an answer
         for line in list(self._lines.values()):
-            calling += bool(line.downloads and not line.rate)
+            if line.downloads and not line.rate:
+                calling += 1
             if not line.downloads:
                 if now - line.heard > limits.REDIAL:
                     del self._lines[line.peer.id]
@@ -147,7 +156,8 @@ class Transfers:
     # The holder's side
 
     def _serve(self, peer: Peer, want: ChunkRequest, now: float) -> None:
-        if not tickets.valid(want.ticket, self._ticket_key, peer.id, want.job, want.digest):
+        key = self._ticket_key
+        if not tickets.valid(want.ticket, key, reader=peer.id, job=want.job, digest=want.digest):
             self._refuse(peer, "a fetch without its ticket")
             return
         if want.redial:
@@ -160,7 +170,11 @@ class Transfers:
         packed = zstd.compress(data, 1) if want.compress and len(data) > 200 else data
         pays = len(packed) < 0.9 * len(data)
         chunk = BlobChunk(
-            want.job, want.digest, want.start, memoryview(packed if pays else data), pays
+            job=want.job,
+            digest=want.digest,
+            start=want.start,
+            data=memoryview(packed if pays else data),
+            compressed=pays,
         )
         self._commands.append(SendToPeer(peer, chunk))
         self.sent[want.job] = self.sent.get(want.job, 0) + len(chunk.data)
@@ -174,14 +188,24 @@ class Transfers:
     # The reader's side
 
     def _ask(self, line: _Line, now: float) -> None:
-        most = max(_WORTH_ASKING, int(line.rate * _PROMPT / 2))  # so that none looks like a queue
+        most = max(
+            _WORTH_ASKING, int(line.rate * limits.PROMPT_QUEUE / 2)
+        )  # so that none looks like a queue
         most = min(most, line.window // 2, limits.MAX_CHUNK)
         while line.unasked and line.in_flight + most // 2 <= line.window:
             key, download = next(iter(line.unasked.items()))
             blob, ticket = download.source.blob, download.source.ticket
             if (size := min(blob.size - download.asked, most)) > 0:
                 compress = self._compress and line.rate < limits.FAST_LINK
-                want = ChunkRequest(*key, ticket, download.asked, size, compress, line.redial)
+                want = ChunkRequest(
+                    job=download.job,
+                    digest=blob.digest,
+                    ticket=ticket,
+                    start=download.asked,
+                    size=size,
+                    compress=compress,
+                    redial=line.redial,
+                )
                 self._commands.append(SendToPeer(line.peer, want))
                 line.redial = False
                 line.in_flight += size + _OVERHEAD
@@ -199,20 +223,20 @@ class Transfers:
             return
         when, size, in_flight = line.asked.popleft()
         line.quickest = min(line.quickest, delay := now - when)
-        waited, slack = delay - line.quickest, _PROMPT + line.quickest / 10
+        waited, slack = delay - line.quickest, limits.PROMPT_QUEUE + line.quickest / 10
         window = line.window + int(size * max(1 - waited / slack, -0.5))
-        if waited < _SLUGGISH:
+        if waited < limits.SLUGGISH_QUEUE:
             window = max(window, min(line.window + size // 2, limits.QUEUED // (self._busy or 1)))
-        line.rate = in_flight / (delay + _PROMPT)
+        line.rate = in_flight / (delay + limits.PROMPT_QUEUE)
         line.in_flight -= size
-        line.window = min(max(window, _LEAST), _MOST)
+        line.window = min(max(window, limits.LEAST_WINDOW), limits.MOST_WINDOW)
         line.patience = min(limits.REDIAL + 2 * delay, limits.UNREACHABLE / 2)
 
     def _start_over(self, line: _Line, now: float) -> None:
         self._commands.append(Redial(line.peer))
         line.dialled, line.redial = now, True
         line.patience = min(1.5 * line.patience, limits.UNREACHABLE / 3)
-        line.window = max(_LEAST, min(line.window, _FIRST) // 2)
+        line.window = max(limits.LEAST_WINDOW, min(line.window, limits.FIRST_WINDOW) // 2)
         line.asked.clear()
         line.in_flight = 0
         line.unasked = OrderedDict(line.downloads)
@@ -236,6 +260,7 @@ class Transfers:
             self._end(download, Cause.UNFIT, str(error))
         else:
             download.line.heard = now
+            self.received[job] = self.received.get(job, 0) + len(data)
             download.asked = max(download.asked, got + len(data))
             if self._store.get(job, blob.digest):
                 self._end(download)
@@ -244,4 +269,12 @@ class Transfers:
         blob, holder = download.source.blob, download.line.peer.id
         self.cancel(download.job, blob.digest)
         fault = None if cause is None else Fault(cause, error, holder=holder, digest=blob.digest)
-        self._arrived.append(Arrived(download.job, blob, fault))
+        self._arrived.append(Arrival(download.job, blob, fault))
+
+    def check(self) -> None:
+        on_lines = {key for line in self._lines.values() for key in line.downloads}
+        assert on_lines == self._downloads.keys()
+        for line in self._lines.values():
+            assert line.unasked.keys() <= line.downloads.keys()
+            assert line.in_flight == sum(request.size for request in line.asked)
+        assert all(job in self._store.jobs for job, _ in self._downloads)

@@ -1,6 +1,5 @@
 """What a broker keeps in SQLite: the fleet's key, its tokens, its roster and its recent jobs."""
 
-import os
 import sqlite3
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -42,14 +41,9 @@ def _new_fleet() -> bytes:
 
 def _found_if_absent(path: Path) -> None:
     """The file appears whole, so one that is there but empty can only have been damaged."""
-    with home.writing_in(path.parent):
-        turn = home.lock(home.private(home.state()), wait=True)  # `zmr token` may found it too.
-        assert turn is not None
-        try:
-            if not path.exists():
-                home.write_whole(path, _new_fleet())
-        finally:
-            os.close(turn)
+    with home.writing_in(path.parent), home.locked(home.private(home.state())):
+        if not path.exists():  # `zmr token` may found it too.
+            home.write_whole(path, _new_fleet())
 
 
 class BrokerDatabase:
@@ -101,9 +95,14 @@ class BrokerDatabase:
         rows = self._db.execute("SELECT * FROM members")
         return {
             key: Member(
-                Role(role), name, tuple(shares.split()), Address(host, port), bool(removed), n
+                role=Role(role),
+                name=name,
+                shares=tuple(shares.split()),
+                address=Address(host, port),
+                removed=bool(removed),
+                revision=revision,
             )
-            for key, role, name, shares, host, port, removed, n in rows
+            for key, role, name, shares, host, port, removed, revision in rows
         }
 
     def save_members(self, members: Mapping[NodeId, Member]) -> None:

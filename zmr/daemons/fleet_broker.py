@@ -1,4 +1,4 @@
-"""A fleet's broker: the server, with its stored state and its mDNS record."""
+"""A fleet's broker: the broker's loop, with its database and its mDNS record."""
 
 import sqlite3
 from collections.abc import Callable
@@ -6,49 +6,54 @@ from functools import partial
 from typing import TypeVar
 
 from zmr import log
-from zmr.core.roster import Roster
-from zmr.daemons.broker import Server
+from zmr.core.broker.roster import Roster
+from zmr.daemons.broker import BrokerDaemon
 from zmr.daemons.broker_database import BrokerDatabase
 from zmr.net.discovery import Discovery
 from zmr.net.loop import Loop
 from zmr.protocol.model import Address
 
 T = TypeVar("T")
+_SAVE_EVERY = 1.0  # seconds
 
 
-class Service(Server):
-    def __init__(self, loop: Loop, state: BrokerDatabase, address: Address) -> None:
-        keys = state.keys()
-        roster = Roster(state.secrets(), state.members(), partial(self._write, state.save_members))
+class FleetBroker(BrokerDaemon):
+    def __init__(self, loop: Loop, database: BrokerDatabase, address: Address) -> None:
+        keys = database.keys()
+        save_members = partial(self._write, database.save_members)
+        roster = Roster(database.secrets(), database.members(), save_members)
         super().__init__(loop, keys, roster, address)
-        self.core.board.recent += state.jobs()
-        self._state = state
-        self._saved, self._failing = 0.0, False
-        state.listens(address := Address(address.host, self.switchboard.port))
+        self.core.state.recent += database.jobs()
+        self._database = database
+        self._saved_at = 0.0
+        self._failing = False
+        address = Address(address.host, self.socket.port)
+        database.listens(address)
         self._discovery = Discovery(keys.public, address.host, lambda: None)
         self._discovery.start(keys.public, address.port)
         log.write("info", "broker listening", address=f"{address.host}:{address.port}")
 
     def close(self) -> None:
-        self.switchboard.close()
+        self.socket.close()
         self._save()
         self._discovery.close()
 
     def _before_hello(self) -> None:
         """`zmr token --new` writes the tokens from another process."""
-        self.core.gate.set_secrets(self._state.secrets())
+        self.core.members.set_secrets(self._database.secrets())
 
     def _before_answers(self) -> None:
-        if self._loop.now - self._saved > 1:
+        if self._loop.now - self._saved_at > _SAVE_EVERY:
             self._before_hello()
             self._save()
 
     def _save(self) -> None:
-        board, self._saved = self.core.board, self._loop.now
-        board.roster.save()
-        unsaved = list(board.recent)[-board.unsaved :] if board.unsaved else []
-        if unsaved and not self._write(self._state.save_jobs, unsaved):
-            board.unsaved = 0
+        state = self.core.state
+        self._saved_at = self._loop.now
+        state.members.roster.save()
+        unsaved = list(state.recent)[-state.unsaved :] if state.unsaved else []
+        if unsaved and not self._write(self._database.save_jobs, unsaved):
+            state.unsaved = 0
 
     def _write(self, save: Callable[[T], None], what: T) -> str:
         """Gives the reason if it fails, since a full disk shouldn't stop the fleet."""

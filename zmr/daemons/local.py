@@ -10,8 +10,8 @@ from pathlib import Path
 from msgspec import msgpack
 
 from zmr import home, resources
-from zmr.core.roster import Roster
-from zmr.daemons.broker import Server
+from zmr.core.broker.roster import Roster
+from zmr.daemons.broker import BrokerDaemon
 from zmr.daemons.worker import WorkerDaemon
 from zmr.errors import explain
 from zmr.net.keys import Keys, Token, new_secret
@@ -37,8 +37,12 @@ def _work(plan: LocalPlan, token: Token, number: int, parent: int) -> None:
     broker = Address(plan.sockets, LocalPlan.BROKER)
     connection = ConnectionConfig(Identity(Keys.new()), token, lambda: [broker], host=plan.sockets)
     connection.ports = [LocalPlan.CLIENT + number]
-    settings = Settings(f"local-{number}", plan.slots, home.cache() / "environments")
-    settings.budget = budget_for(resources.memory() // (plan.workers * plan.slots))
+    settings = Settings(
+        name=f"local-{number}",
+        slots=plan.slots,
+        environments=home.cache() / "environments",
+        budget=budget_for(resources.memory() // (plan.workers * plan.slots)),
+    )
     scratch = Path(os.fsdecode(plan.scratch), settings.name)
     with closing(WorkerDaemon(loop := Loop(), connection, settings, scratch)) as daemon:
         _serve(loop, daemon.turn, parent)
@@ -74,7 +78,7 @@ def main() -> None:
             os._exit(0)
         secrets = {Role.WORKER: token.secret, Role.CLIENT: plan.secret, Role.STANDBY: new_secret()}
         address = Address(plan.sockets, LocalPlan.BROKER)
-        server = Server(loop := Loop(), plan.keys, Roster(secrets, {}), address)
+        server = BrokerDaemon(loop := Loop(), plan.keys, Roster(secrets, {}), address)
         signal.signal(signal.SIGCHLD, lambda *_: _reap(workers))
         _serve(loop, server.turn, plan.caller)
     except Exception as error:

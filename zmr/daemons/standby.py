@@ -1,100 +1,108 @@
-"""A standby: copy the broker's roster, serve while the broker is silent, and yield when it is back.
-
-It needs nothing about running jobs, for their clients and workers bring those.
-"""
+"""A standby's loop: follow the fleet's broker, and run one while `core/failover.py` says so."""
 
 import sqlite3
 
 from zmr import log
-from zmr.core.session import Session
+from zmr.core.failover import Standby, StandDown, TakeOver
 from zmr.daemons.broker_database import BrokerDatabase
-from zmr.daemons.fleet_broker import Service
+from zmr.daemons.fleet_broker import FleetBroker
 from zmr.errors import ClusterError
 from zmr.net import keys
 from zmr.net.keys import Keys
+from zmr.net.link import Link
 from zmr.net.loop import Loop
 from zmr.net.node_sockets import ConnectionConfig
 from zmr.protocol import limits
-from zmr.protocol.messages import Follow, FromBroker, Machine, Member, Ping, Replica
+from zmr.protocol.commands import Log, SendToBroker
+from zmr.protocol.messages import Machine, Member, Ping, Replica
 from zmr.protocol.model import Address, NodeId
 
 
-class Standby:
+class _Replica:
+    """The standby's own database, as its core sees it."""
+
+    def __init__(self, database: BrokerDatabase, *, fleet: str) -> None:
+        self._database = database
+        self._fleet = fleet  # its public key
+
+    def has_replica(self) -> bool:
+        return self._database.keys().public == self._fleet
+
+    def members(self) -> dict[NodeId, Member]:
+        return self._database.members()
+
+    def save(self, replica: Replica) -> str:
+        try:
+            fleet = Keys(self._fleet, replica.secret)
+            self._database.replicate(fleet, replica.tokens, replica.members)
+        except sqlite3.OperationalError as error:
+            return str(error)
+        return ""
+
+
+class StandbyDaemon:
     def __init__(
-        self, loop: Loop, connection: ConnectionConfig, state: BrokerDatabase, name: str
+        self, loop: Loop, connection: ConnectionConfig, database: BrokerDatabase, *, name: str
     ) -> None:
+        self.broker: FleetBroker | None = None
         self._loop = loop
         self._connection = connection
-        self._state = state
+        self._database = database
         self._address = Address(connection.host, connection.ports[0])
-        self._session = Session(keys.hello(connection.token, Machine(name)))
-        self.service: Service | None = None
-        self._copy = 0
-        self._unsaved: dict[NodeId, Member] = {}  # the last roster, if the disk wouldn't take it
-        self._asked = 0.0
+        hello = keys.hello(connection.token, Machine(name))
+        self._core = Standby(hello, _Replica(database, fleet=connection.token.broker))
         self._discovery = connection.discovery(loop)
         if self._discovery:
             self._discovery.start()
-        self.link = connection.link(loop, self._discovery, self._hear, self._address.port)
+        self._link = self._new_link()
         log.write("info", "standby started", port=self._address.port)
 
     def turn(self) -> None:
-        now, session = self._loop.now, self._session
-        if session.refusal:
-            raise ClusterError(f"the broker refused this standby: {session.refusal}")
-        if not self.service:
-            for greeting in session.step(now):
-                self.link.tell(greeting.message)
-            if session.welcome and now - self._asked >= limits.TICK * 0.9:
-                self._asked, ours = now, {} if self._copy else self._state.members()
-                self.link.tell(Follow(session.id, session.members_hash, self._copy, ours))
-            if now - session.heard > limits.TAKEOVER and self._has_replica():
-                self._take_over()
-        self.link.flush()
-        if self.service:
-            self.service.turn()
+        if refusal := self._core.session.refusal:
+            raise ClusterError(f"the broker refused this standby: {refusal}")
+        for command in self._core.step(self._loop.now):
+            match command:
+                case SendToBroker(message):
+                    self._link.send(message)
+                case Log(level, event, facts):
+                    log.write(level, event, **facts)
+                case TakeOver(unsaved):
+                    self._take_over(unsaved)
+                case StandDown():
+                    self._stand_down()
+        self._link.flush()
+        if self.broker:
+            self.broker.turn()
         else:
             self._loop.turn(limits.TICK / 2)
 
     def close(self) -> None:
-        for part in (self.service, self.link, self._discovery):
+        for part in (self.broker, self._link, self._discovery):
             if part:
                 part.close()
 
-    def _has_replica(self) -> bool:
-        return self._state.keys().public == self._connection.token.broker
-
-    def _take_over(self) -> None:
-        log.write("warning", "the broker is silent; taking over")
-        rank, old = self._connection.identity.id, self.link
-        self.service = Service(self._loop, self._state, self._address)
-        self.service.switchboard.rank = rank
-        self.service.core.gate.learn(self._unsaved)
-        # From now on only a broker that outranks this one answers, so exactly one of two yields.
-        old.close()
-        self.link = self._connection.link(
-            self._loop, self._discovery, self._hear, self._address.port
+    def _new_link(self) -> Link:
+        return self._connection.link(
+            self._loop,
+            self._discovery,
+            deliver=lambda message: self._core.hear(message, self._loop.now),
+            port=self._address.port,
         )
-        self.link.ping, self.link.address = Ping(rank), old.address
-        self.link.standbys = old.standbys
 
-    def _hear(self, message: FromBroker) -> None:
-        if self.service:
-            log.write("info", "the broker is back; standing by")
-            self.service.close()
-            self.service, self._copy, self.link.ping = None, 0, Ping()
-        if self._session.handle(message, self._loop.now):
-            self._copy = 0
-        if isinstance(message, Replica) and message.session == self._session.id and message.secret:
-            fleet = Keys(self._connection.token.broker, message.secret)
-            try:
-                self._state.replicate(fleet, message.tokens, message.members)
-            except sqlite3.OperationalError as error:
-                log.write("error", "can't save the roster", error=str(error))
-                self._asked = self._loop.now + limits.HEARTBEAT
-                self._unsaved = message.members
-                return
-            self._unsaved = {}
-            if not self._copy:
-                log.write("info", "joined", members=len(message.members))
-            self._copy = message.members_hash
+    def _take_over(self, unsaved: dict[NodeId, Member]) -> None:
+        rank = self._connection.identity.id
+        self.broker = FleetBroker(self._loop, self._database, self._address)
+        self.broker.socket.rank = rank
+        self.broker.core.members.learn(unsaved)
+        # With new sockets, no answer to an earlier message can be taken for one to these pings.
+        old, self._link = self._link, self._new_link()
+        old.close()
+        self._link.ping = Ping(rank)
+        self._link.search.address = old.search.address
+        self._link.search.standbys = old.search.standbys
+
+    def _stand_down(self) -> None:
+        if self.broker:
+            self.broker.close()
+        self.broker = None
+        self._link.ping = Ping()

@@ -4,74 +4,128 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from zmr import log
-from zmr.core.worker import Command, KillTask, ReleaseJob, StartTask, Worker
+from zmr.core.worker.commands import (
+    JobArrived,
+    KillTask,
+    ReleaseJob,
+    StartTask,
+    SuspendJob,
+    WriteJournal,
+)
+from zmr.core.worker.worker import Worker, WorkerCommand
 from zmr.errors import ClusterError
 from zmr.net import keys, sockets
 from zmr.net.loop import Loop
 from zmr.net.node_sockets import ConnectionConfig, NodeSockets
 from zmr.process.pool import ProcessPool
+from zmr.process.record import OwnersRecord
 from zmr.process.settings import Settings
 from zmr.protocol import limits
+from zmr.protocol.commands import Log, Redial, SendToBroker, SendToPeer
+from zmr.protocol.journal import JournalEntry
 from zmr.protocol.messages import Machine
+from zmr.protocol.model import JobId
 from zmr.spawn import PYTHON
 from zmr.store.blob_store import BlobStore
+from zmr.store.journals import Journals
 from zmr.version import __version__
+
+_WARN_AGAIN = 60.0  # seconds
 
 
 class WorkerDaemon:
     def __init__(
         self, loop: Loop, connection: ConnectionConfig, settings: Settings, scratch: Path
     ) -> None:
-        machine = Machine(settings.name, settings.slots, tuple(settings.shares), PYTHON)
-        machine.sandbox = f"{settings.sandbox}+seccomp" if settings.sandbox else "none"
-        machine.version = __version__
-        hello, store = keys.hello(connection.token, machine), BlobStore(scratch)
-        remote = not sockets.is_local(connection.host)
-        self.core = Worker(connection.identity.id, hello, store, compress=remote)
-        self.node_sockets = NodeSockets(loop, connection, self.core)
+        machine = Machine(
+            name=settings.name,
+            slots=settings.slots,
+            shares=tuple(settings.shares),
+            python=PYTHON,
+            sandbox=f"{settings.sandbox}+seccomp" if settings.sandbox else "none",
+            version=__version__,
+        )
+        store = BlobStore(scratch)
+        self.core = Worker(
+            connection.identity.id,
+            keys.hello(connection.token, machine),
+            store,
+            compress=not sockets.is_local(connection.host),
+        )
         self._loop = loop
         self._settings = settings
-        self._joined = -1  # session
-        self._warned = 0.0
+        self._joined_session = -1
+        self._warned_at = 0.0
         self._deferral = ""
-        self._slots = ProcessPool(loop, self.core, store, settings)
+        self._record = OwnersRecord(settings)
+        self._journals = Journals(store)
+        self._pool = ProcessPool(loop, store, settings)
+        for journal in self._journals.recover():
+            self.core.restore(journal, loop.now)
+        self.sockets = NodeSockets(loop, connection, self.core)
 
     def turn(self) -> None:
         if refusal := self.core.session.refusal:
             raise ClusterError(f"the broker refused this worker: {refusal}")
         self._follow_session()
-        self._slots.look()
-        self._carry_out(self.core.step(self._loop.now))
+        self._pool.look()
+        self._step()
+        while self._pool.events:  # A task may fail as soon as it is started.
+            self._step()
         self._loop.turn(limits.TICK / 2 if self.core.jobs else limits.TICK)
 
     def close(self) -> None:
+        self._step()  # A task that has just finished belongs in the journal.
         self._carry_out(self.core.leave())
-        self.node_sockets.close()
-        self._slots.close()
+        self.sockets.close()
+        self._pool.close()
+        self._journals.close()
+
+    def _step(self) -> None:
+        while self._pool.events:
+            self.core.notice(self._pool.events.popleft(), self._loop.now)
+        self._carry_out(self.core.step(self._loop.now))
 
     def _follow_session(self) -> None:
-        session, now = self.core.session, self._loop.now
-        if session.welcome and session.id != self._joined:
-            self._joined, self._settings.name = session.id, session.welcome.name
+        session = self.core.session
+        now = self._loop.now
+        if session.welcome and session.id != self._joined_session:
+            self._joined_session = session.id
+            self._settings.name = session.welcome.name
             log.write("info", "joined", name=session.welcome.name)
         if session.deferral != self._deferral:
             self._deferral = session.deferral
             log.write("warning", "not admitted yet", reason=session.deferral)
-        if now - max(session.heard, self._warned) > limits.LOST / 2:
-            self._warned = now + 60
-            log.write("warning", "no broker answers", advice=self.node_sockets.advice())
+        if now - max(session.heard, self._warned_at) > limits.BROKER_PATIENCE:
+            self._warned_at = now + _WARN_AGAIN
+            log.write("warning", "no broker answers", advice=self.sockets.advice())
         elif session.heard == now:
-            self._warned = 0
+            self._warned_at = 0
 
-    def _carry_out(self, commands: Iterable[Command]) -> None:
+    def _carry_out(self, commands: Iterable[WorkerCommand]) -> None:
         for command in commands:
             match command:
+                case SendToBroker() | SendToPeer() | Redial() | Log():
+                    self.sockets.carry_out(command)
                 case StartTask():
-                    self._slots.start(command)
+                    self._pool.start(command)
                 case KillTask(attempt):
-                    self._slots.kill(attempt)
-                case ReleaseJob(job, sent):
-                    self._slots.release(job, sent)
-                case _:
-                    self.node_sockets.carry_out(command)
-        self.node_sockets.flush()
+                    self._pool.kill(attempt)
+                case JobArrived(order):
+                    self._record.began(order)
+                    self._pool.keep(order.job)
+                case WriteJournal(job, entry):
+                    self._write_journal(job, entry)
+                case SuspendJob(job, bytes_sent):
+                    self._record.ended(job, bytes_sent)
+                case ReleaseJob(job, bytes_sent):
+                    self._record.ended(job, bytes_sent)
+                    self._journals.remove(job)
+                    self._pool.release(job)
+        self.sockets.flush()
+
+    def _write_journal(self, job: JobId, entry: JournalEntry) -> None:
+        try:
+            self._journals.write(job, entry)
+        except OSError as error:
+            log.write("error", "can't add to a part's journal", job=job, error=str(error))

@@ -13,7 +13,8 @@ from zmr.data.memory import Budget
 from zmr.engine import denials
 from zmr.engine.counters import Counters
 from zmr.engine.cursor import Cursor
-from zmr.engine.program import Program
+from zmr.engine.program import Step
+from zmr.inputs.files import FileInput
 from zmr.protocol.model import Cause, Fault, Skipped, Tally
 from zmr.protocol.tasks import TaskOrder
 from zmr.store.blobs import Damaged, NoRoom, Spool
@@ -65,10 +66,11 @@ class Pace:
         return True
 
 
-@dataclass
+@dataclass(kw_only=True)
 class TaskContext:
-    work: TaskOrder
-    program: Program
+    order: TaskOrder
+    step: Step
+    reader: FileInput | None  # of a map over files
     codec: Codec
     cursor: Cursor
     budget: Budget
@@ -81,10 +83,14 @@ class TaskContext:
     ) -> BlockWriter:
         return BlockWriter(self.spool, self.codec, tick or self.cursor.tick, unshare=unshare)
 
+    def known_bad(self, position: int) -> Skipped | None:
+        """A record that killed earlier attempts, and must not be touched."""
+        return self.order.retry.skip.get(position) if self.order.retry else None
+
     def skip(self, record: Skipped) -> None:
         self.tally.skipped.append(record)
-        if len(self.tally.skipped) > self.work.skips:
-            error = f"more than {self.work.skips} bad records; the last: {record.error}"
+        if len(self.tally.skipped) > self.order.skips:
+            error = f"more than {self.order.skips} bad records; the last: {record.error}"
             raise Failed(Fault(Cause.RAISED, error, record.where, record.record))
 
     def twice(self, step: Callable[[], T], where: str, record: str) -> T | None:

@@ -3,26 +3,14 @@
 import mmap
 import os
 import struct
-from typing import NamedTuple
 
-from zmr.protocol.model import Cause, Fault
+from zmr.protocol.tasks import CursorReading
 from zmr.text import one_line
 
 SIZE = 4096
 NOWHERE = -1
 _NUMBERS = struct.Struct("4q")
 _WHOLE = 1_000_000
-
-
-class CursorReading(NamedTuple):
-    pulse: tuple[int, int]  # changes for as long as the task gets anywhere
-    position: int | None
-    done: float
-    where: str
-    record: str
-
-    def fault(self, cause: Cause, error: str) -> Fault:
-        return Fault(cause, error, self.where, self.record, position=self.position)
 
 
 class Cursor:

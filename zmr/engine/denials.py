@@ -12,7 +12,7 @@ current: ProcessSetup | None = None  # of this process
 
 def explain(error: BaseException | None) -> str:
     for _ in range(10):  # libraries wrap the system's errors in their own
-        if error is None or current is None or not current.memory:
+        if error is None or current is None or not current.owners_limits:
             break
         if note := _note(error, current):
             return f"\n{note}"
@@ -21,10 +21,12 @@ def explain(error: BaseException | None) -> str:
 
 
 def _note(error: BaseException, setup: ProcessSetup) -> str:
+    lent = setup.owners_limits
+    assert lent
     if isinstance(error, MemoryError):
-        return f"A task on this worker may use {text.size(setup.memory)}; see its --memory."
+        return f"A task on this worker may use {text.size(lent.memory)}; see its --memory."
     if isinstance(error, OSError) and error.errno == errno.EFBIG:
-        return f"This worker lends {text.size(setup.disk)} of disk; see its --disk."
+        return f"This worker lends {text.size(lent.disk)} of disk; see its --disk."
     if not setup.sandbox:
         return ""
     if isinstance(error, ModuleNotFoundError):

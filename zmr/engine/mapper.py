@@ -55,13 +55,13 @@ def _list_columns(error: BaseException, record: Any) -> None:
 
 
 class Mapper:
-    def __init__(self, attempt: TaskContext, purity: PurityCheck) -> None:
-        self._attempt = attempt
+    def __init__(self, context: TaskContext, purity: PurityCheck) -> None:
+        self._context = context
         self._purity = purity
-        self._program = attempt.program
-        self._output = Output(attempt, attempt.work.reducers)
+        self._step = context.step
+        self._output = Output(context, context.order.partitions)
         self._pace = Pace()
-        self._yields = inspect.isgeneratorfunction(attempt.program.fn_map)
+        self._yields = inspect.isgeneratorfunction(context.step.fn_map)
         self._position = 0  # of the next chunk's first record
         self._start_of_piece = 0  # as a position
         self._skipped_before_piece = 0
@@ -69,50 +69,52 @@ class Mapper:
         self._quick = False
 
     def run(self, reading: Iterable[tuple[Chunk | Skipped, int, int]]) -> list[LocalBlob]:
-        attempt, work = self._attempt, self._attempt.work
-        way = self._carefully if work.careful else self._quickly
-        if work.careful and self._program.batch and not (work.crashed or work.skips):
+        context, order = self._context, self._context.order
+        way = self._carefully if order.retry else self._quickly
+        if order.retry and self._step.batch and not (order.retry.crashed or order.skips):
             way = self._whole_or_culprit
         combine_at = _CACHED_RECORDS
-        for chunk, attempt.tally.read, total in reading:
-            done = attempt.tally.read / (total or 1)
+        for chunk, context.tally.read, total in reading:
+            done = context.tally.read / (total or 1)
             if isinstance(chunk, Skipped):
-                if not attempt.work.skips:
+                if not context.order.skips:
                     raise Failed(Fault(Cause.INPUT, chunk.error, chunk.where, chunk.record))
-                attempt.skip(chunk)
+                context.skip(chunk)
                 self._position += 1
             elif chunk.records:
                 self._map_in_steps(chunk, done, way)
             self._done = done
-            attempt.cursor.move(NOWHERE, done)
-            attempt.cursor.tick()
+            context.cursor.move(NOWHERE, done)
+            context.cursor.tick()
             if self._position >= combine_at:
                 self._output.combine_early()
                 combine_at = self._position + _CACHED_RECORDS
-        attempt.tally.records = self._position - len(attempt.tally.skipped)
+        context.tally.records = self._position - len(context.tally.skipped)
         return self._output.finish()
 
     def end_of_piece(self, piece: Piece) -> None:
         """Count a text file's good and bad records, for the broker to add up over its pieces."""
-        tally = self._attempt.tally
+        tally = self._context.tally
         skipped = tally.skipped[self._skipped_before_piece :]
         good = self._position - self._start_of_piece - len(skipped)
         self._skipped_before_piece = len(tally.skipped)
         self._start_of_piece = self._position
-        if not self._attempt.work.skips or not isinstance(self._program.reader, TextInput):
+        if not self._context.order.skips or not isinstance(self._context.reader, TextInput):
             return
         bad = [record for record in skipped if not isinstance(record, CutShort)]
         if bad or piece.stop - piece.start < piece.size:
             first = bad[0] if bad else None
-            tally.files.append(FileTally(piece.label, good=good, bad=len(bad), first_bad=first))
+            tally.files.append(
+                FileTally(name=piece.label, good=good, bad=len(bad), first_bad=first)
+            )
 
     def _map_in_steps(self, chunk: Chunk, done: float, way: Callable[[Chunk, float], None]) -> None:
         """In one step, unless the purity check wants to look at a few records."""
-        purity, skipped = self._purity, self._attempt.tally.skipped
+        purity, skipped = self._purity, self._context.tally.skipped
         start, count, began = 0, len(chunk.records), self._done
         while start < count:
             looking = purity.due
-            stride = purity.stride if looking and not self._program.batch else count
+            stride = purity.stride if looking and not self._step.batch else count
             step = chunk.part(start, start + stride)
             start += len(step.records)
             sample, share = self._sample(step.records) if looking else ([], 0)
@@ -128,7 +130,7 @@ class Mapper:
 
     def _sample(self, records: list[Any]) -> tuple[list[Any], float]:
         """What to give the map when a step is played again, and its part of the step's work."""
-        if not self._program.batch:
+        if not self._step.batch:
             return list(records), 1
         batches = [records[:_SMALL_BATCH], records[_SMALL_BATCH : 2 * _SMALL_BATCH]]
         return list(filter(None, batches)), min(1, 2 * _SMALL_BATCH / len(records))
@@ -139,9 +141,9 @@ class Mapper:
     def _pairs(
         self, name: str | None, records: Iterable[Any], fn: Callable[..., Any] | None = None
     ) -> Iterator[Any]:
-        fn = self._program.fn_map if fn is None else fn
-        spread = self._program.keyed and name is None
-        if self._program.keyed and not spread:
+        fn = self._step.fn_map if fn is None else fn
+        spread = self._step.keyed and name is None
+        if self._step.keyed and not spread:
             fn = partial(fn, name)
         if self._yields:
             return chain.from_iterable(starmap(fn, records) if spread else map(fn, records))
@@ -150,15 +152,15 @@ class Mapper:
     def _drain(self, pairs: Iterator[Any], left: Callable[[], int]) -> None:
         output, pace, before = self._output, self._pace, -1
         while output.groups.add(islice(pairs, pace.stride)):
-            if pace.due() or not self._attempt.budget.size:
+            if pace.due() or not self._context.budget.size:
                 output.stuck, before = left() == before, left()
                 if not output.stuck:
-                    self._attempt.cursor.tick()
+                    self._context.cursor.tick()
                 output.make_room()
 
     def _quickly(self, chunk: Chunk, done: float) -> None:
         """No bookkeeping for each record: if one raises, its iterator says which it was."""
-        batch, began = self._program.batch, perf_counter()
+        batch, began = self._step.batch, perf_counter()
         records = iter([chunk.records] if batch else chunk.records)
         count = len(chunk.records)
         try:
@@ -182,24 +184,24 @@ class Mapper:
             raise
 
     def _traced(self, records: Iterator[Any], count: int, done: float) -> Iterator[Any]:
-        move, step = self._attempt.cursor.move, (done - self._done) / count
+        move, step = self._context.cursor.move, (done - self._done) / count
         for index, record in enumerate(records):
             move(self._position + index, self._done + step * index)
             yield record
 
     def _carefully(self, chunk: Chunk, done: float) -> None:
         """After a failure: one record at a time, each named before it is touched."""
-        attempt = self._attempt
+        context = self._context
         for index, record in enumerate(self._traced(iter(chunk.records), len(chunk.records), done)):
-            if known := attempt.work.skip.get(self._position + index):
-                attempt.skip(known)
+            if known := context.known_bad(self._position + index):
+                context.skip(known)
                 continue
             where, shown = chunk.locate(index), brief(record)
-            attempt.cursor.note(where, shown)
+            context.cursor.note(where, shown)
             try:
-                if attempt.work.skips:
+                if context.order.skips:
                     pairs = iter(
-                        attempt.twice(partial(self._checked, chunk.name, record), where, shown)
+                        context.twice(partial(self._checked, chunk.name, record), where, shown)
                         or ()
                     )
                 else:
@@ -210,7 +212,7 @@ class Mapper:
                 raise blame(error, where, shown) from None
 
     def _as_given(self, record: Any) -> list[Any]:
-        return [[record] if self._program.batch else record]
+        return [[record] if self._step.batch else record]
 
     def _checked(self, name: str | None, record: Any) -> list[Any]:
         try:
@@ -221,5 +223,5 @@ class Mapper:
             raise
         for pair in pairs:
             groups.check(pair)
-        self._attempt.codec.dumps(pairs)
+        self._context.codec.dumps(pairs)
         return pairs

@@ -1,6 +1,6 @@
 """Groups on their way to the partitions: combined, dealt out and written."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import compress, islice
 from typing import Any
 
@@ -8,7 +8,8 @@ from zmr.data import groups, keys, sharing
 from zmr.data.blocks import read_blocks
 from zmr.engine.context import Pace, TaskContext, blame
 from zmr.engine.cursor import NOWHERE
-from zmr.protocol.model import LocalBlob
+from zmr.protocol.model import Extent, LocalBlob
+from zmr.store import blobs
 from zmr.text import brief
 
 _FEW_KEYS = 1000
@@ -16,20 +17,20 @@ _MANY_VALUES = 8  # for each key, on average
 
 
 class Output:
-    def __init__(self, attempt: TaskContext, partitions: int) -> None:
+    def __init__(self, context: TaskContext, partitions: int) -> None:
         self.groups = groups.Groups()
         self.stuck = False  # within one record: spilling then is no sign of progress
-        self._attempt = attempt
+        self._context = context
         self._combined_early = groups.Groups()
-        self._combines_early = attempt.program.combine is not None
+        self._combines_early = context.step.combine is not None
         # A reduce may change its values too. Those that a combiner has seen are copies already.
-        unshare = attempt.program.fn_reduce is not None and attempt.program.combine is None
-        self._writers = [attempt.writer(self._tick, unshare=unshare) for _ in range(partitions)]
+        unshare = context.step.fn_reduce is not None and context.step.combine is None
+        self._writers = [context.writer(self._tick, unshare=unshare) for _ in range(partitions)]
 
     def make_room(self) -> None:
-        if self._attempt.budget.spent():
+        if self._context.budget.spent():
             self._spill()
-            self._attempt.budget.settle()
+            self._context.budget.settle()
 
     def combine_early(self) -> None:
         """Where keys are few, combine their values while those are still in the processor's cache.
@@ -37,7 +38,7 @@ class Output:
         This makes a mean over a log's rows twice as fast. A value that can change would have to be
         copied once more, so such values wait.
         """
-        combine = self._attempt.program.combine
+        combine = self._context.step.combine
         if not (combine and self._combines_early and len(self.groups.lists) <= _FEW_KEYS):
             return
         found, lists = list(self.groups.lists), list(self.groups.lists.values())
@@ -51,13 +52,13 @@ class Output:
 
     def finish(self) -> list[LocalBlob]:
         self.stuck = False
-        self._attempt.cursor.move(NOWHERE, 1)
+        self._context.cursor.move(NOWHERE, 1)
         self._spill()
         return [writer.local() for writer in self._writers]
 
     def _tick(self) -> None:
         if not self.stuck:
-            self._attempt.cursor.tick()
+            self._context.cursor.tick()
 
     def _spill(self) -> None:
         gathered = self.groups
@@ -67,7 +68,7 @@ class Output:
             self.groups.clear()
         found, lists = list(gathered.lists), list(gathered.lists.values())
         gathered.clear()
-        combine = self._attempt.program.combine
+        combine = self._context.step.combine
         values = lists
         if combine:
             values = self._combined(combine, found, lists, may_change=not sharing.immutable(lists))
@@ -102,14 +103,14 @@ class Output:
         may_change: bool,
     ) -> list[Any]:
         combined: list[Any] = []
-        codec = self._attempt.codec
+        codec = self._context.codec
         pending, pace = zip(found, lists, strict=True), Pace()
         try:
             while len(combined) < len(found):
-                if self._attempt.work.careful:
+                if self._context.order.retry:
                     pace.stride = 1
-                    self._attempt.cursor.move(NOWHERE, 1)
-                    self._attempt.cursor.note(f"combining key {brief(found[len(combined)])}", "")
+                    self._context.cursor.move(NOWHERE, 1)
+                    self._context.cursor.note(f"combining key {brief(found[len(combined)])}", "")
                 for key, values in islice(pending, pace.stride):
                     if may_change:
                         combined.append(sharing.combine_copies(combine, key, values, codec))
@@ -122,16 +123,32 @@ class Output:
         return combined
 
 
-def merge(attempt: TaskContext) -> list[LocalBlob]:
-    """Combine several maps' outputs into one, a partition at a time."""
-    inputs, merged = iter(attempt.work.inputs), []
-    for count in attempt.work.counts:
-        output = Output(attempt, 1)
-        for local in islice(inputs, count):
-            for block in read_blocks(local.extents, attempt.codec):
-                output.groups.add_block(block)
-                output.make_room()
-                attempt.cursor.tick()
-        merged += output.finish()
-    attempt.counters.clear()  # whether there is a merge is no business of the job's
+def merge(context: TaskContext) -> list[LocalBlob]:
+    """Join several maps' outputs into one, a partition at a time."""
+    join = _combine_all if context.step.combine else _name_end_to_end
+    inputs = iter(context.order.inputs)
+    merged = [join(context, islice(inputs, size)) for size in context.order.groups]
+    context.counters.clear()  # Whether there is a merge is no business of the job's.
     return merged
+
+
+def _combine_all(context: TaskContext, inputs: Iterable[LocalBlob]) -> LocalBlob:
+    output = Output(context, 1)
+    for local in inputs:
+        for block in read_blocks(local.extents, context.codec):
+            output.groups.add_block(block)
+            output.make_room()
+            context.cursor.tick()
+    [combined] = output.finish()
+    return combined
+
+
+def _name_end_to_end(context: TaskContext, inputs: Iterable[LocalBlob]) -> LocalBlob:
+    """Blobs of blocks join into one by lying end to end. The worker knows where their bytes are."""
+
+    def extents() -> Iterator[Extent]:
+        for local in inputs:
+            context.cursor.tick()
+            yield from local.extents
+
+    return LocalBlob(blobs.name(extents()), [])

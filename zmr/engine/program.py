@@ -31,15 +31,23 @@ from zmr.store.blobs import NoRoom
 HEAD = struct.Struct("<Q")
 
 
-@dataclass
-class Program:
+@dataclass(kw_only=True)
+class Step:
+    """One map function with its reduce."""
+
     fn_map: Callable[..., Any]
     fn_reduce: Callable[[Any, Any], Any] | None
-    combine: Callable[[Any, Any], Any] | None
-    keyed: bool  # whether fn_map takes the key too
-    batch: bool
-    reader: FileInput | None  # None: the inputs are items
-    split_size: int | None
+    combine: Callable[[Any, Any], Any] | None = None
+    keyed: bool = False  # whether fn_map takes the key too
+    batch: bool = False
+    per_car: bool = False
+
+
+@dataclass(kw_only=True)
+class Program:
+    steps: list[Step]
+    reader: FileInput | None = None  # of the first step; None where the inputs are items
+    split_size: int | None = None
     allow: tuple[str, ...] | None = None  # see `Codec.allow`
 
 
@@ -131,23 +139,23 @@ class Loader:
 
     def _unpack(self, contents: ProgramPart, rest: blobs.BlobReader, digest: str) -> None:
         """The first of the job's processes on this worker does it for all."""
-        turn = home.lock(home.private(self._space), wait=True)
-        assert turn is not None
         try:
-            if not (mark := self._space / digest).exists():
-                for name, size, executable in contents.files:
-                    path = self._space / os.fsdecode(name)
-                    home.private(path.parent)
-                    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-                    with open(os.open(path, flags, 0o700 if executable else 0o600), "wb") as file:
-                        for at in range(0, size, limits.BLOCK):
-                            file.write(rest.read(min(limits.BLOCK, size - at)))
-                mark.write_bytes(b"")
+            with home.locked(home.private(self._space)):
+                if not (mark := self._space / digest).exists():
+                    for name, size, executable in contents.files:
+                        _copy(rest, self._space / os.fsdecode(name), size, executable=executable)
+                    mark.write_bytes(b"")
         except OSError as error:
             raise NoRoom(f"can't write to {self._space}: {error.strerror}") from None
-        finally:
-            os.close(turn)
         importlib.invalidate_caches()
+
+
+def _copy(source: blobs.BlobReader, path: Path, size: int, *, executable: bool) -> None:
+    home.private(path.parent)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+    with open(os.open(path, flags, 0o700 if executable else 0o600), "wb") as file:
+        for start in range(0, size, limits.BLOCK):
+            file.write(source.read(min(limits.BLOCK, size - start)))
 
 
 def _open(extents: list[Extent]) -> tuple[ProgramPart, blobs.BlobReader]:

@@ -17,7 +17,7 @@ from zmr.engine import changes
 from zmr.engine.captured import Key, Snapshot
 from zmr.engine.changes import Change, Changed
 from zmr.engine.context import Failed
-from zmr.engine.program import Program
+from zmr.engine.program import Step
 from zmr.engine.replay import Call, Inconclusive, Replay
 from zmr.protocol.model import Cause, Fault
 
@@ -53,12 +53,12 @@ Yield what the reduce needs as a part of the values.""",
 class PurityCheck:
     """For one function, over all of the tasks that one process runs."""
 
-    def __init__(self, name: str, program: Program, codec: Codec) -> None:
+    def __init__(self, name: str, step: Step, codec: Codec) -> None:
         self.stride = 1  # how many records make a quick step
         self._name = name
         self._codec = codec
-        self._functions = {name: getattr(program, name)}
-        self._functions["fn_reduce"] = self._fn_reduce = program.fn_reduce
+        self._functions = {name: getattr(step, name)}
+        self._functions["fn_reduce"] = self._fn_reduce = step.fn_reduce
         self._earliest: Snapshot | None = None  # since which no step was slow
         self._latest = self._snapshot()
         self._latest_is_current = True

@@ -33,32 +33,32 @@ def _sampled(groups: Iterator[Group], sample: list[Group]) -> Iterator[Group]:
 
 
 class Reducer:
-    def __init__(self, attempt: TaskContext, stem: str, purity: PurityCheck) -> None:
+    def __init__(self, context: TaskContext, stem: str, purity: PurityCheck) -> None:
         self._purity = purity
-        self._attempt = attempt
-        self._fn = attempt.program.fn_reduce or _as_list
-        self._sorter = Sorter(stem, attempt.codec, attempt.budget, attempt.cursor.tick)
+        self._context = context
+        self._fn = context.step.fn_reduce or _as_list
+        self._sorter = Sorter(stem, context.codec, context.budget, context.cursor.tick)
         self._keys: list[Any] = []
         self._results: list[Any] = []
         self._position = 0
 
     def run(self) -> list[LocalBlob]:
-        attempt, pace = self._attempt, Pace()
-        writer = attempt.writer()
+        context, pace = self._context, Pace()
+        writer = context.writer()
         try:
             self._gather()
             groups = iter(self._sorter)
             while True:
                 done = min(1, _GATHERING + (1 - _GATHERING) * self._position / self._size())
-                single = attempt.work.careful or pace.stride == 1
-                attempt.cursor.move(self._position if single else NOWHERE, done)
-                attempt.cursor.tick()
+                single = context.order.retry or pace.stride == 1
+                context.cursor.move(self._position if single else NOWHERE, done)
+                context.cursor.tick()
                 count = self._step(groups, min(pace.stride, writer.stride))
                 self._position += count
-                if pace.due() and attempt.budget.spent():
-                    attempt.budget.settle()
+                if pace.due() and context.budget.spent():
+                    context.budget.settle()
                 if len(self._keys) >= writer.stride or not count:
-                    attempt.cursor.move(NOWHERE, done)
+                    context.cursor.move(NOWHERE, done)
                     writer.write(self._keys, self._results)
                     self._keys, self._results = [], []
                 if not count:
@@ -68,8 +68,8 @@ class Reducer:
 
     def _step(self, groups: Iterator[Group], stride: int) -> int:
         """Reduce up to that many keys, and say how many there were."""
-        way, skipped = self._quickly, self._attempt.tally.skipped
-        if self._attempt.work.careful:
+        way, skipped = self._quickly, self._context.tally.skipped
+        if self._context.order.retry:
             way, stride = self._carefully, 1
         if self._fn is _as_list or not self._purity.due:
             with self._purity.not_watching():
@@ -86,13 +86,13 @@ class Reducer:
         return self._sorter.keys or 1
 
     def _gather(self) -> None:
-        attempt = self._attempt
-        total = sum(local.blob.size for local in attempt.work.inputs)
-        for local in attempt.work.inputs:
-            for block in read_blocks(local.extents, attempt.codec):
+        context = self._context
+        total = sum(local.blob.size for local in context.order.inputs)
+        for local in context.order.inputs:
+            for block in read_blocks(local.extents, context.codec):
                 self._sorter.add(block)
-                attempt.tally.read += block.size
-                attempt.cursor.move(NOWHERE, _GATHERING * attempt.tally.read / total)
+                context.tally.read += block.size
+                context.cursor.move(NOWHERE, _GATHERING * context.tally.read / total)
 
     def _quickly(self, groups: Iterator[Group]) -> int:
         fn, keys, results = self._fn, self._keys, self._results
@@ -110,15 +110,15 @@ class Reducer:
         return len(keys) - before + dropped
 
     def _carefully(self, groups: Iterator[Group]) -> int:
-        attempt = self._attempt
+        context = self._context
         for key, values in groups:
             where, shown = f"key {brief(key)}", brief(values)
-            attempt.cursor.note(where, shown)
-            if known := attempt.work.skip.get(self._position):
-                attempt.skip(known)
-            elif not attempt.work.skips:
+            context.cursor.note(where, shown)
+            if known := context.known_bad(self._position):
+                context.skip(known)
+            elif not context.order.skips:
                 self._quickly(iter([(key, values)]))
-            elif reduced := attempt.twice(partial(self._checked, key, values), where, shown):
+            elif reduced := context.twice(partial(self._checked, key, values), where, shown):
                 self._keys.append(key)
                 self._results += reduced
             return 1
@@ -129,5 +129,5 @@ class Reducer:
         result = self._fn(key, deepcopy(values) if type(values) is list else values)
         if type(result) is GeneratorType and not (result := list(result)):
             return []
-        self._attempt.codec.dumps(result)
+        self._context.codec.dumps(result)
         return [result]

@@ -17,10 +17,10 @@ from zmr.engine.output import merge
 from zmr.engine.program import Loader
 from zmr.engine.purity import PurityCheck
 from zmr.engine.reducer import Reducer
-from zmr.errors import InputError
-from zmr.inputs import items, splits
-from zmr.inputs.survey import survey
-from zmr.protocol.model import Cause, Fault, LocalBlob, Tally, TaskKind
+from zmr.errors import FileChanged, InputError
+from zmr.inputs import items, splits, stages
+from zmr.inputs.listing import list_shares
+from zmr.protocol.model import Cause, Fault, LocalBlob, TaskKind
 from zmr.protocol.tasks import ProcessSetup, TaskOrder, TaskResult
 from zmr.store import blobs
 from zmr.store.blobs import Damaged, NoRoom, Spool
@@ -37,17 +37,15 @@ class Runner:
             layout.scratch(self._folder), os.fsdecode(setup.packages), guest=setup.guest
         )
         self._budget: Budget | None = None
-        self._purity: dict[str, PurityCheck] = {}  # by function
+        self._purity: dict[tuple[int, str], PurityCheck] = {}  # by step and function
 
-    def run(self, work: TaskOrder) -> TaskResult:
-        done = self._run(work)
+    def run(self, order: TaskOrder) -> TaskResult:
+        done = self._run(order)
         if world := self._loader.world:
             world.variables.check_what_was_made()
         if unsent.uses:  # The job may have caught the error, or skipped the record.
             fault = done.fault or Fault(Cause.PROGRAM, "")
-            return TaskResult(
-                [], Tally(), replace(fault, cause=Cause.PROGRAM, error=unsent.uses[0])
-            )
+            return TaskResult.failed(replace(fault, cause=Cause.PROGRAM, error=unsent.uses[0]))
         if done.fault and done.fault.cause is Cause.RAISED and world:
             done.fault.error = "\n".join(filter(None, [done.fault.error, world.other_versions()]))
         return done
@@ -57,13 +55,15 @@ class Runner:
         if self._loader.world:
             self._loader.world.close()
 
-    def _run(self, work: TaskOrder) -> TaskResult:
+    def _run(self, order: TaskOrder) -> TaskResult:
         self._cursor.move(NOWHERE, 0)
-        spool = Spool(str(layout.output(self._folder, work.attempt)))
+        spool = Spool(str(layout.output(self._folder, order.attempt)))
         try:
-            return self._attempt(work, spool)
+            return self._attempt(order, spool)
         except Failed as failed:
             fault = failed.fault
+        except FileChanged as error:
+            fault = Fault(Cause.CHANGED, printable(str(error), 4000))
         except InputError as error:
             fault = Fault(Cause.INPUT, printable(str(error), 4000))
         except NoRoom as error:
@@ -76,55 +76,83 @@ class Runner:
             fault = _fault(error, "" if self._budget else "loading the job's program")
         finally:
             spool.close(keep=True)
-        return TaskResult([], Tally(), fault)
+        return TaskResult.failed(fault)
 
-    def _attempt(self, work: TaskOrder, spool: Spool) -> TaskResult:
-        for local in [*work.inputs, *([] if self._budget else work.program)]:
+    def _attempt(self, order: TaskOrder, spool: Spool) -> TaskResult:
+        for local in [*order.inputs, *([] if self._budget else order.program)]:
             if not blobs.intact(local):
                 raise Failed(Fault(Cause.DAMAGED, "a blob is damaged", digest=local.blob.digest))
             self._cursor.tick()
         loader = self._loader
-        loader.load(work.program)
+        loader.load(order.program)
         if not self._budget:
             self._budget = Budget(min(self._setup.budget, (loader.caller or self._setup).budget))
-        attempt = TaskContext(
-            work, loader.program, loader.codec, self._cursor, self._budget, spool, counters.begin()
+        context = TaskContext(
+            order=order,
+            step=loader.program.steps[order.task.step],
+            reader=None if order.task.step else loader.program.reader,
+            codec=loader.codec,
+            cursor=self._cursor,
+            budget=self._budget,
+            spool=spool,
+            counters=counters.begin(),
         )
-        outputs = self._perform(attempt)
-        attempt.tally.counters = counters.sendable(attempt.counters)
-        return TaskResult(outputs, attempt.tally)
+        outputs = self._perform(context)
+        context.tally.counters = counters.sendable(context.counters)
+        return TaskResult(outputs, context.tally)
 
-    def _check_of(self, function: str) -> PurityCheck:
-        if function not in self._purity:
-            self._purity[function] = PurityCheck(function, self._loader.program, self._loader.codec)
-        return self._purity[function]
+    def _perform(self, context: TaskContext) -> list[LocalBlob]:
+        match context.order.task.kind:
+            case TaskKind.MAP:
+                return self._map(context)
+            case TaskKind.REDUCE:
+                purity = self._purity_check(context, "fn_reduce")
+                return Reducer(context, os.fsdecode(context.spool.path), purity).run()
+            case TaskKind.MERGE:
+                return merge(context)
+            case TaskKind.LIST:
+                return self._list(context)
+            case TaskKind.PART:
+                raise AssertionError("a car runs its part as tasks of the other kinds")
 
-    def _perform(self, attempt: TaskContext) -> list[LocalBlob]:
-        program, work = attempt.program, attempt.work
-        if work.task.kind is TaskKind.REDUCE:
-            return Reducer(
-                attempt, os.fsdecode(attempt.spool.path), self._check_of("fn_reduce")
-            ).run()
-        if work.task.kind is TaskKind.MERGE:
-            return merge(attempt)
-        if program.reader is None:
-            return Mapper(attempt, self._check_of("fn_map")).run(
-                items.read(work.inputs[0].extents, attempt.codec)
-            )
-        if work.task.kind is TaskKind.MAP:
-            block = program.reader.block
-            if program.batch:
-                block = max(block, attempt.budget.size // (8 * program.reader.memory_factor))
-            mapper = Mapper(attempt, self._check_of("fn_map"))
-            extents = work.inputs[0].extents
-            return mapper.run(
-                splits.read(program.reader, extents, self._shares, block, mapper.end_of_piece)
-            )
-        setup = self._setup
-        for name in (name for name, path in self._shares.items() if not os.path.isdir(path)):
-            raise Failed(Fault(Cause.UNFIT, f"the folder that it shares as {name} is gone"))
-        found = survey(program.reader, setup.worker, self._shares, setup.slots, program.split_size)
-        return [blobs.hold([attempt.spool.append(msgpack.encode(found))])]
+    def _map(self, context: TaskContext) -> list[LocalBlob]:
+        mapper = Mapper(context, self._purity_check(context, "fn_map"))
+        [source] = context.order.inputs
+        if context.order.task.step:
+            return mapper.run(stages.read(source, context.codec, keyed=context.step.keyed))
+        if (reader := context.reader) is None:
+            return mapper.run(items.read(source.extents, context.codec))
+        block = reader.block
+        if context.step.batch:
+            block = max(block, context.budget.size // (8 * reader.memory_factor))
+        chunks = splits.read(
+            reader,
+            source.extents,
+            shares=self._shares,
+            block=block,
+            after_piece=mapper.end_of_piece,
+        )
+        return mapper.run(chunks)
+
+    def _list(self, context: TaskContext) -> list[LocalBlob]:
+        assert context.reader
+        for name, path in self._shares.items():
+            if not os.path.isdir(path):
+                raise Failed(Fault(Cause.UNFIT, f"the folder that it shares as {name} is gone"))
+        listing = list_shares(
+            context.reader,
+            car=self._setup.worker,
+            shares=self._shares,
+            slots=self._setup.slots,
+            size=self._loader.program.split_size,
+        )
+        return [blobs.hold([context.spool.append(msgpack.encode(listing))])]
+
+    def _purity_check(self, context: TaskContext, function: str) -> PurityCheck:
+        key = context.order.task.step, function
+        if key not in self._purity:
+            self._purity[key] = PurityCheck(function, context.step, context.codec)
+        return self._purity[key]
 
 
 def _fault(error: BaseException, where: str) -> Fault:

@@ -20,7 +20,8 @@ from zmr import spawn
 from zmr.errors import InputError
 from zmr.inputs import paths, snapshots
 from zmr.inputs.chunks import Chunk, Reader, Reading, numbered
-from zmr.inputs.files import FileInput, Opened
+from zmr.inputs.file_format import Opened
+from zmr.inputs.files import FileInput
 from zmr.store import descriptors
 from zmr.text import one_line
 

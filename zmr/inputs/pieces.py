@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 from zlib import crc32
 
-from zmr.errors import InputError
+from zmr.errors import FileChanged, InputError
 from zmr.protocol import limits
 from zmr.protocol.model import Count, Wire
 from zmr.store import descriptors
@@ -60,10 +60,6 @@ def stray_link(name: str, path: str, share: str) -> Piece:
     return Piece(os.fsencode(name), os.fsencode(path), share, 0, (0, 0, 0), 0, 0, astray=True)
 
 
-def changed(name: str) -> InputError:
-    return InputError(f"{name} was replaced, cut or removed while the job ran; run it again")
-
-
 @contextmanager
 def opened(piece: Piece, path: str) -> Iterator[IO[bytes]]:
     """The piece's file, which may have grown but must not otherwise change."""
@@ -71,7 +67,7 @@ def opened(piece: Piece, path: str) -> Iterator[IO[bytes]]:
     try:
         file = stack.enter_context(descriptors.reading(path))
     except FileNotFoundError:
-        raise changed(piece.label) from None
+        raise FileChanged.named(piece.label) from None
     except OSError as error:
         raise InputError(f"can't read {piece.label}: {error.strerror}") from None
 
@@ -81,7 +77,7 @@ def opened(piece: Piece, path: str) -> Iterator[IO[bytes]]:
             status.st_size <= piece.size
             or _stamp(file.fileno(), status, piece.size)[:2] != (inode, ends)
         ):
-            raise changed(piece.label)
+            raise FileChanged.named(piece.label)
 
     inode, ends, time = piece.stamp
     with stack:
@@ -121,6 +117,6 @@ class Window(io.RawIOBase):
             return b""
         data: bytes = self._stream.read(size)
         if not data:
-            raise changed(self._piece.label)
+            raise FileChanged.named(self._piece.label)
         self.left -= len(data)
         return data

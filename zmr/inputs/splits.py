@@ -5,7 +5,7 @@ A split's blob is the list of its pieces, followed by their bytes if these have 
 
 import os
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import chain
 from math import ceil
@@ -13,13 +13,13 @@ from typing import IO, Any
 
 from msgspec import msgpack
 
-from zmr.errors import InputError
+from zmr.errors import FileChanged, InputError
 from zmr.inputs import archives, paths, pieces
 from zmr.inputs.chunks import Chunk, CutShort, Reading, too_many_splits
-from zmr.inputs.files import FileInput, Opened
+from zmr.inputs.file_format import FileFormat, Opened
 from zmr.inputs.pieces import Piece, Window
 from zmr.protocol import limits
-from zmr.protocol.model import Extent, FileRange, LocalBlob, Skipped
+from zmr.protocol.model import Extent, FileRange, LocalBlob, Skipped, Split
 from zmr.store import blobs
 from zmr.store.blobs import Damaged
 
@@ -41,7 +41,7 @@ def weight(split: list[Piece]) -> int:
     return sum(piece.stop - piece.start for piece in split)
 
 
-def list_files(reader: FileInput) -> list[tuple[int, list[Piece]]]:
+def list_files(reader: FileFormat) -> list[tuple[int, list[Piece]]]:
     """The caller's own files as they are now, in runs, each with the index of its first path."""
     runs: list[tuple[int, list[Piece]]] = []
     here, after_share = os.getcwd(), True
@@ -59,7 +59,7 @@ def list_files(reader: FileInput) -> list[tuple[int, list[Piece]]]:
 
 
 def plan(
-    reader: FileInput,
+    reader: FileFormat,
     files: list[Piece],
     shares: Mapping[str, str],
     slots: int,
@@ -99,7 +99,7 @@ def plan(
 
 
 def check_split_size(
-    reader: FileInput, files: list[Piece], shares: Mapping[str, str], size: int | None
+    reader: FileFormat, files: list[Piece], shares: Mapping[str, str], size: int | None
 ) -> None:
     """Refuse, before any work, a size that would give more splits than a job may have."""
     most = limits.MAX_SPLITS
@@ -131,10 +131,16 @@ def _head(split: list[Piece], sent: bool) -> bytes:
     return _HEAD.pack(len(listing), sent) + listing
 
 
-def continues(split: list[Piece], previous: list[Piece] | None) -> bool:
-    """Whether it takes up a file where the split before it left off."""
-    first = split[0]
-    return bool(previous and first.start and previous[-1].name == first.name)
+def described(
+    planned: Iterable[list[Piece]], make_blob: Callable[[list[Piece]], LocalBlob], *, path: int
+) -> Iterator[tuple[Split, LocalBlob]]:
+    """Each split as a scheduler knows it, with its blob."""
+    last_file = None
+    for split in planned:
+        continues = split[0].start > 0 and split[0].name == last_file
+        last_file = split[-1].name
+        local = make_blob(split)
+        yield Split(blob=local.blob, weight=weight(split), path=path, continues=continues), local
 
 
 def in_place(split: list[Piece]) -> LocalBlob:
@@ -161,7 +167,7 @@ class Sender:
         try:
             return blobs.hold([_head(split, True), *stretches])
         except Damaged:
-            raise pieces.changed(names(split)) from None
+            raise FileChanged.named(names(split)) from None
 
 
 def names(split: list[Piece]) -> str:
@@ -171,7 +177,7 @@ def names(split: list[Piece]) -> str:
 
 
 def read(
-    reader: FileInput,
+    reader: FileFormat,
     extents: list[Extent],
     shares: Mapping[str, str],
     block: int,
@@ -202,7 +208,7 @@ def read(
 
 
 def _read_piece(
-    reader: FileInput,
+    reader: FileFormat,
     piece: Piece,
     window: Window,
     *,
@@ -228,7 +234,7 @@ def _read_piece(
         pass
 
 
-def read_here(reader: FileInput) -> Iterator[Any]:
+def read_here(reader: FileFormat) -> Iterator[Any]:
     """Every record of the reader's files, in this process."""
     if reader.shares:
         raise paths.only_for_jobs(reader)
@@ -236,7 +242,7 @@ def read_here(reader: FileInput) -> Iterator[Any]:
     return chain.from_iterable(_runs_of_records(reader, files))
 
 
-def _runs_of_records(reader: FileInput, files: list[Piece]) -> Iterator[list[Any]]:
+def _runs_of_records(reader: FileFormat, files: list[Piece]) -> Iterator[list[Any]]:
     for chunk, _, _ in read(reader, in_place(files).extents, {}, reader.block):
         if isinstance(chunk, Skipped):
             raise InputError(": ".join(filter(None, [chunk.where, chunk.error, chunk.record])))

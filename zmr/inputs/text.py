@@ -11,7 +11,8 @@ from zmr.errors import InputError
 from zmr.inputs import archives, decoding
 from zmr.inputs.chunks import Bad, Chunk, Reading, cut_by_nuls, split_at_bad_records
 from zmr.inputs.decoding import BOM, LINE_END, UNDECODED
-from zmr.inputs.files import FileInput, Opened
+from zmr.inputs.file_format import Opened
+from zmr.inputs.files import FileInput
 from zmr.inputs.paths import Paths
 from zmr.inputs.pieces import Piece
 from zmr.protocol import limits

@@ -5,10 +5,10 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from zmr.errors import InputError
-from zmr.inputs import pieces
+from zmr.errors import FileChanged, InputError
 from zmr.inputs.chunks import Chunk, Reading
-from zmr.inputs.files import FileInput, Opened
+from zmr.inputs.file_format import Opened
+from zmr.inputs.files import FileInput
 from zmr.inputs.paths import Paths as Patterns
 from zmr.inputs.pieces import Piece
 from zmr.protocol import limits
@@ -48,7 +48,7 @@ class Paths(FileInput):
         label = source.piece.label
         if source.path:
             if not os.path.isfile(source.path):
-                raise pieces.changed(label)
+                raise FileChanged.named(label)
             yield Chunk(source.name, [Path(source.path)], lambda _: label)
             return
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

@@ -7,12 +7,16 @@ from collections.abc import Callable
 import zmq
 
 from zmr import log
+from zmr.core import failover
 from zmr.net import sockets
 from zmr.net.keys import Keys
 from zmr.net.loop import Loop
 from zmr.protocol import limits
 from zmr.protocol.messages import FromBroker, Ping, ToBroker
 from zmr.protocol.model import Address, NodeId
+
+_ROUTE_KEPT = 10.0  # seconds after its last message, at the least
+_WARN_EVERY = 5.0
 
 
 class BrokerSocket:
@@ -37,11 +41,11 @@ class BrokerSocket:
         self._events = self._socket.get_monitor_socket(
             zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL, f"inproc://{id(self)}"
         )
-        self._warned = -limits.LOST
+        self._warned = -_WARN_EVERY
         loop.watch(self._socket, self._receive)
         loop.watch(self._events, self._log_event)
 
-    def answer(self, node: NodeId, message: FromBroker) -> None:
+    def send(self, node: NodeId, message: FromBroker) -> None:
         self._outbox[node].append(message)
 
     def flush(self) -> None:
@@ -50,7 +54,7 @@ class BrokerSocket:
                 for message in messages:  # one at a time, since several large ones may not fit
                     sockets.send(self._socket, "", 0, [message], route)
         self._outbox.clear()
-        if (now := self._loop.now) - self._pruned > limits.LOST:
+        if (now := self._loop.now) - self._pruned > _ROUTE_KEPT:
             self._owners = {r: seen for r, seen in self._owners.items() if seen[1] >= self._pruned}
             self._routes = {n: route for n, route in self._routes.items() if route in self._owners}
             self._pruned = now
@@ -68,7 +72,7 @@ class BrokerSocket:
             if self._loop.now - self._warned > limits.TICK:
                 log.write("info", "connection closed", by="its peer, or an oversized message")
         else:
-            if self._loop.now - self._warned > limits.LOST / 2:
+            if self._loop.now - self._warned > _WARN_EVERY:
                 log.write("warning", "refused", reason="no key, or another fleet's token")
             self._warned = self._loop.now
 
@@ -81,7 +85,7 @@ class BrokerSocket:
             self._owners[route] = sender, self._loop.now
             for message in messages:
                 if isinstance(message, Ping):
-                    if self.rank < message.rank:
+                    if failover.answers(message, rank=self.rank):
                         sockets.send(self._socket, "", 0, [message], route)
                 else:
                     self._routes[sender] = route

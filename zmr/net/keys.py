@@ -10,7 +10,6 @@ from zmq.utils import z85
 
 from zmr.protocol.messages import VERSION, Hello, Machine, Role
 
-KEY_LENGTH = 64  # in hex, at the start of a node's id
 _FORMAT = "zmr1"
 
 
@@ -63,4 +62,11 @@ class Token(NamedTuple):
 
 def hello(token: Token, machine: Machine) -> Hello:
     """A node's first words, with a session and a seal that no earlier process has used."""
-    return Hello(VERSION, secrets.randbits(30), token.role, token.secret, new_secret(), machine)
+    return Hello(
+        version=VERSION,
+        session=secrets.randbits(30),
+        role=token.role,
+        token=token.secret,
+        ticket_key=new_secret(),
+        machine=machine,
+    )

@@ -58,16 +58,18 @@ class ConnectionConfig:
 
         def hear(message: FromBroker) -> None:
             if isinstance(message, Welcome) and link.address:
-                self.remember(link.address, link.standbys)
+                self.remember(link.address, link.search.standbys)
             deliver(message)
 
-        link = Link(loop, self.identity, self.token.broker, leads, hear, inbox)
+        link = Link(
+            loop, self.identity, broker=self.token.broker, leads=leads, deliver=hear, inbox=inbox
+        )
         return link
 
 
 class NodeSockets:
     def __init__(self, loop: Loop, connection: ConnectionConfig, core: Core) -> None:
-        self.mail = PeerSockets(
+        self.peers = PeerSockets(
             loop,
             connection.identity,
             connection.host,
@@ -75,7 +77,7 @@ class NodeSockets:
             lambda peer, message: core.transfers.handle(peer, message, loop.now),
             self._ways,
         )
-        self.port = self.mail.address.port
+        self.port = self.peers.address.port
         self.discovery = connection.discovery(loop)
         self.link = connection.link(
             loop, self.discovery, lambda m: core.hear(m, loop.now), self.port
@@ -104,14 +106,14 @@ class NodeSockets:
     def carry_out(self, command: SendToBroker | SendToPeer | Redial | Log) -> None:
         match command:
             case SendToPeer(peer, message):
-                self.mail.post(peer, message)
-            case SendToBroker(report):
-                self.link.tell(report)
+                self.peers.post(peer, message)
+            case SendToBroker(message):
+                self.link.send(message)
             case Redial(peer):
-                self.mail.redial(peer)
+                self.peers.redial(peer)
             case Log(level, event, facts):
                 log.write(level, event, **facts)
 
     def flush(self) -> None:
-        self.mail.flush()
+        self.peers.flush()
         self.link.flush()

@@ -10,10 +10,10 @@ import zmq
 
 from zmr import log
 from zmr.errors import ClusterError
-from zmr.net.keys import KEY_LENGTH, Keys
+from zmr.net.keys import Keys
 from zmr.net.loop import Loop, Socket
 from zmr.protocol.messages import Envelope, M, Message
-from zmr.protocol.model import Address, NodeId
+from zmr.protocol.model import KEY_LENGTH, Address, NodeId
 
 ANY = "0.0.0.0"
 BROKER_PORT = 7470

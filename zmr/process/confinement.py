@@ -13,10 +13,10 @@ from msgspec import msgpack
 from zmr import spawn
 from zmr.engine import layout
 from zmr.protocol import limits
-from zmr.protocol.tasks import ProcessSetup
+from zmr.protocol.tasks import OwnersLimits, ProcessSetup
 
 
-def _be_modest(setup: ProcessSetup) -> None:
+def _be_modest(lent: OwnersLimits) -> None:
     """The worker watches the limits. These are for what could do harm between two looks."""
     import psutil
 
@@ -25,8 +25,8 @@ def _be_modest(setup: ProcessSetup) -> None:
         psutil.Process().ionice(psutil.IOPRIO_CLASS_BE, 7)
         Path("/proc/self/oom_score_adj").write_text("1000")
     for kind, most in {
-        resource.RLIMIT_DATA: 2 * setup.memory + limits.GB,  # it counts what is merely reserved
-        resource.RLIMIT_FSIZE: setup.disk,
+        resource.RLIMIT_DATA: 2 * lent.memory + limits.GB,  # it counts what is merely reserved
+        resource.RLIMIT_FSIZE: lent.disk,
         resource.RLIMIT_CORE: 0,
     }.items():
         with suppress(ValueError):  # it is already lower
@@ -61,8 +61,8 @@ def enter(setup: ProcessSetup, channel: int, page: int) -> None:
         command = spawn.command(
             "zmr.process.task_process", python=os.fsdecode(setup.python), first=path
         )
-    if setup.memory:
-        _be_modest(setup)
+    if setup.owners_limits:
+        _be_modest(setup.owners_limits)
         scratch = str(layout.scratch(folder))
         os.makedirs(temporary := f"{scratch}/tmp", 0o700, exist_ok=True)
         os.environ["TMPDIR"] = tempfile.tempdir = temporary

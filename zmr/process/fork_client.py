@@ -38,10 +38,11 @@ class ForkServer:
         self._on_note = on_note
         self._on_death = on_death
         self._line, theirs = socket.socketpair()
-        preloaded = ["zmr.inputs.csv.reader", *["psutil", "zoneinfo"] * bool(settings.memory)]
-        preloaded += ["zmr.process.sandbox.confine", "zmr.process.sandbox.syscalls"] * bool(
-            settings.sandbox
-        )
+        preloaded = ["zmr.inputs.csv.reader"]
+        if settings.owners_limits:
+            preloaded += ["psutil", "zoneinfo"]
+        if settings.sandbox:
+            preloaded += ["zmr.process.sandbox.confine", "zmr.process.sandbox.syscalls"]
         with theirs:
             self._process = subprocess.Popen(
                 spawn.command("zmr.process.fork_server", *preloaded, theirs.fileno()),

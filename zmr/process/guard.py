@@ -4,18 +4,19 @@ import shutil
 from collections.abc import Collection, Iterator
 
 from zmr import home, text
+from zmr.core.worker.commands import DiskLimitPassed
 from zmr.process import usage
 from zmr.process.environments import Environments
 from zmr.process.handle import Process
-from zmr.process.settings import Settings
+from zmr.protocol.tasks import OwnersLimits
 from zmr.store.blob_store import BlobStore
 
 _REMEASURE = 5.0  # seconds
 
 
 class Guard:
-    def __init__(self, settings: Settings, store: BlobStore, environments: Environments) -> None:
-        self._settings = settings
+    def __init__(self, lent: OwnersLimits, store: BlobStore, environments: Environments) -> None:
+        self._lent = lent
         self._store = store
         self._environments = environments
         self._families: dict[int, list[int]] = {}
@@ -25,28 +26,29 @@ class Guard:
     def greedy(self, processes: Collection[Process]) -> Iterator[tuple[Process, str]]:
         self._families = usage.families({process.pid for process in processes if process.pid})
         for process in processes:
-            if why := usage.excess(self._families.get(process.pid, []), self._settings.memory):
+            if why := usage.excess(self._families.get(process.pid, []), self._lent.memory):
                 yield process, why
 
-    def hoarder(self, processes: Collection[Process], now: float) -> tuple[str, str] | None:
-        """The job that has the most on disk, if all together have too much."""
+    def hoarder(self, processes: Collection[Process], now: float) -> DiskLimitPassed | None:
+        """If the jobs have too much on disk: the largest that is running, or else the largest."""
         root = home.private(self._store.root)  # people clear their caches
         free = shutil.disk_usage(root).free
         if free > self._floor and now - self._measured < _REMEASURE:
             return None
         used = {}
-        for job in self._store.shelves:
+        for job in self._store.jobs:
             leaders = [process.pid for process in processes if process.job == job]
             pids = [pid for leader in leaders for pid in self._families.get(leader, [])]
             used[job] = usage.disk(root / job, pids)
-        room = self._settings.disk - self._environments.size - sum(used.values())
+        room = self._lent.disk - self._environments.size - sum(used.values())
         self._store.room, self._floor, self._measured = max(room, 0), free - room // 2, now
         if room >= 0 or not used:
             return None
-        limit = text.size(self._settings.disk)
+        limit = text.size(self._lent.disk)
         why = f"the job passed this worker's disk limit of {limit}, in {root}; see its --disk"
-        return max(used, key=lambda job: used[job]), why
+        running = {process.job for process in processes if process.attempt is not None}
+        return DiskLimitPassed(max(used, key=lambda job: (job in running, used[job])), why)
 
     def forget(self) -> None:
         """Some files have gone."""
-        self._store.room, self._measured = self._settings.disk, -_REMEASURE
+        self._store.room, self._measured = self._lent.disk, -_REMEASURE

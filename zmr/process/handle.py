@@ -15,7 +15,7 @@ from zmr.net.loop import Loop
 from zmr.protocol import limits
 from zmr.protocol.messages import LOG
 from zmr.protocol.model import Wire
-from zmr.protocol.tasks import LENGTH, Logged, SetTime, TaskResult, framed
+from zmr.protocol.tasks import LENGTH, CursorReading, Logged, SetTime, TaskResult, framed
 
 _decode = msgspec.msgpack.Decoder(TaskResult | Logged | SetTime).decode
 
@@ -84,7 +84,7 @@ class Process:
         self._outbound += framed(message)
         self._write()
 
-    def reading(self) -> cursor.CursorReading:
+    def reading(self) -> CursorReading:
         return cursor.read(self._page)
 
     def last_words(self) -> None:

@@ -1,15 +1,19 @@
-"""Carry out `StartTask`, `KillTask` and `ReleaseJob` with processes, each for one job."""
+"""Run a worker's tasks in processes, and list in `events` what becomes of them.
+
+A process is forked as a *spare*, is then bound to one job for good, and runs that job's tasks one
+at a time. It is *doomed* from when it is told to die until the fork server says that it has.
+"""
 
 import os
 import signal
 import stat
-import threading
+from collections import deque
 from contextlib import suppress
+from functools import partial
 from itertools import count
-from pathlib import Path
 
 from zmr import home
-from zmr.core.worker import StartTask, Worker
+from zmr.core.worker.commands import PoolEvent, StartTask, TaskEnded, TaskMoved, TaskPrinted
 from zmr.data import memory
 from zmr.engine import layout
 from zmr.errors import Error
@@ -19,204 +23,248 @@ from zmr.process.environments import Environments
 from zmr.process.fork_client import ForkServer
 from zmr.process.guard import Guard
 from zmr.process.handle import Process
-from zmr.process.record import OwnersRecord
+from zmr.process.job_folders import JobFolders
 from zmr.process.sandbox import readable_paths
 from zmr.process.settings import Settings
 from zmr.process.shares import Shares, Unmounted
 from zmr.protocol import limits
-from zmr.protocol.model import Assignment, Cause, Fault, FileRange, LocalBlob, Tally, TaskKind
+from zmr.protocol.model import Assignment, Cause, Extent, Fault, JobId, LocalBlob
 from zmr.protocol.tasks import ForkNote, ProcessSetup, TaskOrder, TaskResult
 from zmr.store.blob_store import BlobStore
 
+_LOOK_EVERY = limits.TICK / 3
+_SPARES_KEPT = 10.0  # seconds after the last task
+_BOUND_KEPT = 60.0  # A job that waits for a car shouldn't hold memory on the others.
+_NOTE_DISKS_EVERY = 10.0
+
 
 class ProcessPool:
-    def __init__(self, loop: Loop, worker: Worker, store: BlobStore, settings: Settings) -> None:
+    def __init__(self, loop: Loop, store: BlobStore, settings: Settings) -> None:
+        self.events: deque[PoolEvent] = deque()  # for the worker's loop to empty
         self._loop = loop
-        self._worker = worker
         self._store = store
         self._settings = settings
         self._processes: dict[int, Process] = {}
         self._numbers = count()
-        self._released: set[str] = set()  # jobs whose folders go when their processes have
-        self._looked = self._used = self._noted_disks = 0.0
+        self._awaiting_packages: set[int] = set()  # attempts
+        self._looked_at = 0.0
+        self._used_at = 0.0
+        self._noted_disks_at = 0.0
+        self._folders = JobFolders(store.root)
         self._environments = Environments(settings.environments, settings.disk, loop.call)
-        self._guard = Guard(settings, store, self._environments)
-        self._record = OwnersRecord(settings)
+        self._guard = None
+        if settings.owners_limits:
+            self._guard = Guard(settings.owners_limits, store, self._environments)
         self._shares = Shares(settings.shares, settings.mounts)
-        self._folders: dict[str, dict[str, str]] = {}  # where each job found its shares
+        self._found_shares: dict[JobId, dict[str, str]] = {}
         self._fork_server = self._new_fork_server()
         self._add_spares(settings.slots)
 
+    # Commands
+
     def start(self, command: StartTask) -> None:
         order = command.order
-
-        def begin(environment: Environment | Error) -> None:
-            if order.attempt not in self._worker.attempts:  # it was stopped during the build
-                return
-            if isinstance(environment, Error):
-                self._fail(order.attempt, Fault(Cause.UNFIT, str(environment)))
-            else:
-                process = self._process_for(order, environment)
-                process.attempt, self._used = order.attempt, self._loop.now
-                work = TaskOrder(
-                    order.attempt, order.task, command.program, command.inputs, order.reducers
-                )
-                work.careful, work.skips, work.skip = order.careful, order.spec.skips, order.skip
-                work.counts, work.crashed = order.counts, order.crashed
-                process.send(work)
-
-        self._record.began(order)
-        if fault := self._find_shares(order):
+        fault = self._find_shares(order)
+        if fault and command.reads_shares:  # Any other task can run without them.
             self._fail(order.attempt, fault)
-        else:
-            self._environments.provide(order.job, order.spec, begin)
-
-    def _find_shares(self, order: Assignment) -> Fault | None:
-        """A job keeps the folders that it first found, even if a link is pointed elsewhere."""
-        if order.job in self._folders:
-            return None
-        try:
-            self._folders[order.job] = self._shares.folders(order.spec.shares)
-        except (Unmounted, ValueError) as error:
-            # Any other task can run without them, and a map that needs one says so itself.
-            cause = Cause.ABSENT if isinstance(error, Unmounted) else Cause.UNFIT
-            return Fault(cause, str(error)) if order.task.kind is TaskKind.SURVEY else None
-        return None
+            return
+        self._awaiting_packages.add(order.attempt)
+        self._environments.provide(order.job, order.spec, partial(self._begin, command))
 
     def kill(self, attempt: int) -> None:
+        self._awaiting_packages.discard(attempt)
         for process in self._processes.values():
             if process.attempt == attempt:
                 self._doom(process)
 
-    def release(self, job: str, sent: int) -> None:
-        self._record.ended(job, sent)
+    def release(self, job: JobId) -> None:
         self._environments.release(job)
-        self._folders.pop(job, None)
-        self._released.add(job)
-        for process in (theirs := [p for p in self._processes.values() if p.job == job]):
+        self._found_shares.pop(job, None)
+        self._folders.release(job)
+        its_own = [process for process in self._processes.values() if process.job == job]
+        for process in its_own:
             self._doom(process)
-        self._add_spares(len(theirs))
+        self._add_spares(len(its_own))
         self._sweep()
 
+    def keep(self, job: JobId) -> None:
+        """A job that was released has come back, perhaps before its folder has gone."""
+        self._folders.keep(job)
+
     def look(self) -> None:
-        """Read the cursors, a few times a second."""
-        if (now := self._loop.now) - self._looked < limits.TICK / 3:
+        """Read the cursors and hold the tasks to their limits, a few times a second."""
+        now = self._loop.now
+        if now - self._looked_at < _LOOK_EVERY:
             return
-        self._looked = now
+        self._looked_at = now
         for process in list(self._processes.values()):
+            kept = _BOUND_KEPT if process.job else _SPARES_KEPT
             if process.attempt is not None:
-                self._worker.look(process.attempt, process.reading(), now)
-            elif not process.job and now - self._used > limits.LOST and not process.doomed:
+                self.events.append(TaskMoved(process.attempt, process.reading()))
+                self._used_at = now
+            elif now - self._used_at > kept and not process.doomed:
                 self._doom(process)
                 memory.trim(0)
-        if now - self._noted_disks > limits.LOST:
-            self._noted_disks = now
+        if now - self._noted_disks_at > _NOTE_DISKS_EVERY:
+            self._noted_disks_at = now
             self._shares.note_disks()
-        if self._settings.memory and self._store.shelves:
-            self._enforce(now)
-
-    def _enforce(self, now: float) -> None:
-        serving = [p for p in self._processes.values() if p.job and not p.doomed]
-        for process, why in self._guard.greedy(serving):
-            if process.attempt is not None:
-                self._fail(process.attempt, process.reading().fault(Cause.LIMIT, why))
-            self._doom(process)
-        if hoard := self._guard.hoarder(serving, now):
-            job, why = hoard
-            for process in (process for process in serving if process.job == job):
-                if process.attempt is not None:
-                    self._fail(process.attempt, Fault(Cause.UNFIT, why))
-                self._doom(process)
-            self._discard(layout.scratch(self._folder(job)))
+        if self._guard and self._store.jobs:
+            self._enforce(self._guard, now)
 
     def close(self) -> None:
         self._fork_server.close()
         while self._processes:
             self._processes.popitem()[1].close()
 
-    def _process_for(self, order: Assignment, environment: Environment) -> Process:
-        folders = self._folders.get(order.job, {})
-        idle = [p for p in self._processes.values() if p.attempt is None and not p.doomed]
-        for process in idle:
-            if process.job == order.job and process.shares == folders:
-                return process
-        if len(bound := [p for p in idle if p.job]) > self._settings.slots:
-            self._doom(bound[0])
-        process = next((p for p in idle if not p.job), None) or self._fork()
-        process.job, settings = order.job, self._settings
-        self._released.discard(order.job)
-        process.shares = folders
-        process.scratch = layout.scratch(self._folder(order.job))
-        shares = {name: os.fsencode(path) for name, path in folders.items()}
-        folder = os.fsencode(self._folder(order.job))
-        setup = ProcessSetup(folder, settings.name, settings.slots, shares, settings.budget)
-        setup.memory, setup.disk, setup.sandbox = settings.memory, settings.disk, settings.sandbox
-        setup.packages, setup.python = map(os.fsencode, (environment.packages, environment.python))
-        needed = [
-            environment.packages,
-            *(readable_paths.installation(environment.prefix) if setup.python else ()),
+    # Starting a task
+
+    def _find_shares(self, order: Assignment) -> Fault | None:
+        """A job keeps the folders that it first found, even if a link is pointed elsewhere."""
+        try:
+            if order.job not in self._found_shares:
+                self._found_shares[order.job] = self._shares.folders(order.spec.shares)
+        except Unmounted as error:
+            return Fault(Cause.UNMOUNTED, str(error))
+        except ValueError as error:
+            return Fault(Cause.UNFIT, str(error))
+        return None
+
+    def _begin(self, command: StartTask, environment: Environment | Error) -> None:
+        order = command.order
+        if order.attempt not in self._awaiting_packages:
+            return  # It was stopped during the build.
+        self._awaiting_packages.remove(order.attempt)
+        if isinstance(environment, Error):
+            self._fail(order.attempt, Fault(Cause.UNFIT, str(environment)))
+            return
+        process = self._process_for(order.job, environment)
+        process.attempt = order.attempt
+        self._used_at = self._loop.now
+        task = TaskOrder(
+            attempt=order.attempt,
+            task=order.task,
+            program=command.program,
+            inputs=command.inputs,
+            partitions=order.partitions,
+            groups=order.groups,
+            retry=order.retry,
+            skips=order.spec.skips,
+        )
+        process.send(task)
+
+    def _process_for(self, job: JobId, environment: Environment) -> Process:
+        shares = self._found_shares.get(job, {})
+        idle = [
+            each for each in self._processes.values() if each.attempt is None and not each.doomed
         ]
-        setup.readable = list(map(os.fsencode, filter(None, needed)))
-        process.send(setup)
+        for process in idle:
+            if process.job == job and process.shares == shares:
+                return process
+        bound = [process for process in idle if process.job]
+        if len(bound) > self._settings.slots:
+            self._doom(bound[0])
+        process = next((process for process in idle if not process.job), None) or self._fork()
+        process.job = job
+        process.shares = shares
+        process.scratch = layout.scratch(self._folders.of(job))
+        process.send(self._setup(job, shares, environment))
         return process
 
-    def _folder(self, job: str) -> Path:
-        return self._store.root / job
+    def _setup(self, job: JobId, shares: dict[str, str], environment: Environment) -> ProcessSetup:
+        readable = [environment.packages] if environment.packages else []
+        if environment.python:
+            readable += readable_paths.installation(environment.prefix)
+        settings = self._settings
+        return ProcessSetup(
+            folder=os.fsencode(self._folders.of(job)),
+            worker=settings.name,
+            slots=settings.slots,
+            shares={name: os.fsencode(path) for name, path in shares.items()},
+            budget=settings.budget,
+            owners_limits=settings.owners_limits,
+            sandbox=settings.sandbox,
+            packages=os.fsencode(environment.packages),
+            python=os.fsencode(environment.python),
+            readable=list(map(os.fsencode, readable)),
+        )
 
     def _fork(self) -> Process:
         number = next(self._numbers)
-        process = Process(self._loop, number, self._fork_server.fork, self._on_done, self._on_print)
-        self._processes[number] = process
+        process = self._processes[number] = Process(
+            self._loop,
+            number,
+            fork=self._fork_server.fork,
+            on_done=self._on_done,
+            on_print=self._on_print,
+        )
         return process
 
     def _add_spares(self, wanted: int) -> None:
-        """Processes forked ahead of the next job, which may well come soon."""
-        spares = sum(not p.job and not p.doomed for p in self._processes.values())
+        """Fork processes ahead of the next job, which may well come soon."""
+        spares = sum(not each.job and not each.doomed for each in self._processes.values())
         for _ in range(min(wanted, self._settings.slots - spares)):
             self._fork()
-        self._used = self._loop.now
+        self._used_at = self._loop.now
+
+    # Ending one
+
+    def _enforce(self, guard: Guard, now: float) -> None:
+        serving = [each for each in self._processes.values() if each.job and not each.doomed]
+        for process, why in guard.greedy(serving):
+            self._end(process, process.reading().fault(Cause.LIMIT, why))
+        if passed := guard.hoarder(serving, now):
+            self.events.append(passed)
+            for process in serving:
+                if process.job == passed.job:
+                    self._end(process, Fault(Cause.UNFIT, passed.reason))
+            self._folders.discard(layout.scratch(self._folders.of(passed.job)))
+            guard.forget()
+
+    def _end(self, process: Process, fault: Fault) -> None:
+        if process.attempt is not None:
+            self._fail(process.attempt, fault)
+        self._doom(process)
 
     def _doom(self, process: Process) -> None:
         if not process.doomed:
             self._fork_server.kill(process.number)
-        process.doomed, process.attempt = True, None
+        process.doomed = True
+        process.attempt = None
 
     def _fail(self, attempt: int, fault: Fault) -> None:
-        self._worker.end(attempt, TaskResult([], Tally(), fault), self._loop.now)
+        self.events.append(TaskEnded(attempt, TaskResult.failed(fault)))
 
     def _on_print(self, process: Process, stream: int, text: str) -> None:
-        self._worker.printed(process.job, stream, text, self._loop.now)
+        self.events.append(TaskPrinted(process.job, stream, text))
 
-    def _on_done(self, process: Process, done: TaskResult | None) -> None:
+    def _on_done(self, process: Process, result: TaskResult | None) -> None:
         if (attempt := process.attempt) is None:
             return
-        process.attempt = None
         try:
-            if done is None:
+            if result is None:
                 raise ValueError("it sent its worker nonsense")
-            done.outputs = self._collect(process.job, attempt, done.outputs)
+            result.outputs = self._collect(process.job, attempt, result.outputs)
         except (OSError, ValueError) as error:
-            self._doom(process)
-            self._fail(attempt, Fault(Cause.DIED, f"the task's output was lost: {error}"))
+            self._end(process, Fault(Cause.DIED, f"the task's output was lost: {error}"))
             return
-        if done.fault:
-            self._doom(process)  # who knows what state the failure left it in
-        self._worker.end(attempt, done, self._loop.now)
+        process.attempt = None
+        if result.fault:
+            self._doom(process)  # Who knows what state the failure has left it in.
+        self.events.append(TaskEnded(attempt, result))
 
-    def _collect(self, job: str, attempt: int, outputs: list[LocalBlob]) -> list[LocalBlob]:
+    def _collect(self, job: JobId, attempt: int, outputs: list[LocalBlob]) -> list[LocalBlob]:
         """Move an output out of the task's reach. Whatever path the task named is ignored."""
-        if all(isinstance(extent, bytes) for held in outputs for extent in held.extents):
+        if all(isinstance(extent, bytes) for local in outputs for extent in local.extents):
             return outputs
         path = os.fsencode(home.private(self._store.folder(job)) / str(attempt))
-        os.rename(layout.output(self._folder(job), attempt), path)
+        os.rename(layout.output(self._folders.of(job), attempt), path)
         if not stat.S_ISREG(os.lstat(path).st_mode):
             raise ValueError("it is not a plain file")
-        return [
-            LocalBlob(
-                blob, [e if isinstance(e, bytes) else FileRange(path, *e[1:]) for e in extents]
-            )
-            for blob, extents in outputs
-        ]
+
+        def moved(extent: Extent) -> Extent:
+            return extent if isinstance(extent, bytes) else extent._replace(path=path)
+
+        return [LocalBlob(blob, list(map(moved, extents))) for blob, extents in outputs]
 
     def _on_note(self, note: ForkNote, number: int, value: int) -> None:
         process = self._processes[number]
@@ -225,15 +273,17 @@ class ProcessPool:
             return
         process.doomed = True
         process.last_words()
+        if self._settings.sandbox == "bubblewrap" and value > 128:
+            value = 128 - value  # It reports a signal as a shell would.
         if process.attempt is not None:
-            if self._settings.sandbox == "bubblewrap" and value > 128:
-                value = 128 - value  # it reports a signal as a shell would
             self._fail(process.attempt, process.reading().fault(Cause.DIED, _obituary(value)))
         self._processes.pop(number).close()
         self._sweep()
 
     def _new_fork_server(self) -> ForkServer:
-        return ForkServer(self._loop, self._settings, self._on_note, self._on_fork_server_death)
+        return ForkServer(
+            self._loop, self._settings, on_note=self._on_note, on_death=self._on_fork_server_death
+        )
 
     def _on_fork_server_death(self) -> None:
         self._fork_server.close()
@@ -245,16 +295,8 @@ class ProcessPool:
         self._fork_server = self._new_fork_server()
 
     def _sweep(self) -> None:
-        for job in self._released - {process.job for process in self._processes.values()}:
-            self._released.remove(job)
-            self._discard(self._folder(job))
-
-    def _discard(self, folder: Path) -> None:
-        """On a thread, since deleting gigabytes takes long enough to miss a heartbeat."""
-        with suppress(FileNotFoundError):
-            litter = folder.rename(self._folder(f"litter-{next(self._numbers)}"))
-            threading.Thread(target=home.remove, args=[litter]).start()
-        if self._settings.memory:
+        in_use = {process.job for process in self._processes.values()}
+        if self._folders.sweep(in_use=in_use) and self._guard:
             self._guard.forget()
 
 

@@ -5,10 +5,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from zmr import log
-from zmr.net.keys import KEY_LENGTH
 from zmr.process.settings import Settings
 from zmr.protocol import limits
-from zmr.protocol.model import Assignment
+from zmr.protocol.model import KEY_LENGTH, Assignment
 
 FORMAT = 1
 _ROTATE = 16 * limits.MB

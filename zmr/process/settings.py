@@ -4,20 +4,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from zmr.protocol import limits
+from zmr.protocol.tasks import OwnersLimits
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Settings:
     name: str
     slots: int
     environments: Path
     shares: dict[str, str] = field(default_factory=dict)  # name to path, which may be a link
     sandbox: str = ""  # the mechanism
-    memory: int = 0  # for each task; 0, as in a local cluster, sets no limit on anything
-    disk: int = 20 * limits.GB
+    owners_limits: OwnersLimits | None = None  # A local cluster has none.
     record: Path | None = None  # of the jobs that ran
     mounts: Path | None = None  # where the shares' disks have been seen
     budget: int = limits.TASK_BUDGET  # for the pairs that a task holds before it spills
+
+    @property
+    def disk(self) -> int:
+        """Without an owner's limit, this only bounds the environments that are kept."""
+        return self.owners_limits.disk if self.owners_limits else 20 * limits.GB
 
 
 def budget_for(memory: int) -> int:

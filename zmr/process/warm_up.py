@@ -16,7 +16,7 @@ from msgspec import msgpack
 
 from zmr.caller import world
 from zmr.engine.cursor import Cursor
-from zmr.engine.program import HEAD, Caller, Program, ProgramPart
+from zmr.engine.program import HEAD, Caller, Program, ProgramPart, Step
 from zmr.engine.runner import Runner
 from zmr.inputs.items import Items
 from zmr.protocol import limits
@@ -33,7 +33,7 @@ def _script() -> tuple[LocalBlob, LocalBlob]:
 
     # As a script's, so that it takes the same way as a user's function does.
     fn_map = FunctionType(letters.__code__, {"__name__": "__main__", "__file__": "job.py"})
-    program = Program(fn_map, lambda _, ones: sum(ones), None, False, False, None, None)
+    program = Program(steps=[Step(fn_map=fn_map, fn_reduce=lambda _, ones: sum(ones))])
     path = list(map(os.fsencode, sys.path))
     caller = Caller(path, b".", dict(os.environb), limits.TASK_BUDGET)
     pickles = cloudpickle.dumps(program) + 2 * pickle.dumps([])
@@ -44,11 +44,13 @@ def _script() -> tuple[LocalBlob, LocalBlob]:
 
 
 def warm_up() -> None:
-    setup = ProcessSetup(b"/", "", 1, {}, limits.TASK_BUDGET)
+    setup = ProcessSetup(folder=b"/")
     runner = Runner(msgpack.decode(msgpack.encode(setup), type=ProcessSetup), Cursor())
     program, *inputs = _script()
     for kind in (TaskKind.MAP, TaskKind.REDUCE):
-        work = TaskOrder(0, TaskId(kind, 0), [program], inputs, 2)
+        work = TaskOrder(
+            attempt=0, task=TaskId(kind, 0), program=[program], inputs=inputs, partitions=2
+        )
         framed(done := runner.run(msgpack.decode(msgpack.encode(work), type=TaskOrder)))
         inputs = done.outputs
     runner.close()

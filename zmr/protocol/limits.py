@@ -1,10 +1,13 @@
 """The limits and timeouts. Times are in seconds and sizes in bytes."""
 
-KB, MB, GB = 1 << 10, 1 << 20, 1 << 30
+KB = 1 << 10
+MB = 1 << 20
+GB = 1 << 30
 
 # Liveness
 TICK = 0.25  # the longest that a loop sleeps
 HEARTBEAT = 0.5
+HEARTBEAT_DUE = 0.98 * HEARTBEAT  # so that a loop that wakes on the tick doesn't just miss one
 LATE = 2.0  # a worker's work may be redone elsewhere
 LOST = 10.0  # a worker is shown as failed
 SEARCH = 1.5  # silence from the broker after which a machine looks for another
@@ -12,15 +15,21 @@ TAKEOVER = 2.0  # silence from the broker after which a standby serves
 SETTLE = 1.0  # after a car first brings a share, for those that were started with it
 RELIST = 2.0  # between tries to list a share whose disk isn't mounted
 LEASE = 30.0  # the least time for which a job outlasts its client's silence, or its broker
-ORPHANED = 600.0  # a worker with no broker drops every job
+ORPHANED = 600.0  # a worker with no broker drops every job, bar its parts...
+PART_KEPT = 30 * 86_400.0  # ...which it keeps for this long
+BROKER_PATIENCE = 5.0  # before a command gives up on a broker, or a worker warns of none
 
 # Messages and transfers
+MAX_COUNT = 1 << 62  # the largest number that a message carries
 MAX_MESSAGE = 64 * MB  # to or from the broker: a reduce names every map's output
 MAX_CHUNK = 1 * MB
 MAX_PEER_MESSAGE = 4 * MB
-WINDOW = (4 * KB, 8 * KB, 8 * MB)  # bytes asked of one peer and not yet here: least, first, most
+LEAST_WINDOW = 4 * KB  # asked of one peer, and not yet here
+FIRST_WINDOW = 8 * KB
+MOST_WINDOW = 8 * MB
 QUEUED = 96 * KB  # what one reader keeps waiting at slow links, over all its peers...
-QUEUE_DELAY = (0.005, 0.25)  # ...or more within the first delay, or less to stay within the second
+PROMPT_QUEUE = 0.005  # ...or more, if that waits less than this...
+SLUGGISH_QUEUE = 0.25  # ...or less, so that it waits less than this
 FAST_LINK = 30 * MB  # bytes a second, above which nothing is compressed
 CALLING = 4  # peers dialled at once, so that a large shuffle's handshakes don't swamp a fleet
 REDIAL = 1.0
@@ -29,6 +38,7 @@ SMALL_BLOB = 32 * KB  # kept in memory...
 SMALL_BLOBS = 8 * MB  # ...up to this much in all
 
 # Jobs
+MAX_STEPS = 100
 MAX_REDUCERS = 4096
 AUTO_REDUCERS = 128
 AUTO_REMOTE_REDUCERS = 32  # each needs a connection to every worker
@@ -36,7 +46,13 @@ MAX_SPLITS = 500_000
 FEW = 16  # up to this many items or files for each slot get a task each
 SPLIT = 64 * MB  # the largest automatic split that is read where it lies
 SENT_SPLIT = 8 * MB  # and the largest that crosses the network
-FEED_AHEAD = (512, 64 * MB)  # splits, and their bytes, that the client prepares ahead of the maps
+FEED_AHEAD_SPLITS = 512  # that the client prepares ahead of the maps...
+FEED_AHEAD_BYTES = 64 * MB  # ...and their size
+SPLITS_PER_REQUEST = 20_000
+PARTS_PER_MESSAGE = 16
+BLOBS_PER_HEARTBEAT = 200_000  # in a worker's outcomes
+LARGE_ORDER = 1000  # inputs, above which an order gets a message of its own
+ENDED_JOBS = 1000  # whose end a broker remembers
 WORTH_MERGING = 2 * KB  # of one car's outputs
 MAX_PROGRAM = 2 * GB
 UNREACHED_VARIABLE = 1 * MB  # the most that is sent for one in a module that the job doesn't name
@@ -53,6 +69,7 @@ TRIES = 2  # for exceptions and timeouts, and for a record that may be skipped
 DEATHS = 8
 RANDOM_DEATHS = 20  # once the job has shown that its processes die by chance
 DAMAGED_BLOBS = 3  # from one worker, before it is left out of the job
+SETBACKS = 10  # times that a task is lost with its worker, while its job gets no further
 STRAGGLER = 3.5  # times the usual length
 BACKUP_SHARE = 0.25  # of all slots
 SLOW_LINK = 2 * MB  # bytes a second, when weighing a move against a wait

@@ -1,7 +1,7 @@
-"""Every message. Any of them may be lost, repeated or late, so each states a whole wish."""
+"""Every message. Any of them may be lost, repeated or late, so each restates a whole state."""
 
 from enum import StrEnum
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Generic, NamedTuple, TypeVar
 
 from msgspec import Meta, field
 
@@ -65,7 +65,7 @@ class Machine(Wire):
     version: Name = ""
 
 
-class Member(Wire):
+class Member(Wire, kw_only=True):
     """What the broker remembers of a worker or a standby."""
 
     role: Role
@@ -76,7 +76,7 @@ class Member(Wire):
     revision: Count = 0  # so that of two brokers' copies, the later is kept
 
 
-class Hello(Message):
+class Hello(Message, kw_only=True):
     """Start a session, in which the broker assumes nothing from an earlier one."""
 
     version: int
@@ -87,10 +87,10 @@ class Hello(Message):
     machine: Machine
 
 
-class Welcome(Message):
+class Welcome(Message, kw_only=True):
     session: Count
     name: Name
-    members_hash: Count = 0  # of these two lists; heartbeats repeat it
+    members_hash: Count = 0  # of these two lists, which heartbeats repeat
     standbys: list[Address] = []
     removed: list[NodeId] = []
 
@@ -119,7 +119,7 @@ class Goodbye(Message):
 # Between a worker and the broker
 
 
-class Printed(Wire):
+class Printed(Wire, kw_only=True):
     number: Count
     job: JobId
     stream: Annotated[int, Meta(ge=1, le=LOG)]
@@ -140,22 +140,22 @@ class Probed(Wire):
     answered: dict[NodeId, bool]
 
 
-class WorkerHeartbeat(Message):
-    """A worker's state. It is also its heartbeat and its request for work."""
+class WorkerHeartbeat(Message, kw_only=True):
+    """A worker's state, and its request for work."""
 
     session: Count
     number: Count
-    jobs: list[JobId]
-    active: list[Progress]
+    jobs: list[JobId] = []
+    active: list[Progress] = []
     outcomes: list[Outcome] = []
-    ended: list[Count] = []  # attempts whose outcomes went in another report, unacknowledged
+    ended: list[Count] = []  # attempts whose outcomes went in another heartbeat, unacknowledged
     printed: list[Printed] = []
     sending: Count = 0  # peers that are reading from it
     members_hash: Count = 0
     probed: Probed | None = None
 
 
-class WorkerOrders(Message):
+class WorkerOrders(Message, kw_only=True):
     session: Count
     start: list[Assignment] = []
     stop: list[Count] = []
@@ -174,7 +174,7 @@ class JobState(StrEnum):
     CANCELLED = "cancelled"
 
 
-class Stats(Wire):
+class Stats(Wire, kw_only=True):
     """Times in seconds, counts of tasks and attempts, bytes, and who took part."""
 
     seconds: Seconds = 0
@@ -194,80 +194,108 @@ class Stats(Wire):
     left_out: dict[Name, Text] = {}
 
 
-class Checkpoint(Wire):
-    """What the next broker can't learn from the workers' reports."""
+class Checkpoint(Wire, kw_only=True):
+    """What the next broker can't learn from the workers' heartbeats."""
 
-    workers: list[NodeId] = []  # whose reports to wait for
-    cars: dict[NodeId, Name] = {}  # the holders of the job's shares
-    missing: list[NodeId] = []
-    bad: dict[Count, dict[Count, Skipped]] = {}  # records that kill their process, by map
+    workers: list[NodeId] = []  # whose heartbeats to wait for
+    missing: list[NodeId] = []  # the cars that the job has given up on
+    bad: dict[Count, dict[Count, Skipped]] = {}  # records that kill their process, by split
     stats: Stats = field(default_factory=Stats)
-    listed: dict[NodeId, Seconds] = {}  # when each car listed its files, by the wall clock
 
 
-class JobRequest(Wire):
-    """A client's side of one job."""
+class DeliveredPart(NamedTuple):
+    car: NodeId
+    outcome: Outcome
+
+
+class JobRequest(Wire, kw_only=True):
+    """The owner's side of one job."""
 
     job: JobId
     spec: JobSpec
-    reducers: Annotated[int, Meta(ge=0, le=limits.MAX_REDUCERS)]  # 0 until the job is planned
-    program: list[Blob]
-    first: Count  # the number of the first of `splits`
-    splits: list[Split]
-    total: Count | None  # of splits, once it is known
-    holds: list[Digest] = []  # results and surveys that have arrived
-    surveyed: list[NodeId] = []
-    missing: list[NodeId] = []
-    faults: list[Fault] = []
+    reducers: Annotated[int, Meta(ge=0, le=limits.MAX_REDUCERS)] = 0  # 0 until it is planned
+    program: list[Blob] = []
+    first_split: Count = 0  # the number of the first of `splits`
+    splits: list[Split] = []
+    total: Count | None = None  # of splits, once it is known
+    results: list[Digest] = []  # those that have arrived
+    first_part: Count = 0  # the place of the first of `parts` among all that it has collected
+    parts: list[DeliveredPart] = []
+    received: Count = 0  # bytes, which shows that a long transfer is getting somewhere
+    faults: list[Fault] = []  # of its own fetches
     printed: Count = 0
+    knows_cars: bool = False
+    # These two are sent until a broker shows that it has the job.
+    cars: dict[NodeId, Name] = {}
     checkpoint: Checkpoint | None = None
 
 
-class Ending(Wire):
+class JobEnding(Wire):
     job: JobId
     state: JobState
     error: Text = ""
 
 
-class ClientHeartbeat(Message):
-    """A client's jobs. It is also its heartbeat."""
+class ClientHeartbeat(Message, kw_only=True):
+    """All the jobs that a client owns."""
 
     session: Count
-    wishes: list[JobRequest] = []
-    endings: list[Ending] = []
+    requests: list[JobRequest] = []
+    endings: list[JobEnding] = []
     members_hash: Count = 0
 
 
-class CarTally(Wire):
+class CarTally(Wire, kw_only=True):
     """What one car gave to a job over shares."""
 
+    files: Count
+    size: Count
     records: Count
-    as_of: Seconds  # when it listed its files, by the broker's wall clock
+    as_of: Seconds
 
 
-class Summary(Wire):
-    """The blobs that are the job's result, all made from one version of every map."""
+class Summary(Wire, kw_only=True):
+    """The blobs that are the job's result, all made from one version of every earlier task."""
 
     results: list[Blob]
     counters: dict[Text, int | float]
-    skipped: list[Skipped]
-    missing: list[Name]
+    skipped: list[Skipped] = []
+    missing: list[Name] = []
     stats: Stats
-    cars: dict[NodeId, CarTally] = {}
+    cars: dict[Name, CarTally] = {}
+    matched: list[Count] = []  # the reader's paths that matched a file on any car
 
 
-class JobStatus(Wire):
+class PartOffer(Wire, kw_only=True):
+    """A finished part, for the owner to collect while its car is in range."""
+
+    car: NodeId
+    outcome: Outcome
+    sources: list[Source]
+
+
+class TaskCount(NamedTuple):
+    """So many of so many tasks."""
+
+    done: Count = 0
+    total: Count = 0
+
+
+class JobStatus(Wire, kw_only=True):
     """The broker's side of one job."""
 
     job: JobId
     state: JobState = JobState.RUNNING
-    splits: Count = 0  # that it knows of
-    mapped: Count = 0
-    reduced: Count = 0
+    splits: TaskCount = TaskCount()  # Of the owner's: those that are mapped, and those known.
+    maps: TaskCount = TaskCount()
+    reduces: TaskCount = TaskCount()
     waiting: Text = ""  # for what
     peers: list[Peer] = []
     results: list[Source] = []
-    surveys: list[Source] = []
+    parts: list[PartOffer] = []
+    parts_heard: Count = 0  # of those that the owner has collected
+    has_cars: bool = False
+    cars: dict[NodeId, Name] = {}  # those that hold its shares, until the owner knows them
     checkpoint: Checkpoint | None = None
     printed: list[Printed] = []
     summary: Summary | None = None
@@ -275,11 +303,11 @@ class JobStatus(Wire):
     worker: Name = ""  # on which the fault was
 
 
-class ClientUpdate(Message):
+class ClientUpdate(Message, kw_only=True):
     session: Count
     number: Count
     slots: Count
-    updates: list[JobStatus] = []
+    jobs: list[JobStatus] = []
 
 
 class AdminAction(StrEnum):
@@ -289,10 +317,10 @@ class AdminAction(StrEnum):
     PROBE = "probe"
 
 
-class AdminRequest(Message):
-    session: Count
+class AdminRequest(Message, kw_only=True):
+    session: Count = 0
     number: Count
-    verb: AdminAction
+    action: AdminAction
     name: Name = ""
     share: Name = ""  # to remove only this of the worker's
 
@@ -306,18 +334,18 @@ class AdminReply(Message):
 # Between a standby and the broker
 
 
-class Follow(Message):
+class Follow(Message, kw_only=True):
     session: Count
     members_hash: Count
-    copy: Count  # the edition of the replica that it has
+    replica_hash: Count  # of the replica that it has
     members: dict[NodeId, Member] = {}  # its own roster, until it has a replica in this session
 
 
-class Replica(Message):
-    """All that a standby needs, or just the edition if it has that."""
+class Replica(Message, kw_only=True):
+    """All that a standby needs, or just its hash if the standby has that."""
 
     session: Count
-    members_hash: Count
+    replica_hash: Count
     secret: Name = ""
     tokens: dict[Role, bytes] = {}
     members: dict[NodeId, Member] = {}
@@ -326,7 +354,7 @@ class Replica(Message):
 # Between peers
 
 
-class ChunkRequest(Message):
+class ChunkRequest(Message, kw_only=True):
     job: JobId
     digest: Digest
     ticket: bytes
@@ -336,7 +364,7 @@ class ChunkRequest(Message):
     redial: bool = False  # no answer came: the way back may be dead
 
 
-class BlobChunk(Message):
+class BlobChunk(Message, kw_only=True):
     job: JobId
     digest: Digest
     start: Count

@@ -1,4 +1,4 @@
-"""The nouns that messages are made of: blobs, tasks, attempts and how they end."""
+"""The nouns that messages are made of: blobs, jobs, tasks, attempts and how they end."""
 
 from enum import IntEnum
 from typing import Annotated, NamedTuple
@@ -7,10 +7,10 @@ from msgspec import Meta, Struct
 
 from zmr.protocol import limits
 
-Count = Annotated[int, Meta(ge=0, le=1 << 62)]
+Count = Annotated[int, Meta(ge=0, le=limits.MAX_COUNT)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 Digest = Annotated[bytes, Meta(min_length=16, max_length=16)]
-JobId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{1,32}\Z")]  # also the name of a folder
+JobId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{1,32}\Z")]  # It also names a folder.
 Name = Annotated[str, Meta(max_length=200)]
 Text = Annotated[str, Meta(max_length=100_000)]
 Port = Annotated[int, Meta(ge=0, le=65535)]
@@ -20,6 +20,7 @@ REQUIREMENT = r"[A-Za-z0-9][\w.-]* *(\[[\w,. -]*\])?[\w <>=!~.*+,()-]*(;[\w <>=!
 # A node is a worker or a client. Its id is its public key, which for a client is followed by a
 # suffix, since many processes share one machine's key.
 NodeId = Name
+KEY_LENGTH = 64  # in hex
 
 
 class Wire(Struct, array_like=True, gc=False):
@@ -35,6 +36,9 @@ class Peer(Wire, frozen=True):  # type: ignore[misc]
     id: NodeId
     name: Name
     address: Address
+
+
+# Blobs
 
 
 class Blob(Wire, frozen=True):  # type: ignore[misc]
@@ -54,7 +58,7 @@ Extent = bytes | FileRange
 
 
 class LocalBlob(NamedTuple):
-    """A blob that is on this machine."""
+    """A blob that is on this machine, in memory or in files."""
 
     blob: Blob
     extents: list[Extent]
@@ -68,45 +72,47 @@ class Source(Wire):
     ticket: bytes
 
 
-class TaskKind(IntEnum):
-    SURVEY = 0  # list and split one car's shared files
-    MAP = 1
-    MERGE = 2  # combine the outputs of one car's maps
-    REDUCE = 3
+# Jobs
 
 
-class TaskId(NamedTuple):
-    kind: TaskKind
-    number: Count
+class StepSpec(Wire, kw_only=True):
+    """One map function with its reduce: a `zmr.stage`, or the call that ends the job."""
 
-    def __str__(self) -> str:
-        return f"{self.kind.name.lower()} {self.number}"
-
-
-class Split(Wire):
-    """The input of one map."""
-
-    blob: Blob
-    weight: Count = 1  # bytes or records, to compare it with the job's other splits
-    car: NodeId = ""  # the only worker that can read it
-    order: tuple[Count, Name] = (0, "")  # its place in the input, ahead of its number
-    continues: bool = False  # the file of the split before it
+    per_car: bool = False
+    combines: bool = False
 
 
-class JobSpec(Wire):
+class JobSpec(Wire, kw_only=True):
     """What the broker and the worker daemons know of a job. The rest is in its program."""
 
     name: Name = ""
     sender: Name = ""
     python: Annotated[str, Meta(pattern=r"\A\d{1,2}\.\d{1,2}\Z")] = "3.11"
     requirements: tuple[Text, ...] = ()
+    steps: Annotated[tuple[StepSpec, ...], Meta(min_length=1, max_length=limits.MAX_STEPS)] = (
+        StepSpec(),
+    )
     shares: tuple[Name, ...] = ()
-    remote: bool = False  # whether its bytes cross a network
-    merge: bool = False  # combine each car's outputs before they are sent
+    has_splits: bool = True  # Some of its inputs come from the owner, and not from shares.
+    remote: bool = False  # Its bytes cross a network.
     task_timeout: Seconds = 600
-    skips: Count = 0
+    skips: Count = 0  # how many bad records it may skip
     wait: Seconds = 30
     partial: bool = False
+
+    @property
+    def first_fleet_step(self) -> int:
+        """The first step that reduces over all cars. Its map still runs on each of them."""
+        return sum(step.per_car for step in self.steps[:-1])
+
+
+class Split(Wire, kw_only=True):
+    """The input of one of a job's first maps."""
+
+    blob: Blob
+    weight: Count = 1  # bytes or records, to compare it with the job's other splits
+    path: Count = 0  # which of the reader's paths it is from, for the order of values
+    continues: bool = False  # It takes up the file of the split before it.
 
 
 class Skipped(NamedTuple):
@@ -117,22 +123,54 @@ class Skipped(NamedTuple):
     error: Text
 
 
-class Assignment(Wire):
-    """One attempt at a task."""
+# Tasks and attempts
+
+
+class TaskKind(IntEnum):
+    MAP = 0
+    REDUCE = 1
+    MERGE = 2  # Join the outputs of several maps that ran on one worker.
+    PART = 3  # All of one car's work on its shares, which the car runs as a job of its own.
+    LIST = 4  # The first task of a part, which lists and splits the car's files.
+
+
+class TaskId(NamedTuple):
+    kind: TaskKind
+    number: Count
+    step: Count = 0
+
+    def __str__(self) -> str:
+        name = f"{self.kind.name.lower()} {self.number}"
+        return f"{name} of step {self.step + 1}" if self.step else name
+
+
+class Retry(Wire, kw_only=True):
+    """What an attempt is told of the failures before it. It then goes record by record."""
+
+    crashed: bool = False  # The last one was no exception, but a death or an overrun.
+    skip: dict[Count, Skipped] = {}  # by position in the task
+
+
+class Assignment(Wire, kw_only=True):
+    """The order for one attempt at a task."""
 
     attempt: Count
     job: JobId
     task: TaskId
     spec: JobSpec
-    reducers: Annotated[int, Meta(ge=1, le=limits.MAX_REDUCERS)]
+    partitions: Annotated[int, Meta(ge=1)]  # of its output
     peers: list[Peer]
     program: list[Source]
     inputs: list[Source]
-    input_version: Count = 0  # stands for the versions of the maps that `inputs` come from
-    careful: bool = False  # the task has failed before: go record by record
-    crashed: bool = False  # and not by an exception
-    skip: dict[Count, Skipped] = {}  # by position in the task
-    counts: list[Count] = []  # for a merge: how many of `inputs` are of each partition
+    input_version: Count = 0
+    retry: Retry | None = None
+    groups: list[Count] = []  # for a merge: how many of `inputs` make each partition
+    wall_time: Seconds = 0  # the broker's, from which a car dates its part
+
+    @property
+    def concatenates(self) -> bool:
+        """With no combiner, a merge's partitions are just its inputs, end to end."""
+        return self.task.kind is TaskKind.MERGE and not self.spec.steps[self.task.step].combines
 
 
 class Phase(IntEnum):
@@ -141,13 +179,26 @@ class Phase(IntEnum):
     RUNNING = 2
 
 
-class Progress(Wire):
+class PartProgress(Wire, kw_only=True):
+    """How far a car has got with its part."""
+
+    maps: Count = 0
+    mapped: Count = 0
+    running: Count = 0
+    records: Count = 0
+    bytes_read: Count = 0
+    blocked: Text = ""  # why it can't read its shares just now
+
+
+class Progress(Wire, kw_only=True):
     attempt: Count
     job: JobId
     task: TaskId
-    input_version: Count
+    input_version: Count = 0
     phase: Phase
-    done: Annotated[float, Meta(ge=0, le=1)]  # of this phase
+    done: Annotated[float, Meta(ge=0, le=1)] = 0  # of this phase
+    seconds: Seconds = 0  # of work that it has behind it
+    part: PartProgress | None = None
 
 
 class Cause(IntEnum):
@@ -155,11 +206,13 @@ class Cause(IntEnum):
     INPUT = 1
     DIED = 2
     LIMIT = 3  # of time, or one that the worker's owner set
-    UNFIT = 4  # this worker can't run the job: its disk is full, say
-    DAMAGED = 5  # a blob is gone, or isn't what its digest says
+    UNFIT = 4  # This worker can't run the job: its disk is full, say.
+    DAMAGED = 5  # A blob is gone, or isn't what its digest says.
     UNREACHABLE = 6
-    ABSENT = 7  # the disk of one of this car's shares isn't mounted
-    PROGRAM = 8  # the job's functions can't give the plain loop's result, on any try
+    UNMOUNTED = 7  # The disk of one of this car's shares isn't there.
+    PROGRAM = 8  # The job's functions can't give the plain loop's result, on any try.
+    CHANGED = 9  # A file isn't what it was when it was listed.
+    FLEET = 10  # The job lacks a car, a worker or its client.
 
 
 class Fault(Wire):
@@ -173,8 +226,8 @@ class Fault(Wire):
     digest: bytes = b""
 
 
-class FileTally(Wire):
-    """What an attempt made of its part of one file."""
+class FileTally(Wire, kw_only=True):
+    """What an attempt made of its piece of one file."""
 
     name: Text
     good: Count
@@ -182,25 +235,40 @@ class FileTally(Wire):
     first_bad: Skipped | None
 
 
-class Tally(Wire):
+class Tally(Wire, kw_only=True):
     """What an attempt counted."""
 
-    counters: Annotated[dict[Text, int | float], Meta(max_length=limits.MAX_COUNTERS)] = {}
+    counters: dict[Text, int | float] = {}
     skipped: list[Skipped] = []
     records: Count = 0
     read: Count = 0  # bytes
-    files: list[FileTally] = []  # when skipping: those with bad records, or with other parts
+    files: list[FileTally] = []  # when skipping: those with bad records, or with other pieces
 
 
-class Outcome(Wire):
+class PartSummary(Wire, kw_only=True):
+    """What the broker learns of a finished part, however many files went into it."""
+
+    paths: list[Count]  # The part has a blob for each partition of each of these, in this order.
+    matched: list[Count]  # the reader's paths that matched any file on the car
+    files: Count = 0
+    size: Count = 0
+    as_of: Seconds = 0  # when the car listed its files, by the broker's wall clock
+    maps: Count = 0
+    reduces: Count = 0
+    attempts: Count = 0
+    retries: Count = 0
+
+
+class Outcome(Wire, kw_only=True):
     """How an attempt ended: with blobs, or with a fault."""
 
     attempt: Count
     job: JobId
     task: TaskId
-    input_version: Count
-    blobs: list[Blob]  # one for each partition from a map or a merge, else just one
+    input_version: Count = 0
+    blobs: list[Blob]  # one for each partition
     tally: Tally
     fault: Fault | None = None
     seconds: Seconds = 0  # spent running
     fetched: Count = 0  # bytes
+    part: PartSummary | None = None

@@ -1,21 +1,21 @@
-"""What a worker and its task process say to each other."""
+"""What a worker and its task processes say to each other."""
 
 import struct
 from enum import IntEnum
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from msgspec import Meta, msgpack
 
-from zmr.protocol.model import Count, Fault, LocalBlob, Skipped, Tally, TaskId, Wire
+from zmr.protocol import limits
+from zmr.protocol.model import Cause, Count, Fault, LocalBlob, Retry, Split, Tally, TaskId, Wire
 
 LENGTH = struct.Struct("<I")
-NOTE = struct.Struct(
-    "<Bqq"
-)  # a `ForkNote`, the worker's number for a process, and its pid or status
+# A `ForkNote`, the worker's number for a process, and then its pid or its exit status.
+NOTE = struct.Struct("<Bqq")
 
 
 class ForkNote(IntEnum):
-    """Between a worker and its nursery."""
+    """Between a worker and its fork server."""
 
     START = 0
     KILL = 1
@@ -28,34 +28,40 @@ def framed(message: Wire) -> bytes:
     return LENGTH.pack(len(data)) + data
 
 
-class ProcessSetup(Wire):
+class OwnersLimits(Wire, kw_only=True):
+    """What the owner of a car lends to jobs, in bytes."""
+
+    memory: int  # for each task
+    disk: int  # for all jobs together
+
+
+class ProcessSetup(Wire, kw_only=True):
     """Binds a fresh process to one job, for good."""
 
     folder: bytes  # the job's
-    worker: str
-    slots: int
-    shares: dict[str, bytes]
-    budget: int
-    guest: bool = False  # on another system's worker, whose folder and path it keeps
-    memory: int = 0  # with `disk`, the owner's limits; 0 for none at all
-    disk: int = 0
+    worker: str = ""
+    slots: int = 1
+    shares: dict[str, bytes] = {}
+    budget: int = limits.TASK_BUDGET
+    guest: bool = False  # It is on another system's worker, whose folder and path it keeps.
+    owners_limits: OwnersLimits | None = None
     sandbox: str = ""  # the mechanism
     packages: bytes = b""  # the folder of the job's environment
     python: bytes = b""  # its interpreter, if that is another
     readable: list[bytes] = []  # what those two need
 
 
-class TaskOrder(Wire):
+class TaskOrder(Wire, kw_only=True):
+    """An `Assignment` whose blobs are all here."""
+
     attempt: Count
     task: TaskId
     program: list[LocalBlob]
     inputs: list[LocalBlob]
-    reducers: int
-    counts: list[int] = []  # see `Assignment`
-    careful: bool = False
-    crashed: bool = False
-    skips: int = 0  # how many records may be skipped
-    skip: dict[int, Skipped] = {}
+    partitions: int
+    groups: list[int] = []
+    retry: Retry | None = None
+    skips: int = 0
 
 
 class Logged(Wire, tag=True):
@@ -75,3 +81,33 @@ class TaskResult(Wire, tag=True):
     outputs: list[LocalBlob]
     tally: Tally
     fault: Fault | None = None
+
+    @classmethod
+    def failed(cls, fault: Fault) -> "TaskResult":
+        return cls(outputs=[], tally=Tally(), fault=fault)
+
+
+class ListedSplit(Wire, kw_only=True):
+    split: Split
+    data: bytes  # its blob, which only names pieces of files
+
+
+class Listing(Wire, kw_only=True):
+    """The output of a LIST task: what one car found for the job in its shares."""
+
+    splits: list[ListedSplit] = []
+    files: Count = 0
+    size: Count = 0
+
+
+class CursorReading(NamedTuple):
+    """Where a running task is."""
+
+    pulse: tuple[int, int]  # It changes for as long as the task gets anywhere.
+    position: int | None
+    done: float
+    where: str
+    record: str
+
+    def fault(self, cause: Cause, error: str) -> Fault:
+        return Fault(cause, error, where=self.where, record=self.record, position=self.position)

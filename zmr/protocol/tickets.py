@@ -4,10 +4,10 @@ from hashlib import blake2b
 from hmac import compare_digest
 
 
-def issue(ticket_key: bytes, reader: str, job: str, digest: bytes) -> bytes:
-    """Sign with the holder's seal, which only the holder and the broker know."""
+def issue(ticket_key: bytes, *, reader: str, job: str, digest: bytes) -> bytes:
+    """Sign with the holder's ticket key, which only the holder and the broker know."""
     return blake2b(f"{reader} {job} ".encode() + digest, key=ticket_key, digest_size=12).digest()
 
 
-def valid(ticket: bytes, ticket_key: bytes, reader: str, job: str, digest: bytes) -> bool:
-    return compare_digest(ticket, issue(ticket_key, reader, job, digest))
+def valid(ticket: bytes, ticket_key: bytes, *, reader: str, job: str, digest: bytes) -> bool:
+    return compare_digest(ticket, issue(ticket_key, reader=reader, job=job, digest=digest))

@@ -33,36 +33,36 @@ class JobBlobs:
 class BlobStore:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.shelves: dict[str, JobBlobs] = {}
+        self.jobs: dict[str, JobBlobs] = {}
         self.room = 1 << 62  # what may still be written; a worker with a disk limit lowers it
         self._in_memory = 0
 
     def open(self, job: str) -> None:
-        self.shelves.setdefault(job, JobBlobs())
+        self.jobs.setdefault(job, JobBlobs())
 
     def drop(self, job: str) -> None:
         """Forget a job's blobs. Its folder is for the caller to remove."""
-        if shelf := self.shelves.pop(job, None):
-            self._in_memory -= shelf.in_memory
+        if blobs_of_job := self.jobs.pop(job, None):
+            self._in_memory -= blobs_of_job.in_memory
 
     def folder(self, job: str) -> Path:
         return self.root / job / "blobs"
 
     def get(self, job: str, digest: bytes) -> LocalBlob | None:
-        shelf = self.shelves.get(job)
-        return shelf.local.get(digest) if shelf else None
+        blobs_of_job = self.jobs.get(job)
+        return blobs_of_job.local.get(digest) if blobs_of_job else None
 
     def put(self, job: str, local: LocalBlob) -> None:
         """Keep a blob that was made here until the job ends."""
-        shelf = self.shelves[job]
-        if local.blob.digest in shelf.local and local.blob.digest in shelf.copies:
-            del shelf.copies[local.blob.digest]
+        blobs_of_job = self.jobs[job]
+        if local.blob.digest in blobs_of_job.local and local.blob.digest in blobs_of_job.copies:
+            del blobs_of_job.copies[local.blob.digest]
             return  # a task may be reading the same bytes, which now stay
         self.release(job, local.blob.digest)
         small = [extent for extent in local.extents if isinstance(extent, bytes)]
-        if small and not self._fits(shelf, sum(map(len, small))):
+        if small and not self._fits(blobs_of_job, sum(map(len, small))):
             local = LocalBlob(local.blob, [self._on_disk(job, extent) for extent in local.extents])
-        shelf.local[local.blob.digest] = local
+        blobs_of_job.local[local.blob.digest] = local
 
     def read(self, job: str, digest: bytes, start: int, size: int) -> bytes:
         local = self.get(job, digest)
@@ -80,15 +80,15 @@ class BlobStore:
 
     def received(self, job: str, blob: Blob) -> int:
         """How much of a blob has arrived, from whichever holder."""
-        copy = self.shelves[job].copies.get(blob.digest)
+        copy = self.jobs[job].copies.get(blob.digest)
         return copy.size if copy else 0
 
     def receive(self, job: str, blob: Blob, data: bytes | memoryview) -> None:
         """Add the next bytes of a copy. With the last, it is verified and held."""
-        shelf = self.shelves[job]
-        if (copy := shelf.copies.get(blob.digest)) is None:
-            small = blob.size <= limits.SMALL_BLOB and self._fits(shelf, blob.size)
-            copy = shelf.copies[blob.digest] = _Copy(bytearray() if small else None)
+        blobs_of_job = self.jobs[job]
+        if (copy := blobs_of_job.copies.get(blob.digest)) is None:
+            small = blob.size <= limits.SMALL_BLOB and self._fits(blobs_of_job, blob.size)
+            copy = blobs_of_job.copies[blob.digest] = _Copy(bytearray() if small else None)
         try:
             if copy.data is None:
                 where = self._append(job, blob.digest.hex(), data)
@@ -104,24 +104,29 @@ class BlobStore:
                 self.release(job, blob.digest)
                 raise Damaged("its bytes don't match its digest")
             whole = FileRange(where.path, 0, blob.size) if copy.data is None else bytes(copy.data)
-            shelf.local[blob.digest] = LocalBlob(blob, [whole])
+            blobs_of_job.local[blob.digest] = LocalBlob(blob, [whole])
 
     def release(self, job: str, digest: bytes) -> None:
         """Delete a copy. A blob that was made here stays."""
-        shelf = self.shelves[job]
-        if copy := shelf.copies.pop(digest, None):
-            shelf.local.pop(digest, None)
+        blobs_of_job = self.jobs[job]
+        if copy := blobs_of_job.copies.pop(digest, None):
+            blobs_of_job.local.pop(digest, None)
             if copy.data is not None:
-                shelf.in_memory -= copy.size
+                blobs_of_job.in_memory -= copy.size
                 self._in_memory -= copy.size
             else:
                 with suppress(OSError):
                     os.unlink(self.folder(job) / digest.hex())
 
-    def _fits(self, shelf: JobBlobs, size: int) -> bool:
+    def discard(self, job: str, digest: bytes) -> None:
+        """Forget a damaged blob, even one that was made here, so that a good one can be fetched."""
+        self.release(job, digest)
+        self.jobs[job].local.pop(digest, None)
+
+    def _fits(self, blobs_of_job: JobBlobs, size: int) -> bool:
         if self._in_memory + size > limits.SMALL_BLOBS:
             return False
-        shelf.in_memory += size
+        blobs_of_job.in_memory += size
         self._in_memory += size
         return True
 

@@ -46,12 +46,18 @@ def pieces(extents: Iterable[Extent]) -> Iterator[bytes]:
             yield read(extent, start, min(limits.BLOCK, size - start))
 
 
-def hold(extents: list[Extent]) -> LocalBlob:
+def name(extents: Iterable[Extent]) -> Blob:
     """Name these bytes by their digest."""
     digest = xxh3_128()
+    size = 0
     for piece in pieces(extents):
         digest.update(piece)
-    return LocalBlob(Blob(digest.digest(), sum(map(length, extents))), extents)
+        size += len(piece)
+    return Blob(digest.digest(), size)
+
+
+def hold(extents: list[Extent]) -> LocalBlob:
+    return LocalBlob(name(extents), extents)
 
 
 def read_all(local: LocalBlob) -> bytes:
@@ -60,7 +66,7 @@ def read_all(local: LocalBlob) -> bytes:
 
 def intact(local: LocalBlob) -> bool:
     try:
-        return hold(local.extents).blob == local.blob
+        return name(local.extents) == local.blob
     except Damaged:
         return False
 

@@ -13,7 +13,8 @@ from zmr.inputs.csv.options import Columns, Options, checked_columns, checked_na
 from zmr.inputs.csv.outline import Cutter, Outline, Span
 from zmr.inputs.csv.records import RecordReader
 from zmr.inputs.csv.sections import NoTable, Scanner, Section
-from zmr.inputs.files import FileInput, Opened
+from zmr.inputs.file_format import Opened
+from zmr.inputs.files import FileInput
 from zmr.inputs.paths import Paths
 from zmr.inputs.pieces import Piece
 from zmr.inputs.text import TextInput

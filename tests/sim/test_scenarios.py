@@ -1,0 +1,96 @@
+"""What the scheduler does, and what it costs, when only one thing is amiss."""
+
+import pytest
+
+from tests.sim.calm import CalmFleet
+from tests.sim.week import Week
+from zmr.protocol.model import TaskKind
+
+
+def test_fifty_cars_with_sixty_files_each_all_start_at_once():
+    fleet = CalmFleet(50, checking=False)
+    fleet.start(*fleet.cars)
+    fleet.wait(1)
+    job = fleet.over_shares(splits=lambda: 60)
+    job.length = 2
+    fleet.submit(job)
+    fleet.wait(1)
+    assert all(fleet.world.machines[car].running for car in fleet.cars)
+
+
+def test_a_job_that_waits_for_a_car_costs_another_nothing():
+    def seconds_for_short_maps(seed, *, beside_a_waiting_job):
+        fleet = CalmFleet(3, seed=seed, checking=False)
+        fleet.start("car0000", "car0001")
+        if beside_a_waiting_job:
+            fleet.submit(fleet.over_shares(splits=lambda: 2, wait=1000))
+        fleet.wait(5)
+        job = fleet.over_items(200)
+        job.length = 0.03
+        return fleet.result(fleet.submit(job)).stats.seconds
+
+    alone, beside = (
+        sum(seconds_for_short_maps(seed, beside_a_waiting_job=waiting) for seed in range(10))
+        for waiting in (False, True)
+    )
+    assert beside < 1.05 * alone
+
+
+def test_the_brokers_cost_grows_with_the_cars_and_not_with_their_files():
+    def brokers_bytes(*, cars, files):
+        fleet = CalmFleet(cars, checking=False)
+        fleet.start(*fleet.cars)
+        job = fleet.over_shares(splits=lambda: files)
+        for its_own in job.files.values():  # The same records and seconds, over more files.
+            its_own[0][3:] = [[]] * (files - 3)
+        job.seconds = lambda task, rng: 3 / files if task.kind is TaskKind.MAP else 0.1
+        assert fleet.result(fleet.submit(job)).stats.maps == cars * files
+        return fleet.world.bytes_through["broker"]
+
+    few = brokers_bytes(cars=5, files=3)
+    assert brokers_bytes(cars=5, files=100) < 1.25 * few
+    assert 2 * few < brokers_bytes(cars=20, files=3) < 5 * few
+
+
+def test_each_car_is_in_by_the_end_of_its_first_contact_after_its_maps():
+    week = Week(cars=30, between_trips=120)
+    summary = week.play()
+    assert (len(summary.cars), week.late) == (30, set())
+    assert len(week.prompt) >= 29  # The job may end within the last car's contact.
+
+
+def test_cars_that_always_leave_too_soon_end_the_job():
+    fleet = CalmFleet(2)
+    job = fleet.over_items(2)
+    job.length = 100
+    name = fleet.submit(job)
+    for car in list(fleet.cars) * 30:
+        fleet.start(car)
+        fleet.wait(4)
+        fleet.world.machines[car].crash()
+    error = fleet.client.ends[name].end
+    assert str(error).startswith("car0000, car0001 kept leaving too soon")
+
+
+def test_a_long_task_on_a_car_that_keeps_dropping_out_is_waited_for():
+    fleet = CalmFleet(1)
+    fleet.start("car0000")
+    job = fleet.over_shares(splits=lambda: 1, wait=10, task_timeout=1000)
+    job.seconds = lambda task, rng: 150 if task.kind is TaskKind.MAP else 0.1
+    name = fleet.submit(job)
+    for _ in range(15):
+        fleet.wait(5)
+        fleet.world.out_of_range.add("car0000")
+        fleet.wait(5)
+        fleet.world.out_of_range.clear()
+    assert fleet.result(name).stats.attempts == 5  # It lists, maps, merges, and reduces twice.
+
+
+@pytest.mark.parametrize("unit", [0.1, 1, 10])
+def test_tasks_that_differ_by_up_to_three_times_get_no_backup(unit):
+    for seed in range(15):
+        fleet = CalmFleet(2 + seed % 4, seed=seed, slots=1 + seed % 2)
+        fleet.start(*fleet.cars)
+        job = fleet.over_items(2 + seed, task_timeout=1000)
+        job.seconds = lambda task, rng: unit * rng.choice([1, 3])
+        assert fleet.result(fleet.submit(job)).stats.backups == 0

@@ -1,0 +1,1 @@
+"""The broker's decisions. Start with `broker.py`."""

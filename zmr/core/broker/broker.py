@@ -1,0 +1,227 @@
+"""The broker: messages and time go in, and commands come out. It never sees code or a blob.
+
+`handle` takes in one message, and only records what it says. `step` then acts on all that has been
+handled, always in the same order:
+
+    1. notice what only time shows: silent workers, lapsed leases, jobs that have waited enough
+    2. review each job, which may end it
+    3. place tasks on workers
+    4. answer the workers and the clients
+
+The broker stores its roster and nothing of any running job. It rebuilds those from the heartbeats
+of their owners and workers, so a restart and a standby need no code of their own here.
+"""
+
+from msgspec import json
+
+from zmr.core.broker import probes, shares, view, waits
+from zmr.core.broker.clients import ClientTalk
+from zmr.core.broker.fleet_job import FleetJob
+from zmr.core.broker.members import WorkerLost, WorkerRemoved
+from zmr.core.broker.roster import Roster
+from zmr.core.broker.state import BrokerState
+from zmr.core.broker.view import Facts
+from zmr.core.broker.workers import WorkerTalk
+from zmr.core.jobs.failures import Failure
+from zmr.core.nodes import Node
+from zmr.protocol import limits
+from zmr.protocol.commands import Log, SendToNode
+from zmr.protocol.messages import (
+    AdminAction,
+    AdminReply,
+    AdminRequest,
+    ClientHeartbeat,
+    Follow,
+    Goodbye,
+    Hello,
+    JobState,
+    JobStatus,
+    Role,
+    ToBroker,
+    WorkerHeartbeat,
+)
+from zmr.protocol.model import Address, Cause, Fault, JobId, NodeId
+
+_SWEEP_EVERY = limits.TICK * 0.9  # so that a loop that wakes once a tick never misses one
+
+
+class Broker:
+    def __init__(self, roster: Roster, *, epoch: int, secret: str = "") -> None:
+        """`epoch` is random, and keeps this broker's attempt numbers apart from any other's.
+
+        `secret` is the fleet's key, which standbys are given.
+        """
+        self.state = BrokerState(roster, epoch=epoch)
+        self.members = self.state.members
+        self._workers = WorkerTalk(self.state)
+        self._clients = ClientTalk(self.state)
+        self._secret = secret
+        self._swept_at = 0.0
+
+    def handle(self, sender: NodeId, address: Address, message: ToBroker, now: float) -> None:
+        if isinstance(message, Hello):
+            self.members.greet(sender, address, message, now)
+        elif node := self.members.hear(sender, address, getattr(message, "session", 0), now):
+            self._dispatch(node, message, now)
+        self._follow_members()
+
+    def _dispatch(self, node: Node, message: ToBroker, now: float) -> None:
+        match message:
+            case WorkerHeartbeat() if node.role is Role.WORKER:
+                self.members.hear_heartbeat(node, message.members_hash, now)
+                self._workers.hear(node, message, now)
+            case ClientHeartbeat() if node.role is Role.CLIENT:
+                self.members.hear_heartbeat(node, message.members_hash, now)
+                self._clients.hear(node, message, now)
+            case AdminRequest() if node.role is Role.CLIENT:
+                self.state.outbox.send(node.id, self._reply(node, message, now))
+            case Follow() if node.role is Role.STANDBY:
+                self.members.hear_heartbeat(node, message.members_hash, now)
+                self.members.brief(node, message, secret=self._secret)
+            case Goodbye():
+                self.members.hear_goodbye(node, now)
+            case _:
+                reason = f"a {node.role} can't send {type(message).__name__}"
+                self.members.refuse(node.id, node.address, reason)
+
+    def _follow_members(self) -> None:
+        while self.members.changes:
+            change = self.members.changes.pop(0)
+            if isinstance(change, WorkerLost):
+                self._workers.lose(change.worker, change.how)
+                continue
+            car = change.worker
+            for job in self.state.jobs.values():
+                if car.id not in job.cars.names:
+                    continue
+                if isinstance(change, WorkerRemoved):
+                    job.scheduled.exclude(car, "it was removed from the fleet", lasting=True)
+                else:
+                    shares.vet(job, car, self.members.roster)
+
+    def step(self, now: float) -> list[SendToNode | Log]:
+        """Call at least once a tick."""
+        state = self.state
+        sweeping = now - self._swept_at >= _SWEEP_EVERY
+        if sweeping:
+            self._swept_at = now
+            self.members.notice_silence(now, owners={job.owner for job in state.jobs.values()})
+            self._follow_members()
+
+        offer_to_all = sweeping
+        for job in list(state.jobs.values()):
+            self._review(job, now, sweeping=sweeping)
+            offer_to_all = job.scheduled.take_need_for_placement() or offer_to_all
+
+        workers = self.members.workers.by_id if offer_to_all else self._workers.asking
+        if workers and state.jobs:
+            state.scheduler.place(workers.values(), now)
+            if sweeping:
+                state.scheduler.use_idle_slots(now)
+        self._workers.asking.clear()
+
+        self._workers.send(now)
+        self._clients.send(now)
+        attempts = state.scheduler.attempts
+        for attempt in attempts.ended:
+            if attempt.job in state.jobs:
+                state.jobs[attempt.job].timeline.add(attempt, now)
+        attempts.started.clear()
+        attempts.ended.clear()
+        state.just_ended.clear()
+        return state.outbox.take()
+
+    def _review(self, job: FleetJob, now: float, *, sweeping: bool) -> None:
+        scheduled = job.scheduled
+        if sweeping and self._lease_has_lapsed(job, now):
+            gone = Fault(Cause.FLEET, "its client went away")
+            end = JobStatus(job=job.id, state=JobState.CANCELLED, fault=gone)
+            self.state.end(job, end, now, for_good=False)
+            return
+        if scheduled.awaited_workers and now - job.began > limits.LATE:
+            scheduled.awaited_workers.clear()
+        self.state.scheduler.review(scheduled, now)
+        if sweeping and not scheduled.awaited_workers and now >= self.members.settled_at:
+            progress = scheduled.trouble.progress
+            if fault := waits.overdue(job, self.members, now):
+                scheduled.fail(Failure(fault))
+            elif scheduled.trouble.progress != progress:  # It has left some cars out.
+                self.state.scheduler.review(scheduled, now)
+        job.note_time(now)
+        if scheduled.failure:
+            self.state.fail(job, scheduled.failure, now)
+
+    def _lease_has_lapsed(self, job: FleetJob, now: float) -> bool:
+        # If its owner is here and no longer asks for it, it has ended under another broker.
+        disowned = self.members.nodes[job.owner].heard - job.lease_renewed_at > limits.LOST
+        return disowned or now - job.lease_renewed_at > max(job.spec.wait, limits.LEASE)
+
+    # What a client may ask besides
+
+    def _reply(self, client: Node, request: AdminRequest, now: float) -> AdminReply:
+        reply = AdminReply(request.number)
+        match request.action:
+            case AdminAction.STATUS:
+                reply.body = json.encode(self.facts(now, request.name))
+            case AdminAction.PROBE:
+                trials = probes.run(
+                    request.name, client=client, state=self.state, talk=self._workers
+                )
+                reply.body = json.encode(trials)
+            case AdminAction.REMOVE:
+                reply.error = self._remove(request.name, share=request.share)
+            case AdminAction.CANCEL:
+                reply.error = self._cancel(request.name, now)
+        return reply
+
+    def _remove(self, name: str, *, share: str) -> str:
+        """Gives the reason if it can't. A request may come twice, and then succeeds twice."""
+        roster = self.members.roster
+        key = roster.named(name)
+        if key and share:
+            car = self.members.nodes[key]
+            jobs = self.state.jobs.values()
+            if error := shares.forget(car, share, jobs=jobs, members=self.members):
+                return error
+        elif key:
+            self.members.remove(key)
+        elif share or all(member.name != name for member in roster.members.values()):
+            return f"the fleet has no worker named {name!r}; see `zmr status`"
+        problem = roster.save()
+        return problem and f"the broker can't save this, so a restart may undo it: {problem}"
+
+    def _cancel(self, name: JobId, now: float) -> str:
+        if job := self.state.jobs.get(name):
+            self.state.end(job, JobStatus(job=name, state=JobState.CANCELLED), now)
+        end = self.state.end_of(name)
+        if end is None or end.state is not JobState.CANCELLED:
+            return f"no job {name!r} is running; see `zmr status`"
+        return ""
+
+    def facts(self, now: float, chosen: str = "") -> Facts:
+        """With the timeline of one job: the chosen one, or with "latest" the first in the list."""
+        running = self.state.jobs
+        jobs = [view.job(job, now, slots=self.members.workers.slots) for job in running.values()]
+        jobs += map(dict, reversed(self.state.recent))
+        if jobs and chosen == "latest":
+            chosen = jobs[0]["id"]
+        for facts in jobs:
+            kept = facts.pop("timeline", None)
+            if facts["id"] == chosen and kept:
+                facts["timeline"] = json.decode(kept)
+            elif facts["id"] == chosen:
+                job = running[chosen]
+                facts["timeline"] = job.timeline.spans(job.scheduled.attempts.values(), now)
+        nodes = sorted(self.members.nodes.values(), key=lambda node: node.name)
+        return {
+            "workers": [self._workers.facts(n, now) for n in nodes if n.role is Role.WORKER],
+            "standbys": [
+                {"name": node.name, "ready": node.session_open}
+                for node in nodes
+                if node.role is Role.STANDBY
+            ],
+            "jobs": jobs,
+        }
+
+    def check(self) -> None:
+        self.state.check()

@@ -1,0 +1,108 @@
+"""The cars that one job over shares must read, so that none is left out unnamed.
+
+The list is fixed when the job begins, from every car that has ever had one of its shares. Each car
+has one task, its part. What becomes of that when the car leaves depends on how far it had got:
+
+    not finished          the task is PENDING until the car returns; the car works on meanwhile
+    finished              the same, if any reduce has yet to read it; the car keeps it
+    collected by owner    nothing: the task stays FINISHED, and the car is needed no more
+
+The owner collects only once some car has been away. Until then, partitions go worker to worker.
+"""
+
+from collections.abc import Container, Iterator
+
+from msgspec.structs import replace
+
+from zmr.core.jobs.job import ScheduledJob
+from zmr.core.jobs.stage import ANYWHERE, Task, TaskState
+from zmr.protocol.messages import DeliveredPart
+from zmr.protocol.model import NodeId, PartProgress, TaskKind
+
+
+class Cars:
+    def __init__(self, job: ScheduledJob, *, given_up_earlier: list[NodeId]) -> None:
+        self.names: dict[NodeId, str] = {}
+        self.missing: dict[NodeId, str] = {}  # those that the job does without, with any reason
+        self.collecting = False
+        self.parts_heard = 0  # of the owner's list
+        self.under_way = PartProgress()  # the sum of the last word from each unfinished part
+        self._job = job
+        self._given_up_earlier = given_up_earlier
+        self._parts: dict[NodeId, Task] = {}
+        self._progress: dict[NodeId, PartProgress] = {}
+
+    def enlist(self, names: dict[NodeId, str]) -> None:
+        # The order of values goes by the cars' names.
+        self.names = dict(sorted(names.items(), key=lambda pair: pair[1]))
+        self._parts = self._job.add_parts(self.names)
+        for car in self._given_up_earlier:
+            if car in self._parts:
+                self.leave_out(car)
+
+    def part_of(self, car: NodeId) -> Task | None:
+        return self._parts.get(car)
+
+    def leave_out(self, car: NodeId) -> None:
+        if car not in self.missing:
+            self.missing[car] = self.blocked(car)
+            self._job.drop_part(self._parts[car])
+            self.note_progress(car, None)
+
+    def away(self, present: Container[NodeId]) -> Iterator[NodeId]:
+        """Those that the job can't go on without, and that aren't here with their disks."""
+        stage = self._job.with_parts
+        if not self.names or not self._job.needs(stage):
+            return
+        for car in stage.queues:
+            if car != ANYWHERE and car not in present:
+                yield car
+        for attempt in self._job.attempts.values():
+            if attempt.task.kind is TaskKind.PART and self.blocked(attempt.worker):
+                yield attempt.worker
+
+    def blocked(self, car: NodeId) -> str:
+        """Why it couldn't read its shares, when it was last heard from."""
+        return self._progress[car].blocked if car in self._progress else ""
+
+    def note_progress(self, car: NodeId, progress: PartProgress | None) -> None:
+        if progress and self._parts[car].output:
+            # It is being made again, and its figures are in the stage's totals already.
+            progress = PartProgress(blocked=progress.blocked)
+        before = self._progress.pop(car, None) or PartProgress()
+        after = progress or PartProgress()
+        if progress:
+            self._progress[car] = progress
+        self.under_way.maps += after.maps - before.maps
+        self.under_way.mapped += after.mapped - before.mapped
+        self.under_way.records += after.records - before.records
+        self.under_way.bytes_read += after.bytes_read - before.bytes_read
+
+    def running_maps(self, car: NodeId) -> int:
+        return self._progress[car].running if car in self._progress else 0
+
+    def to_collect(self) -> Iterator[Task]:
+        for held in self._job.with_parts.held.values() if self.collecting else ():
+            # A car has one part, and the holder of a part is always its car.
+            task = self._parts.get(next(iter(held.values())).holder)
+            if task and task.holder and not task.delivered:
+                yield task
+
+    def hear_delivered(self, parts: list[DeliveredPart], *, first: int) -> list[str]:
+        """Gives the names of the cars that are news."""
+        if first > self.parts_heard or not self._job.program:
+            return []  # The owner will say it again.
+        news = []
+        for car, outcome in parts[self.parts_heard - first :]:
+            self.parts_heard += 1
+            self.collecting = True
+            if task := self._parts.get(car):
+                self._job.deliver_part(task, replace(outcome, task=task.id))
+                self.note_progress(car, None)
+                news.append(self.names[car])
+        return news
+
+    def check(self) -> None:
+        for car, task in self._parts.items():
+            assert (task.state is TaskState.DROPPED) == (car in self.missing)
+        assert self.under_way.maps == sum(each.maps for each in self._progress.values())

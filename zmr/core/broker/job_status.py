@@ -1,0 +1,164 @@
+"""What the broker tells an owner about its job. Nothing here changes the job."""
+
+from collections.abc import Collection, Mapping
+from itertools import islice
+
+from zmr.core.broker.fleet_job import FleetJob
+from zmr.core.jobs.orders import Sources
+from zmr.core.jobs.stage import Stage, Task
+from zmr.core.jobs.totals import add_counters, capped
+from zmr.core.nodes import Node
+from zmr.protocol import limits
+from zmr.protocol.messages import (
+    CarTally,
+    Checkpoint,
+    JobStatus,
+    PartOffer,
+    Stats,
+    Summary,
+    TaskCount,
+)
+from zmr.protocol.model import NodeId, Outcome, TaskKind
+
+
+def status(job: FleetJob, nodes: Mapping[NodeId, Node]) -> JobStatus:
+    scheduled = job.scheduled
+    sources = Sources(job.id, job.owner, nodes)
+    results = []
+    for task in scheduled.stages[-1].tasks.values() if scheduled.results_are_current else ():
+        if task.holder and task.output and not task.delivered:
+            results.append(sources.at(task.holder, task.output.blobs[0]))
+    parts = []
+    for task in islice(job.cars.to_collect(), limits.PARTS_PER_MESSAGE):
+        assert task.output
+        blobs = [sources.at(task.holder, blob) for blob in task.output.blobs if blob.size]
+        parts.append(PartOffer(car=task.car, outcome=task.output, sources=blobs))
+    return JobStatus(
+        job=job.id,
+        splits=splits(job),
+        maps=task_count(job, TaskKind.MAP),
+        reduces=task_count(job, TaskKind.REDUCE),
+        waiting=job.waits.what,
+        peers=sources.peers,
+        results=results,
+        parts=parts,
+        parts_heard=job.cars.parts_heard,
+        has_cars=bool(job.cars.names),
+    )
+
+
+def splits(job: FleetJob) -> TaskCount:
+    totals = job.scheduled.first_maps.totals
+    return TaskCount(done=totals.outputs - totals.parts, total=job.scheduled.splits)
+
+
+def task_count(job: FleetJob, kind: TaskKind) -> TaskCount:
+    """Over all steps. A part counts as the tasks that its car has said it is made of."""
+    done = total = 0
+    for stage in job.scheduled.stages:
+        if stage.kind is kind:
+            done += stage.totals.outputs
+            total += len(stage.tasks)
+    parts = job.scheduled.with_parts.totals
+    if kind is TaskKind.MAP:
+        done += parts.part_maps - parts.parts + job.cars.under_way.mapped
+        total += parts.part_maps - len(job.cars.names) + job.cars.under_way.maps
+    else:
+        done += parts.part_reduces
+        total += parts.part_reduces
+    return TaskCount(done=capped(done), total=capped(total))
+
+
+def checkpoint(job: FleetJob, present: Collection[NodeId], now: float) -> Checkpoint:
+    scheduled = job.scheduled
+    histories = scheduled.trouble.histories.items()
+    return Checkpoint(
+        workers=[worker for worker in present if worker in scheduled.usage.workers],
+        missing=list(job.cars.missing),
+        bad={
+            task.number: dict(history.skip)
+            for task, history in histories
+            if task.kind is TaskKind.MAP and task.step == 0
+        },
+        stats=_usage(job, now),
+    )
+
+
+def _usage(job: FleetJob, now: float) -> Stats:
+    """The figures that the next broker couldn't work out from the outputs."""
+    usage = job.scheduled.usage
+    earlier = job.earlier
+    return Stats(
+        seconds=earlier.seconds + now - job.began,
+        attempts=capped(earlier.attempts + usage.attempts),
+        retries=capped(earlier.retries + usage.retries),
+        backups=capped(earlier.backups + usage.backups),
+        bytes_moved=capped(earlier.bytes_moved + usage.bytes_moved),
+        # Cars that hold shares are named with their parts, so a checkpoint doesn't grow with them.
+        workers=sorted({*earlier.workers, *usage.helpers.values()}),
+        left_out=job.left_out(),
+    )
+
+
+def stats(job: FleetJob, now: float) -> Stats:
+    scheduled = job.scheduled
+    figures = _usage(job, now)
+    parts = scheduled.with_parts.totals
+    figures.reduce_seconds = 0 if job.reduces_began is None else now - job.reduces_began
+    figures.map_seconds = max(figures.seconds - figures.reduce_seconds, 0)
+    figures.maps = task_count(job, TaskKind.MAP).done
+    figures.reduces = task_count(job, TaskKind.REDUCE).done
+    figures.attempts = capped(figures.attempts + parts.part_attempts)
+    figures.retries = capped(figures.retries + parts.part_retries)
+
+    # Later steps read the job's own results, which are no records of its inputs.
+    records = job.cars.under_way.records + parts.part_records
+    bytes_read = job.cars.under_way.bytes_read + parts.part_bytes_read
+    if scheduled.first_maps.step == 0:
+        first = scheduled.first_maps.totals
+        records += first.records - first.part_records
+        bytes_read += first.bytes_read - first.part_bytes_read
+    figures.records = capped(records)
+    figures.bytes_read = capped(bytes_read)
+
+    reduces = [stage for stage in scheduled.stages if stage.kind is TaskKind.REDUCE]
+    figures.bytes_shuffled = capped(sum(stage.totals.bytes_read for stage in reduces))
+    figures.bytes_returned = capped(reduces[-1].totals.bytes_written)
+    figures.workers = sorted({*figures.workers, *scheduled.usage.workers.values(), *_cars(job)})
+    return figures
+
+
+def summary(job: FleetJob, now: float) -> Summary:
+    scheduled = job.scheduled
+    tallies = [output.tally for stage in scheduled.stages for output in _in_input_order(stage)]
+    parts = [output.part for output in scheduled.with_parts.outputs() if output.part]
+    return Summary(
+        results=[output.blobs[0] for output in scheduled.stages[-1].outputs()],
+        counters=add_counters(tally.counters for tally in tallies),
+        skipped=[record for tally in tallies for record in tally.skipped],
+        missing=sorted(job.cars.names[car] for car in job.cars.missing),
+        stats=stats(job, now),
+        cars=_cars(job),
+        matched=sorted({path for part in parts for path in part.matched}),
+    )
+
+
+def _in_input_order(stage: Stage) -> list[Outcome]:
+    def first_path(task: Task) -> int:
+        if task.output and task.output.part:
+            return min(task.output.part.matched, default=0)
+        return task.split.path if task.split else 0
+
+    return [task.output for task in sorted(stage.tasks.values(), key=first_path) if task.output]
+
+
+def _cars(job: FleetJob) -> dict[str, CarTally]:
+    cars = {}
+    for car, name in job.cars.names.items():
+        task = job.cars.part_of(car)
+        if task and task.output and (part := task.output.part):
+            records = task.output.tally.records
+            cars[name] = CarTally(
+                files=part.files, size=part.size, records=records, as_of=part.as_of
+            )
+    return cars

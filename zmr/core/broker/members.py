@@ -1,0 +1,257 @@
+"""Who is in the fleet, and who is here now. This alone writes the roster and the nodes.
+
+    hello       opens a session, if the token or the roster admits the key
+    heartbeat   makes the node *present*
+    silence     makes a worker late after 2 s, which closes its session
+
+A worker whose session has closed is simply forgotten by every job. If it returns, it opens another
+session and says again what it runs and holds. What such events mean for the jobs is no business of
+this module's, so it lists them in `changes`.
+"""
+
+from collections import defaultdict
+from collections.abc import Container
+from typing import NamedTuple
+from zlib import crc32
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from zmr.core.broker.clones import Lives
+from zmr.core.broker.outbox import Outbox
+from zmr.core.broker.roster import Roster
+from zmr.core.nodes import Node, PresentWorkers
+from zmr.protocol import limits
+from zmr.protocol.messages import (
+    Deferred,
+    Follow,
+    Hello,
+    Member,
+    Refused,
+    Replica,
+    Role,
+    Unknown,
+    Welcome,
+)
+from zmr.protocol.model import Address, NodeId
+from zmr.text import one_line
+
+
+class WorkerGreeted(NamedTuple):
+    worker: Node
+
+
+class WorkerLost(NamedTuple):
+    worker: Node
+    how: str
+
+
+class WorkerRemoved(NamedTuple):
+    worker: Node
+
+
+class Membership:
+    def __init__(self, roster: Roster, outbox: Outbox) -> None:
+        self.roster = roster
+        self.nodes = {
+            key: roster.node(key) for key, car in roster.members.items() if not car.removed
+        }
+        self.workers = PresentWorkers()
+        self.clients: dict[NodeId, Node] = {}
+        self.changes: list[
+            WorkerGreeted | WorkerLost | WorkerRemoved
+        ] = []  # for the broker to empty
+        self.settled_at = 0.0  # Until then, more cars with a new share may be about to join.
+        self._outbox = outbox
+        self._in_session: dict[NodeId, Node] = {}  # the workers and standbys, without those away
+        self._lives: defaultdict[NodeId, Lives] = defaultdict(Lives)
+        self._notice = self._write_notice()
+
+    # Sessions
+
+    def greet(self, sender: NodeId, address: Address, hello: Hello, now: float) -> None:
+        node = self.nodes.get(sender)
+        if reason := self.roster.refusal(sender, hello):
+            self.refuse(sender, address, reason)
+        elif node and node.role is not hello.role:
+            self.refuse(sender, address, f"this key belongs to a {node.role}")
+        elif node and node.session == hello.session:
+            answer = self._welcome(node) if node.session_open else Unknown(hello.session)
+            self._outbox.send(sender, answer)
+        elif node and node.role is not Role.CLIENT and self._lives[sender].is_clone(node, hello):
+            reason = "another running worker has this key, as when a disk is copied"
+            self.refuse(sender, address, reason, session=hello.session)
+        elif hello.role is Role.CLIENT:
+            name = one_line(hello.machine.name, 100)[:200]
+            self._open_session(sender, address, hello, name=name, now=now)
+        elif member := self._enrol(sender, address, hello, now):
+            self._open_session(sender, address, hello, name=member.name, now=now)
+
+    def _enrol(self, key: NodeId, address: Address, hello: Hello, now: float) -> Member | None:
+        known = self.roster.members.get(key)
+        if set(hello.machine.shares).difference(known.shares if known else ()):
+            self.settled_at = now + limits.SETTLE
+        member = self.roster.enrol(key, hello, address)
+        if node := self.nodes.get(key):
+            self.close_session(node, "restarted")
+        problem = self.roster.save()
+        if problem and not self.roster.remembers(key):
+            # A restart would forget this car. Until one, jobs wait for it as for any that is away.
+            self.nodes[key] = self.roster.node(key)
+            self._outbox.send(key, Deferred(f"the broker can't save its roster: {problem}"))
+            return None
+        if hello.role is Role.STANDBY:
+            self._notice = self._write_notice()
+        return member
+
+    def _open_session(
+        self, key: NodeId, address: Address, hello: Hello, *, name: str, now: float
+    ) -> None:
+        node = self.nodes[key] = Node(
+            id=key,
+            role=hello.role,
+            name=name,
+            address=address,
+            machine=hello.machine,
+            session=hello.session,
+            session_open=True,
+            ticket_key=hello.ticket_key,
+            since=now,
+            heard=now,
+        )
+        (self.clients if node.role is Role.CLIENT else self._in_session)[key] = node
+        if node.role is Role.WORKER:
+            self.changes.append(WorkerGreeted(node))
+        self._outbox.send(key, self._welcome(node))
+
+    def hear(self, sender: NodeId, address: Address, session: int, now: float) -> Node | None:
+        """The sender of any message but a hello, if its session is open."""
+        node = self.nodes.get(sender)
+        if node and node.session_open and node.session == session:
+            node.heard = now
+            node.address = address
+            return node
+        self._outbox.send(sender, Unknown(session))
+        if not node:
+            self._outbox.log("refused", reason="it hasn't said hello", address=address.host)
+        return None
+
+    def hear_heartbeat(self, node: Node, members_hash: int, now: float) -> None:
+        if members_hash != self._notice.members_hash:
+            self._outbox.send(node.id, self._welcome(node))
+        if node.present:
+            return
+        node.present = True
+        if node.role is Role.WORKER:
+            self.workers.add(node)
+            self._outbox.log("worker joined", worker=node.name, address=node.address.host)
+        else:
+            node.since = now
+
+    def hear_goodbye(self, node: Node, now: float) -> None:
+        self.close_session(node, "left")
+        node.heard = now - limits.LOST
+
+    def close_session(self, node: Node, how: str) -> None:
+        if node.role is Role.WORKER and node.present:
+            self.changes.append(WorkerLost(node, how))
+        self.workers.discard(node)
+        self._in_session.pop(node.id, None)
+        node.present = False
+        node.session_open = False
+
+    def notice_silence(self, now: float, *, owners: Container[NodeId]) -> None:
+        """A client keeps its session, and is remembered for as long as it owns a job."""
+        for node in [node for node in self._in_session.values() if now - node.heard > limits.LATE]:
+            self.close_session(node, "is late")
+        for client in [each for each in self.clients.values() if now - each.heard > limits.LATE]:
+            client.present = False
+            if client.id not in owners and client.is_lost(now):
+                del self.clients[client.id]
+                del self.nodes[client.id]
+
+    def refuse(
+        self, sender: NodeId, address: Address, reason: str, *, session: int | None = None
+    ) -> None:
+        self._outbox.send(sender, Refused(reason, session))
+        facts = {"reason": reason, "address": address.host, "key": sender[:8]}
+        self._outbox.log("refused", level="warning", **facts)
+
+    # What the fleet's operator does
+
+    def remove(self, key: NodeId) -> None:
+        self.roster.put(key, replace(self.roster.members[key], removed=True))
+        self._notice = self._write_notice()
+        if node := self.nodes.pop(key, None):
+            self.close_session(node, "removed")
+            self.changes.append(WorkerRemoved(node))
+            self.refuse(key, node.address, "this machine was removed from the fleet")
+        for other in self.nodes.values():
+            if other.session_open:
+                self._outbox.send(other.id, self._welcome(other))
+
+    def unshare(self, car: Node, share: str) -> None:
+        self.roster.unshare(car.id, share)
+        car.machine.shares = tuple(other for other in car.machine.shares if other != share)
+
+    def set_secrets(self, secrets: dict[Role, bytes]) -> None:
+        """A client's token is its only claim, so with a new one each must show it again."""
+        if secrets[Role.CLIENT] != self.roster.secrets[Role.CLIENT]:
+            for client in self.clients.values():
+                client.session_open = False
+        self.roster.secrets = secrets
+
+    # Between brokers
+
+    def learn(self, members: dict[NodeId, Member]) -> None:
+        """Take in whatever is later in another broker's roster."""
+        for key, member in members.items():
+            known = self.roster.members.get(key)
+            if known and known.removed:
+                continue
+            if member.removed:
+                self.roster.put(key, known or member)
+                self.remove(key)
+            elif not known or member.revision > known.revision:
+                if self.roster.named(member.name) not in (None, key):
+                    member = replace(member, name=f"{member.name[:100]}-{key[:8]}")
+                self.roster.put(key, member)
+                if key not in self._in_session:
+                    self.nodes[key] = self.roster.node(key)
+        self.roster.save()
+
+    def brief(self, standby: Node, follow: Follow, *, secret: str) -> None:
+        """Learn who came and went while the standby served, and give it a copy of the roster."""
+        if follow.members:
+            self.learn(follow.members)
+        contents = secret, self.roster.secrets, self.roster.members
+        replica = Replica(session=standby.session, replica_hash=crc32(msgpack.encode(contents)))
+        if follow.replica_hash != replica.replica_hash:
+            replica.secret, replica.tokens, replica.members = contents
+        self._outbox.send(standby.id, replica)
+
+    def _welcome(self, node: Node) -> Welcome:
+        return replace(self._notice, session=node.session, name=node.name)
+
+    def _write_notice(self) -> Welcome:
+        members = sorted(self.roster.members.items())
+        removed = [key for key, member in members if member.removed]
+        standbys = [
+            member.address
+            for _, member in members
+            if member.role is Role.STANDBY and not member.removed
+        ]
+        members_hash = crc32(msgpack.encode((standbys, removed)))
+        return Welcome(
+            session=0, name="", members_hash=members_hash, standbys=standbys, removed=removed
+        )
+
+    def check(self) -> None:
+        present = self.workers.by_id
+        assert self.workers.slots == sum(worker.machine.slots for worker in present.values())
+        assert present.keys() <= self._in_session.keys()
+        for key, node in self._in_session.items():
+            assert self.nodes[key] is node
+            assert node.session_open
+            assert node.role is not Role.WORKER or node.present == (key in present)
+            assert self.roster.remembers(key), "it was admitted before it was saved"

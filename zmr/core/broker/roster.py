@@ -1,0 +1,109 @@
+"""Who belongs to the fleet: the tokens' secrets, and each enrolled machine. This is stored."""
+
+from collections.abc import Callable, Collection
+from hmac import compare_digest
+
+from msgspec.structs import replace
+
+from zmr.core.nodes import Node
+from zmr.protocol.messages import VERSION, Hello, Machine, Member, Role
+from zmr.protocol.model import KEY_LENGTH, Address, NodeId
+from zmr.text import one_line
+
+# Writes members to disk, and gives the reason if it can't.
+SaveMembers = Callable[[dict[NodeId, Member]], str]
+
+
+class Roster:
+    def __init__(
+        self,
+        secrets: dict[Role, bytes],
+        members: dict[NodeId, Member],
+        store: SaveMembers | None = None,
+    ) -> None:
+        self.secrets = secrets
+        self.members = members
+        self._store = store
+        self._stored = dict(members)
+        self._changed: dict[NodeId, Member] = {}  # since they were last stored
+        self._names = {member.name: key for key, member in members.items() if not member.removed}
+
+    def save(self) -> str:
+        """Store what has changed. Gives the reason, if that can't be done."""
+        if self._changed and self._store and (problem := self._store(self._changed)):
+            return problem
+        self._stored |= self._changed
+        self._changed.clear()
+        return ""
+
+    def remembers(self, key: NodeId) -> bool:
+        """Whether a job after a restart would still know to wait for this member's shares."""
+        stored = self._stored.get(key)
+        return stored is not None and set(self.members[key].shares) <= set(stored.shares)
+
+    def node(self, key: NodeId) -> Node:
+        """A member as it stands before it has been heard from."""
+        car = self.members[key]
+        machine = Machine(car.name, shares=car.shares)
+        return Node(id=key, role=car.role, name=car.name, address=car.address, machine=machine)
+
+    def refusal(self, node: NodeId, hello: Hello) -> str:
+        """Why this node may not join, if there is a reason."""
+        if hello.version != VERSION:
+            return "the broker runs another version of zmr; install the same on both machines"
+        member = self.members.get(node[:KEY_LENGTH])
+        if member and member.removed:
+            return "this machine was removed from the fleet"
+        if hello.role is not Role.CLIENT and len(node) > KEY_LENGTH:
+            return "only a client's id has a suffix"
+        if member and member.role is hello.role:
+            return ""
+        if member or not compare_digest(hello.token, self.secrets[hello.role]):
+            return (
+                f"this is not the fleet's {hello.role} token; get it with `zmr token {hello.role}`"
+            )
+        return ""
+
+    def enrol(self, node: NodeId, hello: Hello, address: Address) -> Member:
+        """Names are unique: the second car to ask for one gets the start of its key added."""
+        wanted = one_line(hello.machine.name, 80)[:120].replace("/", "-") or "car"
+        old = self.members.get(node)
+        names = [wanted, f"{wanted}-{node[:4]}", f"{wanted}-{node}"]
+        if old and old.name in names:
+            names = [old.name]
+        name = next(name for name in names if self._names.get(name, node) == node)
+        shares = tuple(sorted({*hello.machine.shares, *(old.shares if old else ())}))
+        revision = old.revision if old else 0
+        member = Member(
+            role=hello.role, name=name, shares=shares, address=address, revision=revision
+        )
+        if member != old:
+            member.revision += 1
+        return self.put(node, member)
+
+    def unshare(self, node: NodeId, share: str) -> None:
+        old = self.members[node]
+        shares = tuple(other for other in old.shares if other != share)
+        self.put(node, replace(old, shares=shares, revision=old.revision + 1))
+
+    def put(self, node: NodeId, member: Member) -> Member:
+        if (old := self.members.get(node)) != member:
+            if old and self._names.get(old.name) == node:
+                del self._names[old.name]
+            if not member.removed:
+                self._names[member.name] = node
+            self.members[node] = self._changed[node] = member
+        return member
+
+    def named(self, name: str) -> NodeId | None:
+        return self._names.get(name)
+
+    def holders(self, shares: Collection[str]) -> dict[NodeId, str]:
+        """Every car that has had one of them, here or not. None, unless each share has a car."""
+        cars = {
+            key: car
+            for key, car in (sorted(self.members.items()) if shares else ())
+            if not car.removed and set(car.shares).intersection(shares)
+        }
+        complete = all(any(share in car.shares for car in cars.values()) for share in shares)
+        return {key: car.name for key, car in cars.items()} if complete else {}

@@ -1,0 +1,42 @@
+"""Match jobs with the cars that have their shares."""
+
+import shlex
+from collections.abc import Iterable
+
+from zmr.core.broker.fleet_job import FleetJob
+from zmr.core.broker.members import Membership
+from zmr.core.broker.roster import Roster
+from zmr.core.nodes import Node
+from zmr.protocol.model import NodeId
+
+
+def enlist(job: FleetJob, members: Membership, *, cars: dict[NodeId, str], now: float) -> None:
+    """`cars` are those that an earlier broker enlisted, if one did."""
+    if not cars and now >= members.settled_at:
+        cars = members.roster.holders(job.spec.shares)
+    job.cars.enlist(cars)
+    for car in cars:
+        if (node := members.nodes.get(car)) and node.session_open:
+            vet(job, node, members.roster)
+
+
+def vet(job: FleetJob, car: Node, roster: Roster) -> None:
+    """A car that comes without a share may only have been started wrongly."""
+    withheld = set(roster.members[car.id].shares) - set(car.machine.shares)
+    if share := min(withheld.intersection(job.spec.shares), default=""):
+        reason = (
+            f"it no longer shares {share}; restart it with --share {share}=DIR, pass partial=True "
+            f"to do without, or `zmr remove {shlex.quote(car.name)} --share {share}`"
+        )
+        job.scheduled.exclude(car, reason, lasting=True)
+
+
+def forget(car: Node, share: str, *, jobs: Iterable[FleetJob], members: Membership) -> str:
+    """Expect a share of a car no more. Gives the reason, if that can't be done."""
+    if car.session_open and share in car.machine.shares:
+        return f"{car.name} still shares {share}; restart it without that --share first"
+    for job in jobs:
+        if car.id in job.cars.names and share in job.spec.shares:
+            job.scheduled.exclude(car, f"it no longer shares {share}", lasting=True)
+    members.unshare(car, share)
+    return ""

@@ -1,0 +1,92 @@
+"""The broker's jobs: those that run, and what it remembers of those that have ended."""
+
+from collections import OrderedDict, deque
+from itertools import count
+
+from msgspec import json
+
+from zmr.core.broker import view
+from zmr.core.broker.fleet_job import FleetJob
+from zmr.core.broker.members import Membership
+from zmr.core.broker.outbox import Outbox
+from zmr.core.broker.roster import Roster
+from zmr.core.broker.view import Facts
+from zmr.core.jobs.failures import Failure
+from zmr.core.jobs.scheduler import Scheduler
+from zmr.protocol import limits
+from zmr.protocol.messages import JobRequest, JobState, JobStatus
+from zmr.protocol.model import JobId, NodeId
+
+
+class BrokerState:
+    def __init__(self, roster: Roster, *, epoch: int) -> None:
+        self.outbox = Outbox()
+        self.members = Membership(roster, self.outbox)
+        self.scheduler = Scheduler(
+            nodes=self.members.nodes, workers=self.members.workers, attempt_ids=count(epoch << 32)
+        )
+        self.jobs: dict[JobId, FleetJob] = {}
+        self.just_ended: list[tuple[FleetJob, JobStatus]] = []  # since the last step
+        self.recent: deque[Facts] = deque(maxlen=limits.RECENT_JOBS)
+        self.unsaved = 0  # of `recent`
+        self.wall_time = 0.0  # Its loop keeps this up to date. No timeout goes by it.
+        self._ended: OrderedDict[JobId, JobStatus | None] = OrderedDict()  # None: it may resume.
+        self._unknown_since: OrderedDict[JobId, float] = OrderedDict()
+
+    def begin(self, request: JobRequest, *, owner: NodeId, now: float) -> FleetJob:
+        job = FleetJob(request, owner=owner, index=self.scheduler.attempts, now=now)
+        self.jobs[job.id] = job
+        self.scheduler.add(job.scheduled)
+        self._ended.pop(job.id, None)
+        self._unknown_since.pop(job.id, None)
+        event = "job resumed" if request.checkpoint else "job began"
+        self.outbox.log(event, job=job.id, by=job.spec.sender)
+        return job
+
+    def end(self, job: FleetJob, end: JobStatus, now: float, *, for_good: bool = True) -> None:
+        self.scheduler.remove(job.scheduled)
+        del self.jobs[job.id]
+        for attempt in self.scheduler.attempts.ended:
+            if attempt.job == job.id:
+                job.timeline.add(attempt, now)
+        self.remember_end(job.id, end if for_good else None)
+        self.just_ended.append((job, end))
+        # As text, a timeline takes far less memory than as lists.
+        timeline = json.encode(job.timeline.spans((), now)).decode()
+        self.recent.append(view.job(job, now, end=end) | {"timeline": timeline})
+        self.unsaved += 1
+        seconds = round(now - job.began, 3)
+        self.outbox.log("job ended", job=job.id, state=end.state.value, seconds=seconds)
+
+    def fail(self, job: FleetJob, failure: Failure, now: float) -> None:
+        fault, worker = failure
+        self.end(job, JobStatus(job=job.id, state=JobState.FAILED, fault=fault, worker=worker), now)
+
+    def remember_end(self, job: JobId, end: JobStatus | None) -> None:
+        """For the clients and the workers that miss it."""
+        self._ended[job] = end
+        if len(self._ended) > limits.ENDED_JOBS:
+            self._ended.popitem(last=False)
+
+    def end_of(self, job: JobId) -> JobStatus | None:
+        return self._ended.get(job)
+
+    def is_over(self, job: JobId, now: float) -> bool:
+        """A job that this broker has never heard of may be on its way here from another."""
+        if job in self.jobs:
+            return False
+        if job in self._ended:
+            return True
+        since = self._unknown_since.setdefault(job, now)
+        if len(self._unknown_since) > limits.ENDED_JOBS:
+            longest_unknown, _ = self._unknown_since.popitem(last=False)
+            self.remember_end(longest_unknown, None)
+        return now - since >= limits.LEASE
+
+    def check(self) -> None:
+        self.members.check()
+        self.scheduler.check()
+        assert self.jobs.keys() == self.scheduler.jobs.keys()
+        for job in self.jobs.values():
+            job.cars.check()
+            assert job.owner in self.members.clients

@@ -1,0 +1,188 @@
+"""Hear the workers' heartbeats, and answer with orders.
+
+A heartbeat lists all that its worker has under way, so a comparison with the scheduler's list mends
+any lost message. An attempt that only the broker has was never received, and is ordered again, or
+else has vanished. One that only the worker has is from an earlier session, and is adopted or
+stopped.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from zmr.core.broker import view
+from zmr.core.broker.state import BrokerState
+from zmr.core.broker.view import Facts
+from zmr.core.jobs.attempts import Attempt, Fate
+from zmr.core.nodes import Node
+from zmr.protocol import limits
+from zmr.protocol.messages import Probed, WorkerHeartbeat, WorkerOrders
+from zmr.protocol.model import Assignment, Cause, NodeId, Outcome, Progress, TaskKind
+
+_USERS_TEXT = (Cause.RAISED, Cause.INPUT, Cause.CHANGED, Cause.PROGRAM)  # It stays out of the log.
+
+
+@dataclass
+class _Session:
+    """What is only true of one worker's present session."""
+
+    last_heartbeat: int = 0
+    printed: int = 0
+    stopping: set[int] = field(default_factory=set)
+    ordered_at: dict[int, float] = field(default_factory=dict)  # for unconfirmed attempts
+    sending: int = 0
+    probed: Probed | None = None
+
+
+class WorkerTalk:
+    def __init__(self, state: BrokerState) -> None:
+        self.asking: dict[NodeId, Node] = {}  # those heard from since the last step
+        self._state = state
+        self._attempts = state.scheduler.attempts
+        self._sessions: defaultdict[NodeId, _Session] = defaultdict(_Session)
+        self._orders: dict[NodeId, WorkerOrders] = {}  # to be sent
+        self._unconfirmed: list[Attempt] = []  # to be ordered again
+        self._had_when_lost: dict[NodeId, list[str]] = {}
+
+    def probed(self, worker: NodeId) -> Probed | None:
+        return self._sessions[worker].probed
+
+    def facts(self, worker: Node, now: float) -> Facts:
+        return view.worker(
+            worker,
+            attempts=self._attempts.on(worker.id).values(),
+            sending=self._sessions[worker.id].sending if worker.present else 0,
+            had=[] if worker.present else self._had_when_lost.get(worker.id, []),
+            now=now,
+        )
+
+    def lose(self, worker: Node, how: str) -> None:
+        attempts = self._attempts.on(worker.id).values()
+        self._had_when_lost[worker.id] = view.tasks_by_job(attempts)
+        facts = {"worker": worker.name, "tasks": len(attempts)}
+        self._state.outbox.log(f"worker {how}", level="warning", **facts)
+        self._sessions.pop(worker.id, None)
+        self._orders.pop(worker.id, None)
+        self.asking.pop(worker.id, None)
+        for job in self._state.jobs.values():
+            job.scheduled.lose_worker(worker.id)
+
+    def hear(self, worker: Node, heartbeat: WorkerHeartbeat, now: float) -> None:
+        session = self._sessions[worker.id]
+        if heartbeat.number <= session.last_heartbeat:
+            return
+        session.last_heartbeat = heartbeat.number
+        session.sending = heartbeat.sending
+        session.probed = heartbeat.probed
+        self.asking[worker.id] = worker
+
+        orders = self._orders_for(worker)
+        orders.drop += [job for job in heartbeat.jobs if self._state.is_over(job, now)]
+        self._hear_prints(worker, heartbeat, now)
+        orders.printed = session.printed
+        for outcome in heartbeat.outcomes:
+            if self._hear_outcome(worker, outcome, now):
+                orders.heard.append(outcome.attempt)
+        for progress in heartbeat.active:
+            self._hear_progress(worker, progress, now)
+        self._miss_attempts(worker, heartbeat, now)
+        if not heartbeat.ended:
+            for job in self._state.jobs.values():
+                job.scheduled.awaited_workers.discard(worker.id)
+
+    def _hear_prints(self, worker: Node, heartbeat: WorkerHeartbeat, now: float) -> None:
+        session = self._sessions[worker.id]
+        for printed in heartbeat.printed:
+            job = self._state.jobs.get(printed.job)
+            if job is None and not self._state.is_over(printed.job, now):
+                if printed.job in heartbeat.jobs:
+                    return  # These can wait until the job's owner is here.
+            elif job and printed.number > session.printed:
+                job.add_printed(printed, worker=worker.name)
+            session.printed = max(session.printed, printed.number)
+
+    def _hear_outcome(self, worker: Node, outcome: Outcome, now: float) -> bool:
+        """False asks for it again later."""
+        if (job := self._state.jobs.get(outcome.job)) is None:
+            return self._state.is_over(outcome.job, now)
+        if (task := job.scheduled.find(outcome.task)) is None:
+            return job.scheduled.first_maps.complete
+        if not job.scheduled.program:
+            return False  # Nor does the job know yet how many partitions it has.
+        if (fault := outcome.fault) and outcome.attempt in job.scheduled.attempts:
+            why = "it raised" if fault.cause in _USERS_TEXT else fault.error
+            facts = {"task": str(task.id), "worker": worker.name, "why": why}
+            self._state.outbox.log("attempt failed", level="warning", **facts)
+        self._state.scheduler.hear_outcome(job.scheduled, task, outcome, worker=worker, now=now)
+        if task.id.kind is TaskKind.PART and task.output:
+            job.cars.note_progress(task.car, None)
+        return True
+
+    def _hear_progress(self, worker: Node, progress: Progress, now: float) -> None:
+        if (job := self._state.jobs.get(progress.job)) is None:
+            return
+        scheduler = self._state.scheduler
+        attempt = self._attempts.on(worker.id).get(progress.attempt)
+        if attempt is None:
+            too_early = job.scheduled.awaited_workers or progress.task.kind is TaskKind.PART
+            if too_early and job.scheduled.find(progress.task) is None:
+                if not job.scheduled.first_maps.complete:
+                    return
+            elif progress.attempt not in self._sessions[worker.id].stopping:
+                attempt = scheduler.adopt(job.scheduled, progress, worker, now)
+        if attempt is None or attempt.job != job.id:
+            self._stop(worker, progress.attempt)
+            return
+        scheduler.hear_progress(job.scheduled, attempt, progress, now)
+        if attempt.task.kind is TaskKind.PART:
+            job.cars.note_progress(worker.id, progress.part)
+
+    def _miss_attempts(self, worker: Node, heartbeat: WorkerHeartbeat, now: float) -> None:
+        session = self._sessions[worker.id]
+        listed = {progress.attempt for progress in heartbeat.active}.union(heartbeat.ended)
+        session.stopping &= listed
+        attempts = self._attempts.on(worker.id)
+        ordered_at = session.ordered_at
+        session.ordered_at = {}
+        for attempt in list(attempts.values()):
+            if attempt.order and attempt.id in ordered_at:
+                last = session.ordered_at[attempt.id] = ordered_at[attempt.id]
+                # The pauses grow, so that a slow link isn't filled with copies of a large order.
+                pause = limits.TICK + (last - attempt.assigned_at) / 2
+                if attempt.id not in listed and now - last > pause:
+                    self._unconfirmed.append(attempt)
+            elif attempt.order is None and attempt.id not in listed:
+                self._state.jobs[attempt.job].scheduled.end(attempt, Fate.LOST)
+
+    def _orders_for(self, worker: Node) -> WorkerOrders:
+        if worker.id not in self._orders:
+            self._orders[worker.id] = WorkerOrders(session=worker.session)
+        return self._orders[worker.id]
+
+    def _stop(self, worker: Node, attempt: int) -> None:
+        self._sessions[worker.id].stopping.add(attempt)
+        self._orders_for(worker).stop.append(attempt)
+
+    def send(self, now: float) -> None:
+        present = self._state.members.workers.by_id
+        for job, _ in self._state.just_ended:
+            for worker in filter(present.__contains__, job.scheduled.usage.workers):
+                self._orders_for(present[worker]).drop.append(job.id)
+        for attempt in self._attempts.ended:
+            if attempt.fate is Fate.STOPPED and attempt.worker in present:
+                self._stop(present[attempt.worker], attempt.id)
+        for attempt in self._attempts.started + self._unconfirmed:
+            if attempt.order and attempt.fate is None:
+                self._order(present[attempt.worker], attempt.order, now)
+        self._unconfirmed.clear()
+        for worker, orders in self._orders.items():
+            self._state.outbox.send(worker, orders)
+        self._orders.clear()
+
+    def _order(self, worker: Node, order: Assignment, now: float) -> None:
+        self._sessions[worker.id].ordered_at[order.attempt] = now
+        if order.task.kind is TaskKind.PART:
+            order.wall_time = self._state.wall_time
+        if len(order.inputs) > limits.LARGE_ORDER:
+            self._state.outbox.send(worker.id, WorkerOrders(session=worker.session, start=[order]))
+        else:
+            self._orders_for(worker).start.append(order)

@@ -1,0 +1,1 @@
+"""A worker's decisions. Start with `worker.py`."""

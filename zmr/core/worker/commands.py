@@ -1,0 +1,69 @@
+"""What a worker's core asks of its process pool and its disk, and what the pool reports back."""
+
+from typing import NamedTuple
+
+from zmr.protocol.journal import JournalEntry
+from zmr.protocol.model import Assignment, JobId, LocalBlob
+from zmr.protocol.tasks import CursorReading, TaskResult
+
+
+class StartTask(NamedTuple):
+    order: Assignment
+    program: list[LocalBlob]
+    inputs: list[LocalBlob]
+    reads_shares: bool
+
+
+class KillTask(NamedTuple):
+    attempt: int
+
+
+class JobArrived(NamedTuple):
+    """For the record that the car's owner keeps."""
+
+    order: Assignment
+
+
+class ReleaseJob(NamedTuple):
+    """End the job's processes, and remove its folder and its journal."""
+
+    job: JobId
+    bytes_sent: int
+
+
+class SuspendJob(NamedTuple):
+    """The worker is stopping, and the job's folder stays for when it starts again."""
+
+    job: JobId
+    bytes_sent: int
+
+
+class WriteJournal(NamedTuple):
+    job: JobId
+    entry: JournalEntry
+
+
+class TaskMoved(NamedTuple):
+    attempt: int
+    reading: CursorReading
+
+
+class TaskEnded(NamedTuple):
+    attempt: int
+    result: TaskResult
+
+
+class TaskPrinted(NamedTuple):
+    job: JobId
+    stream: int
+    text: str
+
+
+class DiskLimitPassed(NamedTuple):
+    """This job has to make room."""
+
+    job: JobId
+    reason: str
+
+
+PoolEvent = TaskMoved | TaskEnded | TaskPrinted | DiskLimitPassed

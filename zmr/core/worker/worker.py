@@ -1,0 +1,370 @@
+"""A worker's side of the talk with the broker.
+
+The broker orders attempts, and `slots.py` takes each to its outcome. An order for a part begins a
+job of the car's own, in `part.py`, whose attempts go through the same slots and never reach the
+broker.
+
+Each heartbeat lists every attempt that is under way, and repeats each outcome until the broker has
+acknowledged it. In a new session every output is told again, since the broker may be a new one, or
+may have forgotten this worker while it was out of range.
+
+A job stays until a broker says to drop it. With no broker, it goes after ten minutes, unless the
+car has a part of it. That also outlives the worker's process.
+"""
+
+from collections import deque
+from dataclasses import dataclass, field
+from itertools import count
+
+from zmr.core.nodes import Node
+from zmr.core.session import Session
+from zmr.core.transfer import Transfers
+from zmr.core.worker.commands import (
+    DiskLimitPassed,
+    JobArrived,
+    KillTask,
+    PoolEvent,
+    ReleaseJob,
+    StartTask,
+    SuspendJob,
+    TaskEnded,
+    TaskMoved,
+    TaskPrinted,
+    WriteJournal,
+)
+from zmr.core.worker.part import Part, failed_part
+from zmr.core.worker.prober import Prober
+from zmr.core.worker.slots import Ended, Slots
+from zmr.protocol import limits
+from zmr.protocol.allowance import Allowance
+from zmr.protocol.commands import Log, Redial, SendToBroker, SendToPeer
+from zmr.protocol.journal import JournalEntry, PartBegan, PartFailed, TaskFinished
+from zmr.protocol.messages import (
+    PROBE_JOB,
+    FromBroker,
+    Goodbye,
+    Hello,
+    Printed,
+    Probe,
+    Role,
+    WorkerHeartbeat,
+    WorkerOrders,
+)
+from zmr.protocol.model import (
+    Address,
+    Assignment,
+    Cause,
+    Fault,
+    JobId,
+    LocalBlob,
+    NodeId,
+    Outcome,
+    Progress,
+    TaskKind,
+)
+from zmr.store.blob_store import BlobStore
+from zmr.store.blobs import NoRoom
+
+WorkerCommand = (
+    SendToBroker
+    | SendToPeer
+    | Redial
+    | Log
+    | StartTask
+    | KillTask
+    | JobArrived
+    | ReleaseJob
+    | SuspendJob
+    | WriteJournal
+)
+
+_OWN_ATTEMPTS = 1 << 61  # The numbers of a broker's attempts are all below this.
+_OUTCOME_OVERHEAD = 20  # in blobs
+_NEVER = -1.0
+
+
+@dataclass(kw_only=True)
+class WorkerJob:
+    allowance: Allowance
+    ordered: set[int] = field(default_factory=set)  # so that a repeated order starts nothing
+    outputs: list[Outcome] = field(default_factory=list)
+    part: Part | None = None
+
+
+class Worker:
+    def __init__(self, me: NodeId, hello: Hello, store: BlobStore, *, compress: bool) -> None:
+        self.session = Session(hello)
+        self.transfers = Transfers(store, hello.ticket_key, compress=compress)
+        self.jobs: dict[JobId, WorkerJob] = {}
+        self.slots = Slots(me, count=hello.machine.slots, store=store, transfers=self.transfers)
+        self.untold: dict[int, tuple[Outcome, float]] = {}  # with when each was last sent
+        self._me = Node(
+            id=me,
+            role=Role.WORKER,
+            name=hello.machine.name,
+            address=Address("", 0),
+            machine=hello.machine,
+            present=True,
+        )
+        self._store = store
+        self._prober = Prober(self.transfers, store)
+        # An attempt's number names its output's file, so those of no earlier life may come again.
+        self._own_attempts = count(_OWN_ATTEMPTS + (hello.session << 30))
+        self._printed: deque[Printed] = deque()
+        self._commands: list[WorkerCommand] = []
+        self._heartbeats = 0
+        self._prints = 0
+        self._heartbeat_due = 0.0
+
+    def restore(self, journal: list[JournalEntry], now: float) -> None:
+        """Go on with a part from before the restart. The journal starts with a `PartBegan`."""
+        later: list[TaskFinished | PartFailed] = []
+        for entry in journal:
+            if isinstance(entry, PartBegan):
+                began = entry
+                later.clear()
+            else:
+                later.append(entry)
+        part = self._new_part(self._job_for(began.order), began, now)
+        try:
+            part.restore(later, now)
+        except NoRoom:
+            self._drop(began.order.job)  # The broker will order it again.
+
+    # From the broker
+
+    def hear(self, message: FromBroker, now: float) -> None:
+        if self.session.handle(message, now):
+            self.untold.clear()
+            self._heartbeat_due = now
+            for job in self.jobs.values():
+                outcomes = [job.part.outcome] if job.part and job.part.outcome else []
+                for outcome in [*outcomes, *job.outputs]:
+                    self._tell(outcome, now)
+        if self.session.welcome:
+            self.transfers.removed = self.session.welcome.removed
+        match message:
+            case Probe():
+                self._prober.start(message, now)
+            case WorkerOrders(session=self.session.id):
+                self._obey(message, now)
+
+    def _obey(self, orders: WorkerOrders, now: float) -> None:
+        for attempt in orders.heard:
+            self.untold.pop(attempt, None)
+        while self._printed and self._printed[0].number <= orders.printed:
+            self._printed.popleft()
+        for attempt in orders.stop:
+            self._stop(attempt)
+        for job in orders.drop:
+            self._drop(job)
+        for order in orders.start:
+            self._accept(order, now)
+
+    def _accept(self, order: Assignment, now: float) -> None:
+        job = self._job_for(order)
+        if order.attempt in job.ordered:
+            return
+        job.ordered.add(order.attempt)
+        self._heartbeat_due = min(self._heartbeat_due, now + limits.TICK / 2)
+        if job.part and order.task.kind is TaskKind.PART:
+            self._resume(job, job.part, order, now)
+        else:
+            self.slots.accept(order, now)
+
+    def _job_for(self, order: Assignment) -> WorkerJob:
+        if order.job not in self.jobs:
+            self.jobs[order.job] = WorkerJob(allowance=Allowance(remote=order.spec.remote))
+            self._store.open(order.job)
+            self._commands.append(JobArrived(order))
+        return self.jobs[order.job]
+
+    def _stop(self, attempt: int) -> None:
+        self.slots.stop(attempt)
+        for job in self.jobs.values():
+            if job.part and job.part.order.attempt == attempt:
+                job.part.pause()
+
+    def _drop(self, job: JobId) -> None:
+        self.untold = {number: told for number, told in self.untold.items() if told[0].job != job}
+        if self.jobs.pop(job, None):
+            self.slots.drop(job)
+            self._store.drop(job)
+            self._flush_slots()
+            self._commands.append(ReleaseJob(job, bytes_sent=self.transfers.drop(job)))
+
+    def _flush_slots(self) -> None:
+        self._commands += self.slots.commands
+        self.slots.commands.clear()
+
+    # From the process pool
+
+    def notice(self, event: PoolEvent, now: float) -> None:
+        match event:
+            case TaskMoved(attempt, reading):
+                self.slots.look(attempt, reading, now)
+            case TaskEnded(attempt, result):
+                self.slots.end(attempt, result, now)
+            case TaskPrinted(job, stream, text) if job in self.jobs:
+                for allowed_stream, allowed in self.jobs[job].allowance.spend(stream, text):
+                    self._prints += 1
+                    line = Printed(
+                        number=self._prints, job=job, stream=allowed_stream, text=allowed
+                    )
+                    self._printed.append(line)
+                    self._heartbeat_due = min(self._heartbeat_due, now + limits.TICK / 2)
+            case DiskLimitPassed(job, reason) if job in self.jobs:
+                if part := self.jobs[job].part:
+                    self._abandon(failed_part(part.order, Fault(Cause.UNFIT, reason)), now)
+
+    # The car's own parts
+
+    def _new_part(self, job: WorkerJob, began: PartBegan, now: float) -> Part:
+        job.part = Part(
+            began, me=self._me, store=self._store, attempt_ids=self._own_attempts, now=now
+        )
+        return job.part
+
+    def _begin_part(self, order: Assignment, program: list[LocalBlob], now: float) -> None:
+        job = self.jobs[order.job]
+        if job.part:
+            self._resume(job, job.part, order, now)
+            return
+        began = PartBegan(order=order, program=program, car_partitions=self._car_partitions())
+        self._commands.append(WriteJournal(order.job, began))
+        self._new_part(job, began, now)
+
+    def _car_partitions(self) -> int:
+        return min(self._me.machine.slots, limits.AUTO_REDUCERS)
+
+    def _resume(self, job: WorkerJob, part: Part, order: Assignment, now: float) -> None:
+        # Orders can overtake each other, so the one that is displaced may be the one that counts.
+        job.ordered.discard(part.order.attempt)
+        self.untold.pop(part.order.attempt, None)
+        part.resume(order, now)
+
+    def _step_part(self, part: Part, now: float) -> None:
+        had_ended = part.outcome is not None
+        orders, to_stop = part.step(now)
+        for attempt in to_stop:
+            self.slots.stop(attempt)
+        for order in orders:
+            self.slots.accept(order, now, reads_shares=part.reads_shares(order))
+        self._commands += [WriteJournal(part.order.job, entry) for entry in part.journal]
+        part.journal.clear()
+        if part.outcome and part.is_spoiled:
+            self._abandon(part.outcome, now)
+        elif part.outcome and not had_ended:
+            self._tell(part.outcome, now)
+
+    def _abandon(self, failure: Outcome, now: float) -> None:
+        """Free the disk at once, since the car may be out of range for days."""
+        self._drop(failure.job)
+        self._tell(failure, now)
+
+    # As time passes
+
+    def step(self, now: float) -> list[WorkerCommand]:
+        for arrival in self.transfers.arrivals():
+            if arrival.job == PROBE_JOB:
+                self._prober.end(arrival.blob, arrival.fault)
+            else:
+                self.slots.take(arrival, now)
+        if (silence := now - self.session.heard) > limits.ORPHANED:
+            for name, job in list(self.jobs.items()):
+                if not job.part or silence > limits.PART_KEPT:
+                    self._drop(name)
+        if self.jobs:
+            self._run_attempts(now)
+        commands, self._commands = self._commands, []
+        commands += self.transfers.step(now)
+        commands += self.session.step(now)
+        if self.session.welcome and now >= self._heartbeat_due:
+            commands.append(SendToBroker(self._heartbeat(now)))
+        return commands
+
+    def _run_attempts(self, now: float) -> None:
+        """An attempt that ends may let a part start another, and that one may end at once."""
+        slots = self.slots
+        while True:
+            while slots.fetched_parts:
+                self._begin_part(*slots.fetched_parts.pop(0), now)
+            while slots.ended:
+                self._route(slots.ended.pop(0), now)
+            for job in list(self.jobs.values()):
+                if job.part:
+                    self._step_part(job.part, now)
+            slots.fill(now)
+            if not (slots.ended or slots.fetched_parts):
+                self._flush_slots()
+                return
+
+    def _route(self, ended: Ended, now: float) -> None:
+        outcome = ended.outcome
+        job = self.jobs[outcome.job]
+        if outcome.attempt < _OWN_ATTEMPTS:
+            if not outcome.fault:
+                job.outputs.append(outcome)
+            self._tell(outcome, now)
+        elif job.part and job.part.owns(outcome.attempt):
+            try:
+                job.part.hear(outcome, ended.outputs, now)
+            except NoRoom as error:
+                self._abandon(failed_part(job.part.order, Fault(Cause.UNFIT, str(error))), now)
+
+    def _tell(self, outcome: Outcome, now: float) -> None:
+        self.untold[outcome.attempt] = outcome, _NEVER
+        self._heartbeat_due = now
+
+    def _heartbeat(self, now: float) -> WorkerHeartbeat:
+        self._heartbeat_due = now + limits.HEARTBEAT_DUE
+        self._heartbeats += 1
+        heartbeat = WorkerHeartbeat(
+            session=self.session.id,
+            number=self._heartbeats,
+            jobs=list(self.jobs),
+            active=self._active(now),
+            printed=list(self._printed),
+            sending=len(self.transfers.readers),
+            members_hash=self.session.members_hash,
+            probed=self._prober.found(now),
+        )
+        room = limits.BLOBS_PER_HEARTBEAT
+        for attempt, (outcome, sent_at) in self.untold.items():
+            if now - sent_at > limits.TICK and room > 0:
+                room -= len(outcome.blobs) + _OUTCOME_OVERHEAD
+                heartbeat.outcomes.append(outcome)
+                self.untold[attempt] = outcome, now
+            else:
+                heartbeat.ended.append(attempt)
+        return heartbeat
+
+    def _active(self, now: float) -> list[Progress]:
+        """The broker sees one attempt for a part, whatever the car is running for it."""
+        every = [self.slots.progress(attempt, now) for attempt in self.slots.attempts.values()]
+        active = [each for each in every if each.attempt < _OWN_ATTEMPTS]
+        for job in self.jobs.values():
+            if (part := job.part) and not part.paused and not part.outcome:
+                own = [each for each in every if part.owns(each.attempt)]
+                active.append(part.progress(own, now))
+        return active
+
+    def leave(self) -> list[WorkerCommand]:
+        """Say goodbye, so that the broker needn't wait to miss this worker."""
+        for name, job in list(self.jobs.items()):
+            if job.part and not self.session.refusal:
+                self._commands.append(SuspendJob(name, bytes_sent=self.transfers.drop(name)))
+            else:
+                self._drop(name)
+        return [*self._commands, SendToBroker(Goodbye(self.session.id))]
+
+    def check(self) -> None:
+        self.transfers.check()
+        self.slots.check()
+        assert self.jobs.keys() == self._store.jobs.keys() - {PROBE_JOB}
+        for number, attempt in self.slots.attempts.items():
+            part = self.jobs[attempt.order.job].part
+            assert number < _OWN_ATTEMPTS or (part and part.owns(number)), "nobody wants it"
+        for job in self.jobs.values():
+            if job.part:
+                job.part.check(self.slots.attempts)

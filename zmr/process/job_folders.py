@@ -1,0 +1,40 @@
+"""Remove the folders of jobs that have ended."""
+
+import threading
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from zmr import home
+from zmr.protocol.model import JobId
+
+
+class JobFolders:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._released: set[JobId] = set()
+        self._numbers = count()
+
+    def of(self, job: JobId) -> Path:
+        return self._root / job
+
+    def release(self, job: JobId) -> None:
+        self._released.add(job)
+
+    def keep(self, job: JobId) -> None:
+        """The job has come back."""
+        self._released.discard(job)
+
+    def sweep(self, *, in_use: set[JobId]) -> bool:
+        """A folder goes once its job's processes have. True if any did."""
+        unused = self._released - in_use
+        for job in unused:
+            self.discard(self.of(job))
+        self._released -= unused
+        return bool(unused)
+
+    def discard(self, folder: Path) -> None:
+        """On a thread, since deleting gigabytes takes long enough to miss a heartbeat."""
+        with suppress(FileNotFoundError):
+            litter = folder.rename(self._root / f"litter-{next(self._numbers)}")
+            threading.Thread(target=home.remove, args=[litter]).start()

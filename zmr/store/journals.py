@@ -1,0 +1,131 @@
+"""The journals of a car's parts: one file in each job's folder, to which entries are only added.
+
+An entry is written at once, so it survives the worker's death. It reaches the disk a moment later,
+on a thread, since a slow card would hold up the heartbeats. Each entry has a checksum, and a
+journal is read as far as those hold.
+
+A part can always be made again, and its program only runs on the zmr that packed it. So a journal
+of another format or protocol is not migrated, but deleted with its part.
+"""
+
+import os
+import struct
+import threading
+from contextlib import suppress
+from pathlib import Path
+from queue import SimpleQueue
+
+import msgspec
+from msgspec import msgpack
+from xxhash import xxh3_64_intdigest
+
+from zmr import home
+from zmr.protocol.journal import JournalEntry, PartBegan, PartFailed
+from zmr.protocol.messages import VERSION
+from zmr.protocol.model import FileRange, JobId
+from zmr.store.blob_store import BlobStore
+
+FORMAT = 1
+_NAME = "journal"
+_HEADER = f"zmr journal, format {FORMAT}, protocol {VERSION}\n".encode()
+_FRAME = struct.Struct("<QQ")  # an entry's size and checksum
+
+
+class Journals:
+    def __init__(self, store: BlobStore) -> None:
+        self._store = store
+        self._unsynced = SimpleQueue[list[bytes] | None]()
+        self._syncer: threading.Thread | None = None
+
+    def recover(self) -> list[list[JournalEntry]]:
+        """Read every journal, and delete whatever else the worker's last life has left."""
+        journals = []
+        for folder in self._store.root.glob("*"):
+            if entries := _read(folder / _NAME, job=folder.name):
+                journals.append(entries)
+                self._keep_only_outputs(folder, entries)
+            else:
+                home.remove(folder)
+        return journals
+
+    def write(self, job: JobId, entry: JournalEntry) -> None:
+        """Raises `OSError`. The part can go on without its journal, for as long as it has power."""
+        folder = home.private(self._store.root / job)
+        data = msgpack.encode(entry)
+        with open(folder / _NAME, "ab") as file:
+            header = b"" if file.tell() else _HEADER
+            file.write(header + _FRAME.pack(len(data), xxh3_64_intdigest(data)) + data)
+        # A new file's name is on the disk only once its folder is.
+        folders = [self._store.folder(job), folder, folder.parent, folder.parent.parent]
+        self._sync_soon([*_files_of(entry), *map(os.fsencode, [folder / _NAME, *folders])])
+
+    def remove(self, job: JobId) -> None:
+        with suppress(OSError):
+            os.unlink(self._store.root / job / _NAME)
+
+    def close(self) -> None:
+        """Wait for the disk, and leave only the jobs that have a journal."""
+        if self._syncer:
+            self._unsynced.put(None)
+            self._syncer.join()
+        for folder in self._store.root.glob("*"):
+            if not (folder / _NAME).exists():
+                home.remove(folder)
+
+    def _keep_only_outputs(self, folder: Path, entries: list[JournalEntry]) -> None:
+        blobs = self._store.folder(folder.name)
+        for other in set(folder.iterdir()) - {blobs, folder / _NAME}:
+            home.remove(other)
+        named = {path for entry in entries for path in _files_of(entry)}
+        for file in blobs.glob("*"):
+            if os.fsencode(file) not in named:
+                file.unlink()
+
+    def _sync_soon(self, paths: list[bytes]) -> None:
+        if self._syncer is None:
+            self._syncer = threading.Thread(target=self._sync, name="journals", daemon=True)
+            self._syncer.start()
+        self._unsynced.put(paths)
+
+    def _sync(self) -> None:
+        while (first := self._unsynced.get()) is not None:
+            # Entries that came while the disk was busy are synced together.
+            batches: list[list[bytes] | None] = [first]
+            while not self._unsynced.empty():
+                batches.append(self._unsynced.get())
+            for path in dict.fromkeys(path for batch in batches for path in batch or ()):
+                home.sync(path)
+            if None in batches:
+                return
+
+
+def _read(path: Path, *, job: str) -> list[JournalEntry]:
+    """A torn end is cut off, so that later entries follow whole ones."""
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return []
+    entries: list[JournalEntry] = []
+    end = len(_HEADER)
+    while data.startswith(_HEADER) and end + _FRAME.size <= len(data):
+        size, checksum = _FRAME.unpack_from(data, end)
+        body = data[end + _FRAME.size : end + _FRAME.size + size]
+        if xxh3_64_intdigest(body) != checksum:
+            break
+        try:
+            entries.append(msgpack.decode(body, type=JournalEntry))
+        except msgspec.DecodeError:
+            return []
+        end += _FRAME.size + size
+    if not entries or not isinstance(entries[0], PartBegan) or entries[0].order.job != job:
+        return []
+    os.truncate(path, end)
+    return entries
+
+
+def _files_of(entry: JournalEntry) -> set[bytes]:
+    if isinstance(entry, PartFailed):
+        return set()
+    blobs = entry.program if isinstance(entry, PartBegan) else entry.outputs
+    extents = (extent for local in blobs for extent in local.extents)
+    return {extent.path for extent in extents if isinstance(extent, FileRange)}
