@@ -35,9 +35,9 @@ def broker_state() -> "BrokerDatabase":
 def broker_runs_here() -> bool:
     if not home.broker().is_dir():
         return False
-    if (held := home.lock(home.broker())) is not None:
-        os.close(held)
-    return held is None
+    if (lock := home.lock(home.broker())) is not None:
+        os.close(lock)
+    return lock is None
 
 
 def find_token(role: Role, given: str | None, stored: Credentials | None) -> Token | None:

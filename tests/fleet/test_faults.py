@@ -185,7 +185,7 @@ def test_ctrl_c_exits_though_the_broker_is_gone(fleet):
     assert "KeyboardInterrupt" in caller.communicate()[1]
 
 
-def test_a_killed_nursery_is_replaced(fleet):
+def test_a_killed_fork_server_is_replaced(fleet):
     with fleet.up(1).connect() as cluster:
         under_way(job := submit(cluster, 0.05))
         fleet.family("car1")[1].kill()

@@ -16,8 +16,8 @@ class MemoryStore(BlobStore):
         self.full = False
         self.room = 0
 
-    def _fits(self, blobs_of_job, size):
-        return not self.full and super()._fits(blobs_of_job, size)
+    def _fits(self, kept, size):
+        return not self.full and super()._fits(kept, size)
 
     def damage(self, rng):
         """Spoil one blob, if there is any, and give its job."""

@@ -37,19 +37,20 @@ def test_a_job_that_waits_for_a_car_costs_another_nothing():
 
 
 def test_the_brokers_cost_grows_with_the_cars_and_not_with_their_files():
-    def brokers_bytes(*, cars, files):
+    def brokers_bytes_a_second(*, cars, files):
         fleet = CalmFleet(cars, checking=False)
         fleet.start(*fleet.cars)
         job = fleet.over_shares(splits=lambda: files)
         for its_own in job.files.values():  # The same records and seconds, over more files.
             its_own[0][3:] = [[]] * (files - 3)
         job.seconds = lambda task, rng: 3 / files if task.kind is TaskKind.MAP else 0.1
-        assert fleet.result(fleet.submit(job)).stats.maps == cars * files
-        return fleet.world.bytes_through["broker"]
+        stats = fleet.result(fleet.submit(job)).stats
+        assert stats.maps == cars * files
+        return fleet.world.bytes_through["broker"] / stats.seconds
 
-    few = brokers_bytes(cars=5, files=3)
-    assert brokers_bytes(cars=5, files=100) < 1.25 * few
-    assert 2 * few < brokers_bytes(cars=20, files=3) < 5 * few
+    few = brokers_bytes_a_second(cars=5, files=3)
+    assert brokers_bytes_a_second(cars=5, files=100) < 1.25 * few
+    assert 2 * few < brokers_bytes_a_second(cars=20, files=3) < 5 * few
 
 
 def test_each_car_is_in_by_the_end_of_its_first_contact_after_its_maps():

@@ -37,8 +37,8 @@ HERE, REDUCERS = Address("", 0), 8
 def seconds_for_an_event(workers, tasks):
     """One job from its offer to its last reduce. An event is a message, and the step after it."""
     broker, rng = Broker(Roster(dict.fromkeys(Role, b""), {}), epoch=1), random.Random(0)
-    held = {f"car{number}": [] for number in range(workers)}  # orders; the first is running
-    ends, agenda = dict.fromkeys(held, 0.0), [(rng.random() / 2, name) for name in held]
+    queues = {f"car{number}": [] for number in range(workers)}  # orders; the first is running
+    ends, agenda = dict.fromkeys(queues, 0.0), [(rng.random() / 2, name) for name in queues]
     spent = events = reduced = 0
 
     def tell(name, message, now):
@@ -49,14 +49,14 @@ def seconds_for_an_event(workers, tasks):
         spent, events = spent + time.perf_counter() - began, events + 1
         for command in commands:
             if isinstance(command, SendToNode) and isinstance(command.message, WorkerOrders):
-                orders, queue = command.message, held[command.node]
+                orders, queue = command.message, queues[command.node]
                 queue[:] = [order for order in queue if order.attempt not in orders.stop]
                 if orders.start and not queue:
                     ends[command.node] = now + rng.uniform(0.5, 1.5)
                 queue += [order for order in orders.start if order not in queue]
 
-    for name in [*held, "client"]:
-        role = Role.WORKER if name in held else Role.CLIENT
+    for name in [*queues, "client"]:
+        role = Role.WORKER if name in queues else Role.CLIENT
         tell(
             name,
             Hello(
@@ -87,7 +87,7 @@ def seconds_for_an_event(workers, tasks):
             request.splits = []
         else:
             queue, report = (
-                held[name],
+                queues[name],
                 WorkerHeartbeat(session=1, number=events + 1, jobs=["a"] if now > 1 else []),
             )
             if queue and now >= ends[name]:

@@ -12,7 +12,7 @@ import psutil
 import zmr
 from tools.benchmark import data, jobs
 
-ROLES = ["client", "broker", "worker", "nursery", "task"]  # by depth in a local cluster
+ROLES = ["client", "broker", "worker", "fork server", "task"]  # by depth in a local cluster
 
 
 def peak(process):

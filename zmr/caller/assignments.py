@@ -73,7 +73,7 @@ def _compiled(source: str | bytes) -> CodeType:
 
 @lru_cache(1024)
 def _scan(code: CodeType) -> _InCode:
-    found = _InCode(set(), set(), set(), set())
+    found = _InCode(attributes=set(), imported=set(), assigned=set(), on_demand=set())
     for part in modules.nested(code):
         steps = list(dis.get_instructions(part))
         read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}

@@ -68,7 +68,8 @@ class _Comparison(io.BytesIO):
 
     def write(self, data: Any) -> int:
         written = pickle.PickleBuffer(data).raw()
-        expected, self._rest = self._rest[: len(written)], self._rest[len(written) :]
+        expected = self._rest[: len(written)]
+        self._rest = self._rest[len(written) :]
         self._same = self._same and xxh3_128_digest(written) == xxh3_128_digest(expected)
         if not (self._same or self._to_the_end):
             raise ValueError("the pickles differ")

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec
 from importlib.util import resolve_name
-from itertools import accumulate
+from itertools import accumulate, filterfalse
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -97,7 +97,8 @@ def locate(name: str) -> ModuleSpec | None:
 def users_own(name: str) -> ModuleSpec | None:
     if name in ("zmr", "__main__") or not (spec := locate(name)):
         return None
-    places = spec.submodule_search_locations or [spec.origin or ""] * spec.has_location
+    file = spec.origin if spec.has_location else None
+    places = spec.submodule_search_locations or [file or ""]
     return spec if any(place and not is_library(place) for place in places) else None
 
 
@@ -105,8 +106,8 @@ def files(spec: ModuleSpec) -> Iterator[tuple[str, Path]]:
     """A module's file, or a package's with its data. A bare folder gives only its Python files."""
     if not spec.submodule_search_locations and spec.origin:
         yield os.path.basename(spec.origin), Path(spec.origin)
-    for root in spec.submodule_search_locations or ():
-        for folder, folders, names in os.walk(root) if not is_library(root) else ():
+    for root in filterfalse(is_library, spec.submodule_search_locations or ()):
+        for folder, folders, names in os.walk(root):
             folders[:] = sorted(
                 name for name in folders if name[0] != "." and name != "__pycache__"
             )

@@ -106,11 +106,13 @@ def functions_in(value: Any) -> list[Any]:
 
 
 def _walk(owner: object, *, path: str, module: dict[str, Any]) -> Iterator[Namespace]:
-    here = Namespace(path, owner, {}, [])
+    here = Namespace(path=path, owner=owner, variables={}, definitions=[])
     for name, value in variables(owner).items():
         inner = f"{path}.{name}" if path else name
         parts = functions_in(value)
-        if parts and all(_is_definition(part, owner, inner, module) for part in parts):
+        if parts and all(
+            _is_definition(part, owner=owner, path=inner, module=module) for part in parts
+        ):
             here.definitions.append(name)
             for number, part in enumerate(parts):
                 yield from _walk(part, path=f"{inner}#{number}" if number else inner, module=module)

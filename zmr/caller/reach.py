@@ -46,9 +46,11 @@ class Reach:
             for module in modules.imported_by(function):
                 self.add_tree(module)
             names = modules.names_in(function.__code__)
-            for held in map(function.__globals__.get, names):
-                if type(held) is ModuleType:  # A package's submodule is not one of its variables.
-                    self.add_tree(held.__name__)
+            for captured in map(function.__globals__.get, names):
+                if (
+                    type(captured) is ModuleType
+                ):  # A package's submodule is not one of its variables.
+                    self.add_tree(captured.__name__)
             unpickles = not (names.isdisjoint(_UNPICKLERS) or names.isdisjoint(("load", "loads")))
             self.anywhere |= (
                 unpickles or {"sys", "modules"} <= names or not names.isdisjoint(_BY_NAME)
@@ -59,8 +61,10 @@ class Reach:
         while unread := self._trees - self._read:
             self._read |= unread
             for tree in filter(_may_be_unloaded, unread):
-                spec = modules.users_own(top := tree.partition(".")[0])
-                for _, path in modules.files(spec) if spec else ():
+                top = tree.partition(".")[0]
+                if (spec := modules.users_own(top)) is None:
+                    continue
+                for _, path in modules.files(spec):
                     if path.suffix == ".py":
                         for name in {top, *modules.imported_by_source(path.read_bytes())}:
                             self.add_tree(name)

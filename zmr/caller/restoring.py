@@ -92,7 +92,8 @@ class Restorer:
     @contextmanager
     def as_imported(self) -> Iterator[None]:
         """Put the imports' own values back for a while. Within another import they already are."""
-        originals, self._originals = self._originals, {}
+        originals = self._originals
+        self._originals = {}
         current = [(owner, namespaces.variables(owner)) for owner, _ in originals.values()]
         for owner, variables in originals.values():
             namespaces.assign(owner, variables)
@@ -112,7 +113,12 @@ class Restorer:
         for space in spaces:
             for variable, entry in self._entries(name, space.path).items():
                 if entry[0] == How.NUMBERED and variable in space.variables:
-                    imported = _Imported(space.variables[variable], name, space.owner, variable)
+                    imported = _Imported(
+                        value=space.variables[variable],
+                        module=name,
+                        owner=space.owner,
+                        name=variable,
+                    )
                     self._imported.setdefault(entry[1], imported)
 
     def _restore(self, module: str, spaces: list[Namespace]) -> None:
@@ -189,12 +195,20 @@ class Restorer:
             self._on_demand.append(bundle)
             return imported
         usable = None if bundle.reassigned else imported
-        return loading.keep_or_load(bundle, usable, self._context(bundle), self._resolve)
+        return loading.keep_or_load(
+            bundle, imported=usable, context=self._context(bundle), resolve=self._resolve
+        )
 
     def _context(self, bundle: Bundle) -> Context:
         imported = self._imported.get(bundle.numbers[0])
         root = modules.import_root(imported.module) if imported and bundle.root else ""
-        return Context(self._references, root, self._remote, lambda _: None, bundle.lenient)
+        return Context(
+            references=self._references,
+            root=root,
+            remote=self._remote,
+            vet=lambda _: None,
+            lenient=bundle.lenient,
+        )
 
 
 def _stand_ins(module: str, space: Namespace) -> dict[str, StandIn]:

@@ -73,7 +73,7 @@ class VariablePacker:
             return False
         variables = namespaces.variables(sys.modules["__main__"])
         own = {n: v for n, v in variables.items() if n[0] != "_" and n not in _NOTEBOOKS_OWN}
-        self._enter("__main__", [Namespace("", None, own, [])])
+        self._enter("__main__", [Namespace(path="", owner=None, variables=own, definitions=[])])
         return True
 
     def pack(self, number: int) -> None:
@@ -193,7 +193,13 @@ class VariablePacker:
 
     def _pickled(self, bundle: Bundle, *, in_full: bool, lenient: bool) -> Bundle:
         numbered = [self._numbered[number] for number in bundle.numbers]
-        context = Context(self.references, bundle.root, self._remote, self._vet, lenient)
+        context = Context(
+            references=self.references,
+            root=bundle.root,
+            remote=self._remote,
+            vet=self._vet,
+            lenient=lenient,
+        )
         file = io.BytesIO() if in_full else _Limited()
         pickler = ValuePickler(file, [each.value for each in numbered], context)
         pickler.write()

@@ -73,7 +73,9 @@ def _stand_by(
         raise Error("a standby needs ZMR_TOKEN, from `zmr token standby` on the broker's machine")
     if database.keys().public != token.broker and database.members():
         raise Error(f"{home.broker()} holds another fleet; give the standby its own ZMR_HOME")
-    connection = membership.connection(Identity(stored.keys), token, None, stored, address.host)
+    connection = membership.connection(
+        Identity(stored.keys), token=token, broker=None, stored=stored, host=address.host
+    )
     connection.remember = partial(credentials.note, folder, token.text())
     with socket.create_server(address) as trial:  # better to fail now than when it is needed
         connection.ports = [trial.getsockname()[1]]
@@ -103,7 +105,9 @@ def _stand_by(
 def main(bind: str, port: int, web: int | None, standby: bool) -> None:
     """Coordinate a fleet. Run this on one car."""
     _claim_home()
-    daemon, database, address = common.DaemonLoop(), BrokerDatabase(), Address(bind, port)
+    daemon = common.DaemonLoop()
+    database = BrokerDatabase()
+    address = Address(bind, port)
     if standby:
         _stand_by(daemon, database, address, web)
         return

@@ -25,7 +25,9 @@ from zmr.protocol.messages import AdminAction, Role
 from zmr.protocol.model import Address
 from zmr.version import __version__
 
-OK, NOTE, FAIL = "ok", "note", "FAIL"
+OK = "ok"
+NOTE = "note"
+FAIL = "FAIL"
 Finding = tuple[str, str, str]  # one of those, the topic, and what was found or what to do
 _PATIENCE = 4.0
 _PORTS = "TCP 7471 to 7499"
@@ -99,7 +101,7 @@ def _keys() -> Generator[Finding, None, tuple[Token | None, Credentials | None]]
 
 
 def _broker(token: Token, last: Credentials | None) -> Generator[Finding, None, bool]:
-    connection = membership.connection(Identity(Keys.new()), token, None, last)
+    connection = membership.connection(Identity(Keys.new()), token=token, broker=None, stored=last)
     known = list(connection.brokers())
     if connection.mdns is None and not known[0].host.startswith(("127.", "localhost")):
         connection.mdns = ANY
@@ -123,9 +125,10 @@ def _broker(token: Token, last: Credentials | None) -> Generator[Finding, None, 
             yield FAIL, "token" if discovery.strangers else "multicast", discovery.advice()
     if link.address:
         yield OK, "broker", f"it answers at {link.address.host}:{link.address.port}"
-    for address in () if link.address else dict.fromkeys(known + announced):
+        return True
+    for address in dict.fromkeys(known + announced):
         yield FAIL, "broker", _silence(address)
-    return link.address is not None
+    return False
 
 
 def _silence(address: Address) -> str:
@@ -162,7 +165,8 @@ def _workers(workers: list[dict[str, Any]]) -> Iterator[Finding]:
 
 
 def _peers(fleet: Cluster) -> Iterator[Finding]:
-    name, deadline = secrets.token_hex(4), time.monotonic() + limits.UNREACHABLE + _PATIENCE
+    name = secrets.token_hex(4)
+    deadline = time.monotonic() + limits.UNREACHABLE + _PATIENCE
     while True:
         tried = json.loads(fleet.ask(AdminAction.PROBE, name))
         if all(worked is not None for *_, worked in tried) or time.monotonic() > deadline:

@@ -67,7 +67,9 @@ def login(token: str, broker: str | None) -> None:
 def logout() -> None:
     """Forget the fleet, so that jobs run on this machine again."""
     if stored := credentials.find(home.client()):
-        stored.token, stored.broker, stored.standbys = "", None, []
+        stored.token = ""
+        stored.broker = None
+        stored.standbys = []
         credentials.save(home.client(), stored)
     if given():
         click.echo(

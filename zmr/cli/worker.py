@@ -130,7 +130,9 @@ def main(
     if given and not stored.token:  # one that is there is replaced only by one that works
         stored.token = token.text()
     credentials.save(folder, stored)
-    connection = membership.connection(Identity(stored.keys), token, broker, stored, bind)
+    connection = membership.connection(
+        Identity(stored.keys), token=token, broker=broker, stored=stored, host=bind
+    )
     connection.remember = partial(credentials.note, folder, token.text() * given)
     connection.ports = connection.ports if port is None else [port]
     slots = slots or resources.cores()

@@ -108,7 +108,7 @@ def _prepare(
         source.check_split_size(options.split_size)
     else:
         own_files = [file for _, run in files for file in run]
-        splits.check_split_size(source, own_files, {}, options.split_size)
+        splits.check_split_size(source, files=own_files, shares={}, size=options.split_size)
 
     shares = reader.shares if reader else ()
     backend = _backend(cluster, options, on_cars=bool(shares))

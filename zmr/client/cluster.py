@@ -212,7 +212,8 @@ class Cluster:
         self._sockets.flush()
         if news or self.slots != self._core.slots:
             with self.changed:
-                wake, self.slots = self.slots != self._core.slots, self._core.slots
+                wake = self.slots != self._core.slots
+                self.slots = self._core.slots
                 for item in news:
                     if isinstance(item, JobNews):
                         wake |= self._runs[item.status.job].inform(item)

@@ -113,7 +113,8 @@ class DaskBackend:
         with self.changed:
             self._run.conclude(end, results)
             self.changed.notify_all()
-            futures, self._futures = self._futures, []
+            futures = self._futures
+            self._futures = []
             self._maps = []
             self._program = []
             self._reports = []
@@ -126,7 +127,8 @@ class DaskBackend:
     def _upload(self, local: LocalBlob, where: dict[str, Any]) -> Upload:
         """A piece at a time, so that no process ever holds the file."""
         self._uploaded = True
-        upload, reader = Upload(self._run.id, local.blob), blobs.BlobReader(local.extents)
+        upload = Upload(self._run.id, local.blob)
+        reader = blobs.BlobReader(local.extents)
         for start in range(0, local.blob.size, limits.SENT_SPLIT):
             if not self._run.ended:
                 piece = reader.read(limits.SENT_SPLIT)

@@ -46,7 +46,8 @@ class _Process:
         self.folder = Path(tempfile.mkdtemp(prefix="zmr-", dir=_worker().local_directory))
         self._channel, theirs = socket.socketpair()
         setup = ProcessSetup(folder=os.fsencode(self.folder), guest=True)
-        no_page, encoded = -1, msgpack.encode(setup).hex()
+        no_page = -1
+        encoded = msgpack.encode(setup).hex()
         with theirs:
             self._process = subprocess.Popen(
                 spawn.command("zmr.process.task_process", theirs.fileno(), no_page, encoded),
@@ -57,7 +58,8 @@ class _Process:
 
     def run(self, work: TaskOrder, logged: list[Printed]) -> TaskResult:
         self._channel.sendall(framed(work))
-        allowance, name = Allowance(remote=True), str(_worker().name)
+        allowance = Allowance(remote=True)
+        name = str(_worker().name)
         while head := self._answers.read(LENGTH.size):
             message = msgpack.decode(
                 self._answers.read(*LENGTH.unpack(head)), type=TaskResult | Logged
@@ -109,7 +111,8 @@ def perform(
     job: str, task: TaskId, partitions: int, program: list[bytes], inputs: list[bytes | Upload]
 ) -> list[Any]:
     """Gives the task's blobs, then its `TaskReport`."""
-    process, logged = _take(job), list[Printed]()
+    process = _take(job)
+    logged = list[Printed]()
     try:
         spool = Spool(str(process.folder / "inputs"))
         parts, local = ([_hold(each, spool) for each in some] for some in (program, inputs))

@@ -24,7 +24,8 @@ def cluster() -> Cluster:
 def _after_fork() -> None:
     """The parent's clusters live in threads that the child doesn't have."""
     global _lock, _clusters
-    _lock, _clusters = threading.Lock(), {}
+    _lock = threading.Lock()
+    _clusters = {}
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -34,8 +34,18 @@ class LocalCluster(Cluster):
         # A socket's whole path must fit in about 100 bytes.
         short = len(os.fsencode(tempfile.gettempdir())) < 70
         self._socket_folder = tempfile.mkdtemp(prefix="zmr-", dir=None if short else "/tmp")
-        keys, secret, folder = Keys.new(), new_secret(), os.fsencode(scratch.path)
-        plan = LocalPlan(keys, secret, self._socket_folder, folder, workers, slots, os.getpid())
+        keys = Keys.new()
+        secret = new_secret()
+        folder = os.fsencode(scratch.path)
+        plan = LocalPlan(
+            keys=keys,
+            secret=secret,
+            sockets=self._socket_folder,
+            scratch=folder,
+            workers=workers,
+            slots=slots,
+            caller=os.getpid(),
+        )
         self._process = subprocess.Popen(
             spawn.command("zmr.daemons.local"),
             stdin=subprocess.PIPE,
@@ -52,7 +62,8 @@ class LocalCluster(Cluster):
         broker = Address(self._socket_folder, LocalPlan.BROKER)
         token = Token(Role.CLIENT, keys.public, secret)
         connection = ConnectionConfig(Identity(Keys.new()), token, lambda: [broker])
-        connection.host, connection.ports = self._socket_folder, [LocalPlan.CLIENT]
+        connection.host = self._socket_folder
+        connection.ports = [LocalPlan.CLIENT]
         super().__init__(connection, scratch)
         try:
             with self.changed:

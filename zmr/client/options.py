@@ -108,7 +108,7 @@ class Options:
             self.skip_bad_records = whole_number(
                 "skip_bad_records", self.skip_bad_records, limits.MAX_SKIPS
             )
-        self.batch, self.partial = bool(self.batch), bool(self.partial)
+        self.partial = bool(self.partial)
         self.files = tuple(map(os.fsdecode, _several("files", self.files, str | os.PathLike)))
         self.requirements = _several("requirements", self.requirements, str)
         for wanted in self.requirements:

@@ -77,7 +77,8 @@ class Packer:
         self._packed_reach = 0
 
     def program(self, program: Program, files: tuple[str, ...]) -> LocalBlob:
-        self.codec.allow, self.codec.may_import = program.allow, False
+        self.codec.allow = program.allow
+        self.codec.may_import = False
         try:
             part, shipped = self._pack(program)
         except Exception as error:
@@ -146,7 +147,9 @@ class Packer:
         for name in names:  # Each file's imports add more.
             spec = None if name in self._looked_for else modules.users_own(name)
             self._looked_for.add(name)
-            for relative, path in modules.files(spec) if spec else ():
+            if spec is None:
+                continue
+            for relative, path in modules.files(spec):
                 self.codec.modules.add(name)
                 yield f"{MODULES}/{relative}", path
                 if path.suffix == ".py":
@@ -192,7 +195,13 @@ def _looks_up_the_script(function: FunctionType) -> bool:
 
 def _caller() -> Caller:
     path, arguments = (list(map(os.fsencode, each)) for each in (spawn.import_path(), sys.argv))
-    return Caller(path, os.getcwdb(), dict(os.environb), limits.TASK_BUDGET, arguments)
+    return Caller(
+        path=path,
+        folder=os.getcwdb(),
+        environment=dict(os.environb),
+        budget=limits.TASK_BUDGET,
+        arguments=arguments,
+    )
 
 
 def _attachments(patterns: tuple[str, ...]) -> dict[str, Path]:

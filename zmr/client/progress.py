@@ -42,9 +42,9 @@ class Standing(NamedTuple):
         bars = [
             f'{name} <progress value="{part:.3f}"></progress> {n}' for name, part, n in self.bars()
         ]
-        return " &emsp; ".join(
-            [*bars, *[f"waiting for {html.escape(self.waiting)}"] * bool(self.waiting)]
-        )
+        if self.waiting:
+            bars.append(f"waiting for {html.escape(self.waiting)}")
+        return " &emsp; ".join(bars)
 
 
 def _notebook() -> Any:
@@ -67,7 +67,8 @@ class Bars:
     def draw(self, standing: Callable[[], Standing]) -> None:
         mine = threading.current_thread() is self._thread
         if self._wanted and mine and (now := time.monotonic()) >= self._due:
-            self._due, self._shown = now + 0.2, True
+            self._due = now + 0.2
+            self._shown = True
             self._put(standing().line(), standing().markup())
 
     def clear(self) -> None:

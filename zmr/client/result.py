@@ -81,7 +81,8 @@ class Outputs:
         )
 
     def load(self, summary: Summary) -> Result:
-        result, collecting = Result(), gc.isenabled()
+        result = Result()
+        collecting = gc.isenabled()
         gc.disable()  # it would search the growing result for cycles again and again
         try:
             found: list[Any] = []
@@ -97,8 +98,10 @@ class Outputs:
         finally:
             if collecting:
                 gc.enable()
-        result.counters, result.skipped = summary.counters, summary.skipped
-        result.missing, result.stats = summary.missing, Figures(asdict(summary.stats))
+        result.counters = summary.counters
+        result.skipped = summary.skipped
+        result.missing = summary.missing
+        result.stats = Figures(asdict(summary.stats))
         result.cars = {
             name: Figures(
                 files=car.files,

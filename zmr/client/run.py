@@ -73,7 +73,8 @@ class Run:
                 self._changed.wait_for(
                     lambda: self.ended or self._printed or ready(), min(left, limits.TICK)
                 )
-                printed, self._printed = self._printed, deque()
+                printed = self._printed
+                self._printed = deque()
                 over = self.ended or ready()
             for each in printed:
                 self.bars.clear()

@@ -123,7 +123,8 @@ class Standby:
             self._keep(message, now)
 
     def step(self, now: float) -> list[StandbyCommand]:
-        commands, self._commands = self._commands, []
+        commands = self._commands
+        self._commands = []
         if self.serving:
             return commands
         commands += self.session.step(now)

@@ -187,7 +187,8 @@ class Owner:
                         self._follow(self.jobs[status.job], status, now)
 
     def _follow(self, job: OwnedJob, status: JobStatus, now: float) -> None:
-        before, job.status = job.status, status
+        before = job.status
+        job.status = status
         if status.splits.total > (before.splits.total if before else 0):
             job.splits_sent_at = now
         job.cars = job.cars or status.cars
@@ -278,7 +279,8 @@ class Owner:
         for job in list(self.jobs.values()):
             if error := self.without_broker(since=job.began, wait=job.spec.wait, now=now):
                 self.end(job.id, error)
-        commands, self._commands = self._commands, []
+        commands = self._commands
+        self._commands = []
         commands += self.transfers.step(now)
         commands += self.session.step(now)
         if self.session.welcome and now >= self._heartbeat_due:
@@ -316,7 +318,8 @@ class Owner:
         status = job.status or JobStatus(job=job.id)
         first, splits = self._splits_to_send(job, status, now)
         parts = islice(job.parts.items(), status.parts_heard, None) if job.parts else ()
-        faults, job.faults = job.faults, []
+        faults = job.faults
+        job.faults = []
         checkpoint = None
         if job.checkpoint and job.status is None:
             checkpoint = job.checkpoint

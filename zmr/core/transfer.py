@@ -124,7 +124,8 @@ class Transfers:
 
     def arrivals(self) -> list[Arrival]:
         """The downloads that have ended, well or not, since the last call."""
-        arrived, self._arrived = self._arrived, []
+        arrived = self._arrived
+        self._arrived = []
         return arrived
 
     def step(self, now: float) -> list[SendToPeer | Redial | Log]:
@@ -150,7 +151,8 @@ class Transfers:
                 self._ask(line, now)
         if self.readers and now - next(iter(self.readers.values())) > limits.HEARTBEAT:
             del self.readers[next(iter(self.readers))]
-        commands, self._commands = self._commands, []
+        commands = self._commands
+        self._commands = []
         return commands
 
     # The holder's side
@@ -194,7 +196,8 @@ class Transfers:
         most = min(most, line.window // 2, limits.MAX_CHUNK)
         while line.unasked and line.in_flight + most // 2 <= line.window:
             key, download = next(iter(line.unasked.items()))
-            blob, ticket = download.source.blob, download.source.ticket
+            blob = download.source.blob
+            ticket = download.source.ticket
             if (size := min(blob.size - download.asked, most)) > 0:
                 compress = self._compress and line.rate < limits.FAST_LINK
                 want = ChunkRequest(
@@ -223,7 +226,8 @@ class Transfers:
             return
         when, size, in_flight = line.asked.popleft()
         line.quickest = min(line.quickest, delay := now - when)
-        waited, slack = delay - line.quickest, limits.PROMPT_QUEUE + line.quickest / 10
+        waited = delay - line.quickest
+        slack = limits.PROMPT_QUEUE + line.quickest / 10
         window = line.window + int(size * max(1 - waited / slack, -0.5))
         if waited < limits.SLUGGISH_QUEUE:
             window = max(window, min(line.window + size // 2, limits.QUEUED // (self._busy or 1)))
@@ -234,7 +238,8 @@ class Transfers:
 
     def _start_over(self, line: _Line, now: float) -> None:
         self._commands.append(Redial(line.peer))
-        line.dialled, line.redial = now, True
+        line.dialled = now
+        line.redial = True
         line.patience = min(1.5 * line.patience, limits.UNREACHABLE / 3)
         line.window = max(limits.LEAST_WINDOW, min(line.window, limits.FIRST_WINDOW) // 2)
         line.asked.clear()
@@ -244,7 +249,8 @@ class Transfers:
             download.asked = self._store.received(download.job, download.source.blob)
 
     def _take(self, download: _Download, message: BlobChunk | BlobMissing, now: float) -> None:
-        job, blob = download.job, download.source.blob
+        job = download.job
+        blob = download.source.blob
         try:
             if isinstance(message, BlobMissing):
                 raise Damaged("its holder can't read it")
@@ -266,7 +272,8 @@ class Transfers:
                 self._end(download)
 
     def _end(self, download: _Download, cause: Cause | None = None, error: str = "") -> None:
-        blob, holder = download.source.blob, download.line.peer.id
+        blob = download.source.blob
+        holder = download.line.peer.id
         self.cancel(download.job, blob.digest)
         fault = None if cause is None else Fault(cause, error, holder=holder, digest=blob.digest)
         self._arrived.append(Arrival(download.job, blob, fault))

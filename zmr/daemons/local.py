@@ -63,7 +63,8 @@ def _reap(workers: list[int]) -> None:
 
 def main() -> None:
     plan = msgpack.decode(bytes.fromhex(sys.stdin.readline()), type=LocalPlan)
-    token, me = Token(Role.WORKER, plan.keys.public, new_secret()), os.getpid()
+    token = Token(Role.WORKER, plan.keys.public, new_secret())
+    me = os.getpid()
     workers: list[int] = []
     resources.allow_many_descriptors()
     try:

@@ -95,7 +95,8 @@ class StandbyDaemon:
         self.broker.socket.rank = rank
         self.broker.core.members.learn(unsaved)
         # With new sockets, no answer to an earlier message can be taken for one to these pings.
-        old, self._link = self._link, self._new_link()
+        old = self._link
+        self._link = self._new_link()
         old.close()
         self._link.ping = Ping(rank)
         self._link.search.address = old.search.address

@@ -57,7 +57,7 @@ class BlockWriter:
         start = 0
         while start < len(keys):
             stop = start + self.stride
-            self._write(Block(keys[start:stop], False, values[start:stop]))
+            self._write(Block(keys[start:stop], grouped=False, values=values[start:stop]))
             start = stop
 
     def write_groups(self, keys: list[Any], lists: list[list[Any]]) -> None:
@@ -68,15 +68,17 @@ class BlockWriter:
         start = 0
         while start < ends[-1]:
             stop = min(start + self.stride, ends[-1])
-            first, last = bisect_right(ends, start), bisect_left(ends, stop)
+            first = bisect_right(ends, start)
+            last = bisect_left(ends, stop)
             some = lists[first : last + 1]
             head = start - ends[first] + len(some[0])
             tail = stop - ends[last] + len(some[-1])
             if first == last:
                 some[0] = some[0][head:tail]
             else:
-                some[0], some[-1] = some[0][head:], some[-1][:tail]
-            self._write(Block(keys[first : last + 1], True, some))
+                some[0] = some[0][head:]
+                some[-1] = some[-1][:tail]
+            self._write(Block(keys[first : last + 1], grouped=True, values=some))
             start = stop
 
     def local(self) -> LocalBlob:
@@ -117,4 +119,9 @@ def read_blocks(extents: Iterable[Extent], codec: Codec) -> Iterator[Block]:
             raise Damaged("a block is cut short")
         grouped, key_size, value_size = _HEAD.unpack(head)
         keys = codec.loads(reader.read(key_size))
-        yield Block(keys, grouped, codec.loads(reader.read(value_size)), key_size + value_size)
+        yield Block(
+            keys=keys,
+            grouped=grouped,
+            values=codec.loads(reader.read(value_size)),
+            size=key_size + value_size,
+        )

@@ -54,7 +54,8 @@ class Codec:
     def loads(self, data: bytes, *, trusted: bool = False) -> Any:
         """Only what the client sent is trusted, for that comes with its code."""
         unpickler = _Unpickler(io.BytesIO(data), fix_imports=False)
-        unpickler.codec, unpickler.trusted = self, trusted or self.allow is None
+        unpickler.codec = self
+        unpickler.trusted = trusted or self.allow is None
         try:
             return unpickler.load()
         except NotAllowed as first:

@@ -91,9 +91,13 @@ def _pandas() -> Any:
 
 
 def frame(columns: list[Any], rows: Any, names: Any, attrs: dict[Any, Any]) -> Any:
-    made = _pandas().DataFrame({n: series(each, None, None, {}) for n, each in enumerate(columns)})
+    made = _pandas().DataFrame(
+        {n: series(each, rows=None, name=None, attrs={}) for n, each in enumerate(columns)}
+    )
     made = made if columns else _pandas().DataFrame(index=rows)
-    made.index, made.columns, made.attrs = rows, names, attrs
+    made.index = rows
+    made.columns = names
+    made.attrs = attrs
     return made
 
 

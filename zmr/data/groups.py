@@ -38,7 +38,9 @@ class Groups:
 
     def add(self, pairs: Iterable[Any]) -> bool:
         """Add what a map gave. False means that there was nothing."""
-        lists, get, pair = self.lists, self.lists.get, _NO_PAIR
+        lists = self.lists
+        get = self.lists.get
+        pair = _NO_PAIR
         type_of, plain_tuple = type, tuple  # As locals, these save a word count a few percent.
         try:
             for pair in pairs:
@@ -66,7 +68,8 @@ class Groups:
             self.add(zip(block.keys, block.values, strict=True))
 
     def add_groups(self, groups: Iterable[tuple[Any, list[Any]]]) -> None:
-        lists, get = self.lists, self.lists.get
+        lists = self.lists
+        get = self.lists.get
         for key, more in groups:
             values = get(key)
             if values is not None:

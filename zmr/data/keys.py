@@ -1,7 +1,7 @@
 """Which keys are the same, which partition each goes to, and how they sort.
 
-All three come from a key's *form*: a tuple of plain values that is equal for equal keys, the same
-on every machine, and comparable with every other form.
+All three come from its *canonical key*: a tuple of plain values that is equal for equal keys, the
+same on every machine, and comparable with every other.
 """
 
 import dataclasses
@@ -92,7 +92,8 @@ def pairs_in_order(keys: list[Any], values: list[Any]) -> list[tuple[Any, Any]]:
 
 def _native(keys: Collection[Any]) -> bool:
     """Whether Python's own comparisons, where they don't raise, agree with those of the forms."""
-    kinds, leaves = set(map(type, keys)), keys
+    kinds = set(map(type, keys))
+    leaves = keys
     if kinds == {tuple}:
         leaves = list(chain.from_iterable(keys))
         kinds = set(map(type, leaves))
@@ -175,7 +176,7 @@ _FORMERS: dict[type, Callable[[Any], CanonicalKey]] = {
 
 
 class _Ranked:
-    """Part of a form that sorts by the key's own `<`, and has no say in its partition."""
+    """Part of a canonical key that sorts by the key's own `<`, and has no say in its partition."""
 
     def __init__(self, key: Any) -> None:
         self.key = key
@@ -226,7 +227,7 @@ def _former(kind: Any) -> Callable[[Any], CanonicalKey]:
 
 
 class _Same(_Ranked):
-    """Part of a form that refuses keys which are unequal though neither is less."""
+    """Part of a canonical key that refuses keys which are unequal though neither is less."""
 
     def __eq__(self, other: Any) -> bool:
         if self.key == other.key:

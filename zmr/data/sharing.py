@@ -47,7 +47,8 @@ def any_shared(groups: list[list[Any]]) -> bool:
     """Whether one object that can change is among these values, or their tuples, more than once."""
     if immutable(groups):
         return False
-    kinds, values = _mutable_kinds(groups), chain.from_iterable(groups)
+    kinds = _mutable_kinds(groups)
+    values = chain.from_iterable(groups)
     parts = chain.from_iterable(v if isinstance(v, tuple) else (v,) for v in values)
     ids = [id(part) for part in parts if type(part) in kinds]
     return len(set(ids)) < len(ids)
@@ -76,7 +77,8 @@ def combine_copies(
 
 
 def _copies(values: list[Any], codec: Codec) -> Iterator[list[Any]]:
-    start, stride = 0, 16
+    start = 0
+    stride = 16
     while some := values[start : start + stride]:
         start += len(some)
         try:

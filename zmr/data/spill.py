@@ -97,7 +97,9 @@ class Sorter:
             lists.append(values)
             if (local := local + weight * len(values)) > 8 * limits.BLOCK:
                 writer.write_groups(some, lists)
-                some, lists, local = [], [], 0
+                some = []
+                lists = []
+                local = 0
         writer.write_groups(some, lists)
         for old, _ in runs:
             old.close(keep=False)
@@ -135,7 +137,8 @@ class Spooled(Sequence[Any]):
                 writer.write(list(repeat(None, len(some))), some)
                 self._pages.append(writer.local())
                 self._starts.append(self._starts[-1] + len(some))
-                at, stride = at + len(some), writer.stride
+                at = at + len(some)
+                stride = writer.stride
             values.clear()
 
     def _page(self, number: int) -> list[Any]:

@@ -65,7 +65,7 @@ def _cell(name: str, cell: CellType) -> _Scope:
         else:
             del cell.cell_contents
 
-    return _Scope(cell, "", read, write)
+    return _Scope(owner=cell, prefix="", read=read, write=write)
 
 
 def _contents(variables: Variables, prefix: str) -> _Scope:
@@ -73,7 +73,7 @@ def _contents(variables: Variables, prefix: str) -> _Scope:
         variables.clear()
         variables.update(wanted)
 
-    return _Scope(variables, prefix, variables.copy, write)
+    return _Scope(owner=variables, prefix=prefix, read=variables.copy, write=write)
 
 
 def _attributes(owner: Any) -> _Scope:
@@ -212,8 +212,8 @@ class _Pickler(pickle.Pickler):
         """As in `@cache def state(): return {}`. The cache can't be copied, but its result can."""
         if decorators.makes_singleton(function):
             self.assigns = True
-            for held in decorators.singleton(function):
-                if isinstance(variables := getattr(held, "__dict__", held), dict):
+            for instance in decorators.singleton(function):
+                if isinstance(variables := getattr(instance, "__dict__", instance), dict):
                     self.scopes.append(_contents(variables, prefix=f"{function.__name__}()."))
 
     def _follow_function(self, function: FunctionType) -> None:
@@ -245,7 +245,8 @@ def _assigns(code: CodeType) -> bool:
 
 def is_users(variables: Variables) -> bool:
     """For a module's variables, or those of a function that came by value."""
-    name, path = variables.get("__name__") or "", variables.get("__file__")
+    name = variables.get("__name__") or ""
+    path = variables.get("__file__")
     if name.partition(".")[0] == "zmr":
         return False
     if isinstance(path, str):

@@ -24,7 +24,8 @@ class Changed(NamedTuple):
 
 
 def between(earlier: Snapshot, later: Snapshot) -> dict[Key, Changed]:
-    before, found = earlier.variables(), {}
+    before = earlier.variables()
+    found = {}
     for key, (name, value) in later.variables().items():
         _, old = before.get(key, (name, None))
         if (changed := _compare(old, value, name, depth=0)).how:
@@ -45,7 +46,8 @@ def _compare(old: Any, new: Any, name: str, *, depth: int) -> Changed:
         )
     if isinstance(old, set) and old < new:
         return Changed(name, Change.GREW)
-    old_parts, new_parts = _parts(old, name), _parts(new, name)
+    old_parts = _parts(old, name)
+    new_parts = _parts(new, name)
     if old_parts is None or new_parts is None:
         return Changed(name, Change.NONE if _equal(old, new) else Change.OVERWRITTEN)
     grew = new_parts.keys() != old_parts.keys()  # A memo may also drop its oldest entries.

@@ -42,7 +42,9 @@ def blame(error: BaseException, where: str = "", record: str = "") -> BaseExcept
     trace = traceback.TracebackException.from_exception(error)
     trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(_OURS)]
     shown = printable("".join(trace.format()), 20_000) if trace.stack else ""
-    return Failed(Fault(Cause.RAISED, describe(error), one_line(where), record, shown))
+    return Failed(
+        Fault(Cause.RAISED, describe(error), where=one_line(where), record=record, traceback=shown)
+    )
 
 
 class Pace:

@@ -41,4 +41,10 @@ def read(descriptor: int) -> CursorReading:
     where, _, record = page[_NUMBERS.size :][:size].decode(errors="replace").partition("\n")
     position = after - 1 if 0 < after < 1 << 62 else None
     fraction = min(max(done / _WHOLE, 0), 1)
-    return CursorReading((ticks, after), position, fraction, one_line(where), one_line(record))
+    return CursorReading(
+        pulse=(ticks, after),
+        position=position,
+        done=fraction,
+        where=one_line(where),
+        record=one_line(record),
+    )

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-MODULES, FILES = "modules", "files"  # within `scratch`
+# These two are within `scratch`.
+MODULES = "modules"
+FILES = "files"
 
 
 def blobs(folder: Path) -> Path:

@@ -69,7 +69,8 @@ class Mapper:
         self._quick = False
 
     def run(self, reading: Iterable[tuple[Chunk | Skipped, int, int]]) -> list[LocalBlob]:
-        context, order = self._context, self._context.order
+        context = self._context
+        order = self._context.order
         way = self._carefully if order.retry else self._quickly
         if order.retry and self._step.batch and not (order.retry.crashed or order.skips):
             way = self._whole_or_culprit
@@ -110,8 +111,11 @@ class Mapper:
 
     def _map_in_steps(self, chunk: Chunk, done: float, way: Callable[[Chunk, float], None]) -> None:
         """In one step, unless the purity check wants to look at a few records."""
-        purity, skipped = self._purity, self._context.tally.skipped
-        start, count, began = 0, len(chunk.records), self._done
+        purity = self._purity
+        skipped = self._context.tally.skipped
+        start = 0
+        count = len(chunk.records)
+        began = self._done
         while start < count:
             looking = purity.due
             stride = purity.stride if looking and not self._step.batch else count
@@ -150,17 +154,21 @@ class Mapper:
         return chain.from_iterable(_returned((lambda r: fn(*r)) if spread else fn, records))
 
     def _drain(self, pairs: Iterator[Any], left: Callable[[], int]) -> None:
-        output, pace, before = self._output, self._pace, -1
+        output = self._output
+        pace = self._pace
+        before = -1
         while output.groups.add(islice(pairs, pace.stride)):
             if pace.due() or not self._context.budget.size:
-                output.stuck, before = left() == before, left()
+                output.stuck = left() == before
+                before = left()
                 if not output.stuck:
                     self._context.cursor.tick()
                 output.make_room()
 
     def _quickly(self, chunk: Chunk, done: float) -> None:
         """No bookkeeping for each record: if one raises, its iterator says which it was."""
-        batch, began = self._step.batch, perf_counter()
+        batch = self._step.batch
+        began = perf_counter()
         records = iter([chunk.records] if batch else chunk.records)
         count = len(chunk.records)
         try:
@@ -184,7 +192,8 @@ class Mapper:
             raise
 
     def _traced(self, records: Iterator[Any], count: int, done: float) -> Iterator[Any]:
-        move, step = self._context.cursor.move, (done - self._done) / count
+        move = self._context.cursor.move
+        step = (done - self._done) / count
         for index, record in enumerate(records):
             move(self._position + index, self._done + step * index)
             yield record
@@ -196,7 +205,8 @@ class Mapper:
             if known := context.known_bad(self._position + index):
                 context.skip(known)
                 continue
-            where, shown = chunk.locate(index), brief(record)
+            where = chunk.locate(index)
+            shown = brief(record)
             context.cursor.note(where, shown)
             try:
                 if context.order.skips:

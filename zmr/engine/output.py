@@ -41,7 +41,8 @@ class Output:
         combine = self._context.step.combine
         if not (combine and self._combines_early and len(self.groups.lists) <= _FEW_KEYS):
             return
-        found, lists = list(self.groups.lists), list(self.groups.lists.values())
+        found = list(self.groups.lists)
+        lists = list(self.groups.lists.values())
         if sum(map(len, lists)) < _MANY_VALUES * len(lists):
             return
         self._combines_early = sharing.immutable(lists)
@@ -66,7 +67,8 @@ class Output:
             gathered = self._combined_early
             gathered.add_groups(self.groups.lists.items())
             self.groups.clear()
-        found, lists = list(gathered.lists), list(gathered.lists.values())
+        found = list(gathered.lists)
+        lists = list(gathered.lists.values())
         gathered.clear()
         combine = self._context.step.combine
         values = lists
@@ -104,7 +106,8 @@ class Output:
     ) -> list[Any]:
         combined: list[Any] = []
         codec = self._context.codec
-        pending, pace = zip(found, lists, strict=True), Pace()
+        pending = zip(found, lists, strict=True)
+        pace = Pace()
         try:
             while len(combined) < len(found):
                 if self._context.order.retry:

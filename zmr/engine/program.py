@@ -65,7 +65,7 @@ class ProgramPart(Wire):
     pickles: bytes  # see `Packer._pack`
     files: list[tuple[bytes, int, bool]]  # path, size, and whether it is executable
     variables: bytes = b""  # the pickled `Variables` of the user's modules
-    interpreter: bytes = b""  # the pickled `Interpreter`, in the first parcel
+    interpreter: bytes = b""  # the pickled `Interpreter`, in the first part
     modules: list[str] = []  # the top-level names of those among the files
     caller: Caller | None = None
     remote: bool = False
@@ -94,7 +94,7 @@ class Loader:
             if contents.interpreter:
                 interpreter = pickle.loads(contents.interpreter)
                 self.world = World(interpreter, remote=contents.remote, scratch=self._space)
-            assert self.world  # The first parcel always describes the interpreter.
+            assert self.world  # The first part always describes the interpreter.
             self._unpickle(contents, self.world)
             self._loaded += 1
         if self.world:

@@ -95,7 +95,8 @@ class PurityCheck:
         started = perf_counter()
         yield
         seconds = perf_counter() - started
-        after, last = self._snapshot(), self._latest or before
+        after = self._snapshot()
+        last = self._latest or before
         if seconds > SLOW:
             # From here on, whatever was slow to load or to work out is already there.
             self._earliest = before = after
@@ -107,7 +108,8 @@ class PurityCheck:
             with suppress(pickle.PickleError, RecursionError):
                 if self._worth_replaying(last, after):
                     self._examine(untouched or self._pickled(records), call, before, after)
-        self._latest, self._latest_is_current = after, True
+        self._latest = after
+        self._latest_is_current = True
         self._looks += 1
         self._worked += seconds
         self._spent += perf_counter() - began - seconds

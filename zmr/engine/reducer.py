@@ -43,7 +43,8 @@ class Reducer:
         self._position = 0
 
     def run(self) -> list[LocalBlob]:
-        context, pace = self._context, Pace()
+        context = self._context
+        pace = Pace()
         writer = context.writer()
         try:
             self._gather()
@@ -60,7 +61,8 @@ class Reducer:
                 if len(self._keys) >= writer.stride or not count:
                     context.cursor.move(NOWHERE, done)
                     writer.write(self._keys, self._results)
-                    self._keys, self._results = [], []
+                    self._keys = []
+                    self._results = []
                 if not count:
                     return [writer.local()]
         finally:
@@ -68,9 +70,11 @@ class Reducer:
 
     def _step(self, groups: Iterator[Group], stride: int) -> int:
         """Reduce up to that many keys, and say how many there were."""
-        way, skipped = self._quickly, self._context.tally.skipped
+        way = self._quickly
+        skipped = self._context.tally.skipped
         if self._context.order.retry:
-            way, stride = self._carefully, 1
+            way = self._carefully
+            stride = 1
         if self._fn is _as_list or not self._purity.due:
             with self._purity.not_watching():
                 return way(islice(groups, stride))
@@ -95,8 +99,11 @@ class Reducer:
                 context.cursor.move(NOWHERE, _GATHERING * context.tally.read / total)
 
     def _quickly(self, groups: Iterator[Group]) -> int:
-        fn, keys, results = self._fn, self._keys, self._results
-        before, dropped = len(keys), 0
+        fn = self._fn
+        keys = self._keys
+        results = self._results
+        before = len(keys)
+        dropped = 0
         for key, values in groups:
             try:
                 result = fn(key, values)
@@ -112,7 +119,8 @@ class Reducer:
     def _carefully(self, groups: Iterator[Group]) -> int:
         context = self._context
         for key, values in groups:
-            where, shown = f"key {brief(key)}", brief(values)
+            where = f"key {brief(key)}"
+            shown = brief(values)
             context.cursor.note(where, shown)
             if known := context.known_bad(self._position):
                 context.skip(known)

@@ -114,7 +114,10 @@ class Query(Reader):
 
     def _batches(self, connection: Any, *, keyed: bool) -> Batches:
         with closing(_cursor(connection)) as cursor:
-            cursor.execute(self.text, *[self.params] * bool(self.params))
+            if self.params:
+                cursor.execute(self.text, self.params)
+            else:
+                cursor.execute(self.text)  # Some drivers read % differently when given any.
             number = 1
             while fetched := cursor.fetchmany(_FETCH):
                 rows = _as_dicts(fetched, [column[0] for column in cursor.description])
@@ -202,7 +205,8 @@ class Sql(FileInput):
 
     def read(self, source: Opened) -> Reading:
         assert source.path  # This reader is only for shares, which are read where they lie.
-        label, first = source.piece.label, 1
+        label = source.piece.label
+        first = 1
         for rows in _blamed(self._query.from_snapshot(source.path, keyed=self._keyed), label):
             yield Chunk(None, rows, numbered(f"{label}, row", first))
             first += len(rows)

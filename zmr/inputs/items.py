@@ -61,9 +61,11 @@ class Items:
     ) -> Iterator[tuple[LocalBlob, int]]:
         """Each split with its number of items. With no total to go by, they grow as they come."""
         items = iter(self._items) if self._settled else self._as_they_come(dumps)
-        seen, stride = 0, 1
+        seen = 0
+        stride = 1
         for spool in spools:
-            writer, first = blobs.Writer(spool), seen
+            writer = blobs.Writer(spool)
+            first = seen
             stop = seen + (size or max(1, (self.total or seen) // (limits.FEW * slots)))
             while seen < stop and writer.size < limits.SENT_SPLIT:
                 if not (run := list(islice(items, min(stride, stop - seen)))):
@@ -116,7 +118,9 @@ def _pickled(run: list[Any], first: int, dumps: Dumps) -> bytes:
 
 def read(extents: list[Extent], codec: Codec) -> Iterator[tuple[Chunk, int, int]]:
     """Each chunk, with the bytes read by its end and the bytes in all."""
-    blob, total, done = blobs.BlobReader(extents), sum(map(blobs.length, extents)), 0
+    blob = blobs.BlobReader(extents)
+    total = sum(map(blobs.length, extents))
+    done = 0
     while head := blob.read(_HEAD.size):
         size, first = _HEAD.unpack(head)
         run = codec.loads(blob.read(size), trusted=True)

@@ -22,10 +22,10 @@ def jsonl(paths: Paths) -> FileInput:
 def _too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(limits.MAX_NESTING + 1):
-        holders = [held for held in level if isinstance(held, list | dict)]
+        holders = [each for each in level if isinstance(each, list | dict)]
         if not holders:
             return False
-        level = [x for held in holders for x in (held.values() if type(held) is dict else held)]
+        level = [x for each in holders for x in (each.values() if type(each) is dict else each)]
     return True
 
 

@@ -53,11 +53,28 @@ def whole_file(name: str, root: str, path: str, share: str = "") -> Piece:
     finally:
         descriptors.give_back(descriptor)
     where = path if share else os.path.join(root, path)
-    return Piece(os.fsencode(name), os.fsencode(where), share, size, stamp, 0, size)
+    return Piece(
+        name=os.fsencode(name),
+        path=os.fsencode(where),
+        share=share,
+        size=size,
+        stamp=stamp,
+        start=0,
+        stop=size,
+    )
 
 
 def stray_link(name: str, path: str, share: str) -> Piece:
-    return Piece(os.fsencode(name), os.fsencode(path), share, 0, (0, 0, 0), 0, 0, astray=True)
+    return Piece(
+        name=os.fsencode(name),
+        path=os.fsencode(path),
+        share=share,
+        size=0,
+        stamp=(0, 0, 0),
+        start=0,
+        stop=0,
+        astray=True,
+    )
 
 
 @contextmanager
@@ -91,7 +108,8 @@ def has_grown(piece: Piece, file: IO[bytes]) -> bool:
 
 
 def count_lines(file: IO[bytes], start: int, stop: int) -> int:
-    lines, last = 0, b""
+    lines = 0
+    last = b""
     for at in range(start, stop, limits.BLOCK):
         data = os.pread(file.fileno(), min(limits.BLOCK, stop - at), at)
         lines += data.count(b"\n") - (last == b"\r" and data[:1] == b"\n")

@@ -44,7 +44,8 @@ def weight(split: list[Piece]) -> int:
 def list_files(reader: FileFormat) -> list[tuple[int, list[Piece]]]:
     """The caller's own files as they are now, in runs, each with the index of its first path."""
     runs: list[tuple[int, list[Piece]]] = []
-    here, after_share = os.getcwd(), True
+    here = os.getcwd()
+    after_share = True
     for index, pattern in enumerate(reader.patterns):
         if paths.in_share(pattern):
             after_share = True
@@ -69,7 +70,8 @@ def plan(
     """Cut large files and batch small ones, into splits of `size` bytes if that is given."""
     if not files:
         return
-    opening, most = 0, len(files)
+    opening = 0
+    most = len(files)
     if size is None:
         opening = _OPENING
         total = weight(files) + opening * len(files)
@@ -87,7 +89,8 @@ def plan(
         cost = file.size + opening
         if split and (cost > room or len(split) >= most):
             yield split
-            split, room = [], size
+            split = []
+            room = size
         if file.size > size and reader.can_cut(file):
             with pieces.opened(file, locate(file, shares)) as stream:
                 yield from ([piece] for piece in reader.cut(file, stream, size))
@@ -145,7 +148,7 @@ def described(
 
 def in_place(split: list[Piece]) -> LocalBlob:
     """A split for a worker that has the files."""
-    return blobs.hold([_head(split, False)])
+    return blobs.hold([_head(split, sent=False)])
 
 
 class Sender:
@@ -165,7 +168,7 @@ class Sender:
                 piece.grown = pieces.has_grown(piece, file)
         stretches = [FileRange(piece.path, piece.start, weight([piece])) for piece in split]
         try:
-            return blobs.hold([_head(split, True), *stretches])
+            return blobs.hold([_head(split, sent=True), *stretches])
         except Damaged:
             raise FileChanged.named(names(split)) from None
 
@@ -187,7 +190,8 @@ def read(
     blob = blobs.BlobReader(extents)
     size, sent = _HEAD.unpack(blob.read(_HEAD.size))
     split = msgpack.decode(blob.read(size), type=list[Piece])
-    total, done = weight(split), 0
+    total = weight(split)
+    done = 0
     for piece in split:
         if piece.astray:
             yield Skipped(piece.label, "", _ASTRAY), done, total

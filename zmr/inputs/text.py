@@ -167,7 +167,8 @@ class Files(FileInput):
 
 def _read_all(source: Opened) -> bytes:
     limit = limits.MAX_FILE_RECORD
-    parts, size = [], 0
+    parts = []
+    size = 0
     while source.piece.size <= limit >= size and (part := source.read(64 * limits.MB)):
         parts.append(part)
         size += len(part)

@@ -31,7 +31,12 @@ class BrokerSocket:
         self._loop = loop
         self._deliver = deliver
         self._socket, self.port = sockets.listen(
-            loop, zmq.ROUTER, keys, limits.MAX_MESSAGE, address.host, [address.port]
+            loop,
+            kind=zmq.ROUTER,
+            keys=keys,
+            largest=limits.MAX_MESSAGE,
+            host=address.host,
+            ports=[address.port],
         )
         self._receiver = sockets.Receiver[ToBroker](ToBroker, address.host, routed=True)
         self._routes: dict[NodeId, bytes] = {}
@@ -52,7 +57,7 @@ class BrokerSocket:
         for node, messages in self._outbox.items():
             if route := self._routes.get(node):
                 for message in messages:  # one at a time, since several large ones may not fit
-                    sockets.send(self._socket, "", 0, [message], route)
+                    sockets.send(self._socket, suffix="", port=0, messages=[message], route=route)
         self._outbox.clear()
         if (now := self._loop.now) - self._pruned > _ROUTE_KEPT:
             self._owners = {r: seen for r, seen in self._owners.items() if seen[1] >= self._pruned}
@@ -86,7 +91,9 @@ class BrokerSocket:
             for message in messages:
                 if isinstance(message, Ping):
                     if failover.answers(message, rank=self.rank):
-                        sockets.send(self._socket, "", 0, [message], route)
+                        sockets.send(
+                            self._socket, suffix="", port=0, messages=[message], route=route
+                        )
                 else:
                     self._routes[sender] = route
                     self._deliver(sender, address, message)

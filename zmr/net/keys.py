@@ -61,7 +61,7 @@ class Token(NamedTuple):
 
 
 def hello(token: Token, machine: Machine) -> Hello:
-    """A node's first words, with a session and a seal that no earlier process has used."""
+    """A node's first words, with a session and a ticket key that no earlier process has used."""
     return Hello(
         version=VERSION,
         session=secrets.randbits(30),

@@ -70,12 +70,12 @@ class ConnectionConfig:
 class NodeSockets:
     def __init__(self, loop: Loop, connection: ConnectionConfig, core: Core) -> None:
         self.peers = PeerSockets(
-            loop,
-            connection.identity,
-            connection.host,
-            connection.ports,
-            lambda peer, message: core.transfers.handle(peer, message, loop.now),
-            self._ways,
+            loop=loop,
+            identity=connection.identity,
+            host=connection.host,
+            ports=connection.ports,
+            deliver=lambda peer, message: core.transfers.handle(peer, message, loop.now),
+            ways=self._ways,
         )
         self.port = self.peers.address.port
         self.discovery = connection.discovery(loop)

@@ -40,7 +40,12 @@ class PeerSockets:
         self._deliver = deliver
         self._ways = ways
         self._inbox, port = sockets.listen(
-            loop, zmq.PULL, identity.keys, limits.MAX_PEER_MESSAGE, host, ports
+            loop,
+            kind=zmq.PULL,
+            keys=identity.keys,
+            largest=limits.MAX_PEER_MESSAGE,
+            host=host,
+            ports=ports,
         )
         self.address = Address(host, port)
         self._receiver = sockets.Receiver[BetweenPeers](BetweenPeers, host)
@@ -85,12 +90,20 @@ class PeerSockets:
             return
         if not outbox.socket:
             ways = self._ways(peer)
-            address, keys = ways[outbox.redials % len(ways)], self._identity.keys
+            address = ways[outbox.redials % len(ways)]
+            keys = self._identity.keys
             outbox.socket = sockets.dial(
-                self._loop, zmq.PUSH, keys, limits.KB, address, peer.id, self.address.host
+                self._loop,
+                kind=zmq.PUSH,
+                keys=keys,
+                largest=limits.KB,
+                address=address,
+                key=peer.id,
+                source=self.address.host,
             )
         sockets.send(outbox.socket, self._identity.suffix, self.address.port, outbox.messages)
-        outbox.messages, outbox.size = [], 0
+        outbox.messages = []
+        outbox.size = 0
 
     def _receive(self) -> None:
         for letter in self._receiver.drain(self._inbox):

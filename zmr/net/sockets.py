@@ -19,7 +19,8 @@ ANY = "0.0.0.0"
 BROKER_PORT = 7470
 PEER_PORTS = (*range(7471, 7500), 0)  # the first that is free, so that a firewall can name them
 
-_NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.SNDMORE)
+_NOBLOCK = int(zmq.NOBLOCK)
+_MORE = int(zmq.SNDMORE)
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -82,7 +83,8 @@ def dial(
     socket.curve_publickey = bytes.fromhex(keys.public)
     socket.curve_serverkey = bytes.fromhex(key[:KEY_LENGTH])
     socket.routing_id = b"z" + os.urandom(15)
-    socket.reconnect_ivl, socket.reconnect_ivl_max = 10, 250
+    socket.reconnect_ivl = 10
+    socket.reconnect_ivl_max = 250
     url = _url(address)
     if source != ANY and not is_local(source):
         url = url.replace("://", f"://{source}:0;")

@@ -48,7 +48,9 @@ class Build:
     def install(self, packages: Path) -> Environment:
         from uv import find_uv_bin
 
-        spec, built, cwd = self._spec, Environment(), packages.parent
+        spec = self._spec
+        built = Environment()
+        cwd = packages.parent
         if not all(re.fullmatch(REQUIREMENT, each) for each in spec.requirements):
             raise Error("a requirement may name only a package and its versions")
         log.write("info", "building an environment", python=spec.python, of=spec.requirements)

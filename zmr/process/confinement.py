@@ -34,7 +34,7 @@ def _be_modest(lent: OwnersLimits) -> None:
 
 
 def prepare() -> None:
-    """While there is nothing to do, get ready to confine, if the nursery has loaded the means."""
+    """While idle, get ready to confine, if the fork server has loaded the means."""
     if confine := sys.modules.get("zmr.process.sandbox.confine"):
         confine.prepare()
 

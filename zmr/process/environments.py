@@ -36,8 +36,8 @@ class Environments:
         if spec.python == PYTHON and not spec.requirements:
             then(Environment())
             return
-        wish = repr((spec.python, sorted(spec.requirements), PYTHON, __version__))
-        folder = self._root / hashlib.sha256(wish.encode()).hexdigest()[:20]
+        needs = repr((spec.python, sorted(spec.requirements), PYTHON, __version__))
+        folder = self._root / hashlib.sha256(needs.encode()).hexdigest()[:20]
         if ready := _read(folder):
             if job not in self._in_use:
                 os.utime(folder)
@@ -54,8 +54,8 @@ class Environments:
         self._builds[folder][1].append((job, built))
 
     def release(self, job: str) -> None:
-        if (held := self._in_use.pop(job, None)) is not None:
-            os.close(held)
+        if (lock := self._in_use.pop(job, None)) is not None:
+            os.close(lock)
         for folder, (build, waiting) in list(self._builds.items()):
             waiting[:] = [(other, then) for other, then in waiting if other != job]
             if not waiting:

@@ -1,4 +1,4 @@
-"""The worker's end of the nursery, which forks and reaps the task processes."""
+"""The worker's end of the fork server, which forks and reaps the task processes."""
 
 import os
 import socket

@@ -1,7 +1,7 @@
 """The parent of all task processes: small, single-threaded, and with no keys or ZeroMQ socket.
 
 The worker sends a request with four descriptors: the new process's channel, its cursor, and its
-two outputs. The nursery answers when the process has ended. If the worker goes, all of them do.
+two outputs. The server answers when the process has ended. If the worker goes, all of them do.
 """
 
 import gc

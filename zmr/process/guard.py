@@ -41,7 +41,9 @@ class Guard:
             pids = [pid for leader in leaders for pid in self._families.get(leader, [])]
             used[job] = usage.disk(root / job, pids)
         room = self._lent.disk - self._environments.size - sum(used.values())
-        self._store.room, self._floor, self._measured = max(room, 0), free - room // 2, now
+        self._store.room = max(room, 0)
+        self._floor = free - room // 2
+        self._measured = now
         if room >= 0 or not used:
             return None
         limit = text.size(self._lent.disk)
@@ -51,4 +53,5 @@ class Guard:
 
     def forget(self) -> None:
         """Some files have gone."""
-        self._store.room, self._measured = self._lent.disk, -_REMEASURE
+        self._store.room = self._lent.disk
+        self._measured = -_REMEASURE

@@ -65,9 +65,11 @@ class Process:
         self._on_print = on_print
         self._channel, theirs = socket.socketpair()
         self._page = _page()
-        self._inbound, self._outbound = bytearray(), bytearray()
+        self._inbound = bytearray()
+        self._outbound = bytearray()
         self._writing = False
-        (out, their_out), (err, their_err) = os.pipe(), os.pipe()
+        (out, their_out) = os.pipe()
+        (err, their_err) = os.pipe()
         self._pipes = {1: out, 2: err}
         self._lines = {1: b"", 2: b""}
         fork(number, [theirs.fileno(), self._page, their_out, their_err])

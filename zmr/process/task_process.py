@@ -27,7 +27,10 @@ def _exactly(line: socket.socket, size: int) -> bytes:
     """Unbuffered, so that nothing is lost if another interpreter takes over."""
     data = b""
     while len(data) < size:
-        data += line.recv(size - len(data), socket.MSG_WAITALL) or os._exit(0)
+        more = line.recv(size - len(data), socket.MSG_WAITALL)
+        if not more:
+            os._exit(0)  # The worker has gone.
+        data += more
     return data
 
 
@@ -36,8 +39,9 @@ def _receive(line: socket.socket, kind: type[T]) -> T:
 
 
 def begin(channel: int, page: int) -> None:
-    """In a process that the nursery has just forked."""
-    line, cursor = socket.socket(fileno=channel), Cursor(page)
+    """In a process that the fork server has just forked."""
+    line = socket.socket(fileno=channel)
+    cursor = Cursor(page)
     if not select.select([line], [], [], 0.002)[0]:
         confinement.prepare()
         warm_up()
@@ -50,7 +54,8 @@ def main() -> None:
     """In the interpreter that `confinement.enter`, or a Dask worker, started."""
     channel, page, setup = sys.argv[1:]
     del sys.argv[1:]
-    line, cursor = socket.socket(fileno=int(channel)), Cursor(int(page))
+    line = socket.socket(fileno=int(channel))
+    cursor = Cursor(int(page))
     _serve(line, cursor, msgpack.decode(bytes.fromhex(setup), type=ProcessSetup))
 
 
@@ -68,7 +73,9 @@ def _serve(line: socket.socket, cursor: Cursor, setup: ProcessSetup) -> None:
         open(number, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
         for number in (1, 2)
     ]
-    denials.current, runner, me = setup, Runner(setup, cursor), os.getpid()
+    denials.current = setup
+    runner = Runner(setup, cursor)
+    me = os.getpid()
     forwarder = Forwarder(lambda text: line.sendall(framed(Logged(text))))
     # Grouping makes millions of lists and no cycles, so the collector should seldom look.
     # Cycles that a job makes are collected when they fill the task's budget.

@@ -64,7 +64,9 @@ def _own_part(pid: int) -> int:
 
 def disk(folder: Path, pids: Iterable[int] = ()) -> int:
     """Bytes in a folder, and in files that were deleted from it while those processes had them."""
-    used, files, unread = 0, 0, [str(folder)]
+    used = 0
+    files = 0
+    unread = [str(folder)]
     while unread:
         try:
             with os.scandir(unread.pop()) as entries:

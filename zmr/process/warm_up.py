@@ -35,11 +35,15 @@ def _script() -> tuple[LocalBlob, LocalBlob]:
     fn_map = FunctionType(letters.__code__, {"__name__": "__main__", "__file__": "job.py"})
     program = Program(steps=[Step(fn_map=fn_map, fn_reduce=lambda _, ones: sum(ones))])
     path = list(map(os.fsencode, sys.path))
-    caller = Caller(path, b".", dict(os.environb), limits.TASK_BUDGET)
+    caller = Caller(
+        path=path, folder=b".", environment=dict(os.environb), budget=limits.TASK_BUDGET
+    )
     pickles = cloudpickle.dumps(program) + 2 * pickle.dumps([])
     interpreter = pickle.dumps(world.describe(remote=False))
     head = msgpack.encode(ProgramPart(pickles, [], interpreter=interpreter, caller=caller))
-    split, _ = next(Items(["cars"], False).splits(1, 1, pickle.dumps, repeat(Spool(os.devnull))))
+    split, _ = next(
+        Items(["cars"], keyed=False).splits(1, 1, pickle.dumps, repeat(Spool(os.devnull)))
+    )
     return blobs.hold([HEAD.pack(len(head)) + head]), split
 
 

@@ -23,7 +23,8 @@ def _gauge(
 
 class _Fleet(Collector):
     def __init__(self, facts: dict[str, Any]) -> None:
-        self._workers, self._jobs = facts["workers"], facts["jobs"]
+        self._workers = facts["workers"]
+        self._jobs = facts["jobs"]
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         for name, things, states in (
@@ -52,15 +53,20 @@ class _Fleet(Collector):
             for kind in ("map", "reduce")
             for state, count in job[f"{kind}s"].items()
         )
-        yield _gauge("job_tasks", "Tasks in each state.", "id kind state", tasks)
+        yield _gauge("job_tasks", about="Tasks in each state.", labels="id kind state", rows=tasks)
         counters = (
             (name, *counted) for name, job in running for counted in job["counters"].items()
         )
-        yield _gauge("job_counter", "Totals of zmr.count.", "id name", counters)
+        yield _gauge("job_counter", about="Totals of zmr.count.", labels="id name", rows=counters)
         facts = "seconds seconds_left records_per_second retries backups skipped"
         for fact in [*facts.split(), "bytes_read", "bytes_shuffled", "bytes_returned"]:
             rows = ((name, job[fact]) for name, job in running)
-            yield _gauge(f"job_{fact}", f"{fact.replace('_', ' ').capitalize()}.", "id", rows)
+            yield _gauge(
+                f"job_{fact}",
+                about=f"{fact.replace('_', ' ').capitalize()}.",
+                labels="id",
+                rows=rows,
+            )
 
 
 def render(facts: dict[str, Any]) -> bytes:

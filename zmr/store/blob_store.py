@@ -42,27 +42,27 @@ class BlobStore:
 
     def drop(self, job: str) -> None:
         """Forget a job's blobs. Its folder is for the caller to remove."""
-        if blobs_of_job := self.jobs.pop(job, None):
-            self._in_memory -= blobs_of_job.in_memory
+        if kept := self.jobs.pop(job, None):
+            self._in_memory -= kept.in_memory
 
     def folder(self, job: str) -> Path:
         return self.root / job / "blobs"
 
     def get(self, job: str, digest: bytes) -> LocalBlob | None:
-        blobs_of_job = self.jobs.get(job)
-        return blobs_of_job.local.get(digest) if blobs_of_job else None
+        kept = self.jobs.get(job)
+        return kept.local.get(digest) if kept else None
 
     def put(self, job: str, local: LocalBlob) -> None:
         """Keep a blob that was made here until the job ends."""
-        blobs_of_job = self.jobs[job]
-        if local.blob.digest in blobs_of_job.local and local.blob.digest in blobs_of_job.copies:
-            del blobs_of_job.copies[local.blob.digest]
+        kept = self.jobs[job]
+        if local.blob.digest in kept.local and local.blob.digest in kept.copies:
+            del kept.copies[local.blob.digest]
             return  # a task may be reading the same bytes, which now stay
         self.release(job, local.blob.digest)
         small = [extent for extent in local.extents if isinstance(extent, bytes)]
-        if small and not self._fits(blobs_of_job, sum(map(len, small))):
+        if small and not self._fits(kept, sum(map(len, small))):
             local = LocalBlob(local.blob, [self._on_disk(job, extent) for extent in local.extents])
-        blobs_of_job.local[local.blob.digest] = local
+        kept.local[local.blob.digest] = local
 
     def read(self, job: str, digest: bytes, start: int, size: int) -> bytes:
         local = self.get(job, digest)
@@ -85,10 +85,10 @@ class BlobStore:
 
     def receive(self, job: str, blob: Blob, data: bytes | memoryview) -> None:
         """Add the next bytes of a copy. With the last, it is verified and held."""
-        blobs_of_job = self.jobs[job]
-        if (copy := blobs_of_job.copies.get(blob.digest)) is None:
-            small = blob.size <= limits.SMALL_BLOB and self._fits(blobs_of_job, blob.size)
-            copy = blobs_of_job.copies[blob.digest] = _Copy(bytearray() if small else None)
+        kept = self.jobs[job]
+        if (copy := kept.copies.get(blob.digest)) is None:
+            small = blob.size <= limits.SMALL_BLOB and self._fits(kept, blob.size)
+            copy = kept.copies[blob.digest] = _Copy(bytearray() if small else None)
         try:
             if copy.data is None:
                 where = self._append(job, blob.digest.hex(), data)
@@ -104,15 +104,15 @@ class BlobStore:
                 self.release(job, blob.digest)
                 raise Damaged("its bytes don't match its digest")
             whole = FileRange(where.path, 0, blob.size) if copy.data is None else bytes(copy.data)
-            blobs_of_job.local[blob.digest] = LocalBlob(blob, [whole])
+            kept.local[blob.digest] = LocalBlob(blob, [whole])
 
     def release(self, job: str, digest: bytes) -> None:
         """Delete a copy. A blob that was made here stays."""
-        blobs_of_job = self.jobs[job]
-        if copy := blobs_of_job.copies.pop(digest, None):
-            blobs_of_job.local.pop(digest, None)
+        kept = self.jobs[job]
+        if copy := kept.copies.pop(digest, None):
+            kept.local.pop(digest, None)
             if copy.data is not None:
-                blobs_of_job.in_memory -= copy.size
+                kept.in_memory -= copy.size
                 self._in_memory -= copy.size
             else:
                 with suppress(OSError):
@@ -123,10 +123,10 @@ class BlobStore:
         self.release(job, digest)
         self.jobs[job].local.pop(digest, None)
 
-    def _fits(self, blobs_of_job: JobBlobs, size: int) -> bool:
+    def _fits(self, kept: JobBlobs, size: int) -> bool:
         if self._in_memory + size > limits.SMALL_BLOBS:
             return False
-        blobs_of_job.in_memory += size
+        kept.in_memory += size
         self._in_memory += size
         return True
 

@@ -80,14 +80,16 @@ class BlobReader(io.BufferedIOBase):
         self._at = 0
 
     def read(self, size: int | None = -1) -> bytes:
-        parts, left = [], size if size is not None and size >= 0 else 1 << 62
+        parts = []
+        left = size if size is not None and size >= 0 else 1 << 62
         while left and self._extent is not None:
             step = min(left, length(self._extent) - self._at)
             parts.append(read(self._extent, self._at, step))
             self._at += step
             left -= step
             if self._at == length(self._extent):
-                self._extent, self._at = next(self._extents, None), 0
+                self._extent = next(self._extents, None)
+                self._at = 0
         return b"".join(parts)
 
 
@@ -135,7 +137,8 @@ class Writer:
     def write(self, data: bytes) -> None:
         self._digest.update(data)
         self.size += len(data)
-        new, last = self._spool.append(data), self._extents[-1] if self._extents else None
+        new = self._spool.append(data)
+        last = self._extents[-1] if self._extents else None
         if (
             isinstance(new, FileRange)
             and isinstance(last, FileRange)

@@ -82,9 +82,10 @@ class Cars:
         return self._progress[car].running if car in self._progress else 0
 
     def to_collect(self) -> Iterator[Task]:
-        for held in self._job.with_parts.held.values() if self.collecting else ():
-            # A car has one part, and the holder of a part is always its car.
-            task = self._parts.get(next(iter(held.values())).holder)
+        if not self.collecting:
+            return
+        for holder in self._job.with_parts.held:
+            task = self._parts.get(holder)
             if task and task.holder and not task.delivered:
                 yield task
 

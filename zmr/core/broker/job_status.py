@@ -25,9 +25,10 @@ def status(job: FleetJob, nodes: Mapping[NodeId, Node]) -> JobStatus:
     scheduled = job.scheduled
     sources = Sources(job.id, job.owner, nodes)
     results = []
-    for task in scheduled.stages[-1].tasks.values() if scheduled.results_are_current else ():
-        if task.holder and task.output and not task.delivered:
-            results.append(sources.at(task.holder, task.output.blobs[0]))
+    if scheduled.results_are_current:
+        for task in scheduled.stages[-1].tasks.values():
+            if task.holder and task.output and not task.delivered:
+                results.append(sources.at(task.holder, task.output.blobs[0]))
     parts = []
     for task in islice(job.cars.to_collect(), limits.PARTS_PER_MESSAGE):
         assert task.output

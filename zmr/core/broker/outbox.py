@@ -16,5 +16,6 @@ class Outbox:
         self._commands.append(Log(level, event, facts))
 
     def take(self) -> list[SendToNode | Log]:
-        commands, self._commands = self._commands, []
+        commands = self._commands
+        self._commands = []
         return commands

@@ -121,9 +121,11 @@ def job(job: FleetJob, now: float, *, end: JobStatus | None = None, slots: int =
     maps = _tasks(job, TaskKind.MAP)
     reduces = _tasks(job, TaskKind.REDUCE)
     if job.scheduled.active.kind is TaskKind.REDUCE:
-        phase, seconds_left = "reduce", _seconds_left(job, reduces, seconds=stats.reduce_seconds)
+        phase = "reduce"
+        seconds_left = _seconds_left(job, reduces, seconds=stats.reduce_seconds)
     else:
-        phase, seconds_left = "map", _seconds_left(job, maps, seconds=stats.seconds)
+        phase = "map"
+        seconds_left = _seconds_left(job, maps, seconds=stats.seconds)
     fault = end and end.fault
     error = fault and "\n".join(filter(None, [fault.error, fault.where, fault.record]))
     counters = add_counters(stage.totals.counters for stage in stages)

@@ -353,7 +353,8 @@ class ScheduledJob:
                 self._needs_placement = True
 
     def take_need_for_placement(self) -> bool:
-        needed, self._needs_placement = self._needs_placement, False
+        needed = self._needs_placement
+        self._needs_placement = False
         return needed
 
     def _settle(self) -> None:

@@ -64,8 +64,8 @@ class Placement:
         stages = [merges.stage for merges in job.merges.values()]
         if job.spec.shares and job.needs(job.with_parts):
             stages.append(job.with_parts)
-        for stage in stages:
-            for worker in workers if stage.queues else ():
+        for stage in [stage for stage in stages if stage.queues]:
+            for worker in workers:
                 for task in list(stage.queues.get(worker.id, {}).values()):
                     if job.may_run(worker.id, task.id.kind):
                         yield Choice(job, task, worker)
@@ -89,7 +89,9 @@ class Placement:
         is_free = self.has_free_slot(worker)
         if not (is_free or ahead):
             return None
-        for job in sorted(jobs, key=lambda job: job.load) if len(jobs) > 1 else jobs:
+        if len(jobs) > 1:
+            jobs = sorted(jobs, key=lambda job: job.load)
+        for job in jobs:
             queue = job.active.queues.get(ANYWHERE)
             if not queue or not self._is_open_to(job, worker):
                 continue

@@ -68,7 +68,7 @@ class Scheduler:
             return None
         if job.is_stale(task.id, said.input_version):
             return None
-        attempt = _new_attempt(said.attempt, job, task, worker, now)
+        attempt = _new_attempt(said.attempt, job=job, task=task, worker=worker, now=now)
         attempt.input_version = said.input_version
         job.usage.note_worker(worker, task.id)
         job.begin(task, attempt)
@@ -111,7 +111,13 @@ class Scheduler:
 
     def place(self, workers: Collection[Node], now: float) -> None:
         for job, task, worker in self._placement.choose(self.jobs.values(), workers, now):
-            self._start(job, task, worker, Purpose.RETRY if task.tries else Purpose.FIRST, now)
+            self._start(
+                job,
+                task=task,
+                worker=worker,
+                purpose=Purpose.RETRY if task.tries else Purpose.FIRST,
+                now=now,
+            )
 
     def use_idle_slots(self, now: float) -> None:
         free = [
@@ -119,11 +125,13 @@ class Scheduler:
             for worker in self._workers.by_id.values()
             if self._placement.has_free_slot(worker) and not self.attempts.parts_on(worker.id)
         ]
+        if not free:
+            return
         idle = partial(filter, self._placement.has_free_slot, free)
-        for job in self.jobs.values() if free else ():
+        for job in self.jobs.values():
             for relief in backups.choose(job, idle, slots=self._workers.slots, now=now):
                 task = job.active.tasks[relief.attempt.task]
-                self._start(job, task, relief.worker, relief.purpose, now)
+                self._start(job, task=task, worker=relief.worker, purpose=relief.purpose, now=now)
                 if relief.purpose is Purpose.MOVE:
                     job.end(relief.attempt, Fate.STOPPED)
 
@@ -149,7 +157,7 @@ class Scheduler:
     def _start(
         self, job: ScheduledJob, task: Task, worker: Node, purpose: Purpose, now: float
     ) -> None:
-        attempt = _new_attempt(next(self._attempt_ids), job, task, worker, now)
+        attempt = _new_attempt(next(self._attempt_ids), job=job, task=task, worker=worker, now=now)
         sources = orders.Sources(job.id, worker.id, self._nodes)
         attempt.order = order = orders.write(job, task, sources, attempt=attempt.id)
         attempt.purpose = purpose

@@ -207,7 +207,8 @@ class Part:
         attempts = self._scheduler.attempts
         orders = [attempt.order for attempt in attempts.started if attempt.order]
         attempts.started.clear()
-        to_stop, self._to_stop = self._to_stop + self._stopped(), []
+        to_stop = self._to_stop + self._stopped()
+        self._to_stop = []
         return orders, to_stop
 
     def _stopped(self) -> list[int]:

@@ -17,7 +17,8 @@ class Prober:
 
     def start(self, probe: Probe, now: float) -> None:
         if self._probed is None or self._probed.name != probe.name:
-            self._probed, self._peers = Probed(probe.name, {}), {}
+            self._probed = Probed(probe.name, {})
+            self._peers = {}
         self._asked = now
         self._store.open(PROBE_JOB)
         for source in probe.blobs:

@@ -276,7 +276,8 @@ class Worker:
                     self._drop(name)
         if self.jobs:
             self._run_attempts(now)
-        commands, self._commands = self._commands, []
+        commands = self._commands
+        self._commands = []
         commands += self.transfers.step(now)
         commands += self.session.step(now)
         if self.session.welcome and now >= self._heartbeat_due:

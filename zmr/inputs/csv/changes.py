@@ -127,7 +127,8 @@ class Changes:
 
     def _other_table(self, row: Row, excerpt: Excerpt) -> Heading | None:
         """A row of words that shares at most one with the header may yet be a new header."""
-        layout, columns = self.layout, self._options.columns
+        layout = self.layout
+        columns = self._options.columns
         words = row.words
         if self._options.names or self._is_comment(row) or not has_different_plain_words(row):
             return None
@@ -196,7 +197,8 @@ class Changes:
         return row.label in self._labels or (begins_with_words and 0 in self.layout.figures)
 
     def _is_header(self, row: Row, excerpt: Excerpt) -> bool:
-        layout, options = self.layout, self._options
+        layout = self.layout
+        options = self._options
         shared = shared_names(row, layout.names)
         same_first = row.cells[0] == layout.names[0]
         if not shared or row.end == "\0" or (self._is_comment(row) and not same_first):

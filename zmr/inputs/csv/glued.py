@@ -14,12 +14,12 @@ _DIGIT_BEFORE_A_LETTER = re.compile(r'\d(?="?[^\W\d])')
 def header_within(row: Row, layout: Layout, excerpt: Excerpt) -> Row | None:
     """As in `2,11Time,Speed`. It must hold two of the old names, and fit the rows below."""
     line = excerpt.text[row.start : row.stop]
-    held = [name for name in layout.names if name and name in line]
+    in_line = [name for name in layout.names if name and name in line]
     is_data = row.fits(len(layout.names)) and not layout.has_word_among_figures(row.cells)
-    if len(held) < 2 or is_data:
+    if len(in_line) < 2 or is_data:
         return None
     grammar = excerpt.grammar
-    starts = {line.find(name, 1) for name in held} - {-1}
+    starts = {line.find(name, 1) for name in in_line} - {-1}
     starts.update(match.end() for match in _DIGIT_BEFORE_A_LETTER.finditer(line))
     for start in sorted(starts):
         cut_row = line[:start].removesuffix('"')

@@ -78,7 +78,8 @@ class _Reading:
         source = self._source
         reader = None
         try:
-            for text, layout, cut in self._outlined() if source.piece.outline else self._scanned():
+            sections = self._outlined() if source.piece.outline else self._scanned()
+            for text, layout, cut in sections:
                 if text and self._after_nul:
                     text = "\0" + text
                 self._after_nul = text.endswith("\0") if text else self._after_nul

@@ -40,7 +40,8 @@ class RecordReader:
         `cut` says that a last row with no end was cut. `where` names one of the lines.
         """
         end = len(text) if text.endswith(ROW_ENDS) else self._grammar.end_of_rows(text)
-        rows, last = text[:end], text[end:]
+        rows = text[:end]
+        last = text[end:]
         if last and rows.endswith("\0"):
             last = "\0" + last
         if regular := self._regular.read(rows):

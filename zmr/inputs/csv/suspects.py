@@ -97,7 +97,8 @@ def _telling_names(layout: Layout) -> list[str]:
 
 def _as_a_cell(name: str, delimiter: str) -> str:
     """A figure may come just before it, where a header follows a cut row."""
-    name, mark = re.escape(name), re.escape(delimiter)
+    name = re.escape(name)
+    mark = re.escape(delimiter)
     return rf'{name}(?<![^\W\d]{name})(?= *(?:["\r\n\0{mark}]|\Z))'
 
 

@@ -17,7 +17,8 @@ from zmr.process.sandbox import readable_paths
 if TYPE_CHECKING:
     from pyseccomp import SyscallFilter
 
-LANDLOCK, BUBBLEWRAP = "landlock", "bubblewrap"
+LANDLOCK = "landlock"
+BUBBLEWRAP = "bubblewrap"
 _READ_ANY = 1 << 2  # CAP_DAC_READ_SEARCH: a root worker's shares needn't belong to root
 _GUARDS_TRUNCATE = 3  # the first version of Landlock that does
 _OR_ELSE = "or pass --no-sandbox, which lets jobs do all that this user can"
@@ -84,7 +85,8 @@ def landlock(readable: Sequence[str], writable: str) -> None:
     rules.allow(writable, rules=FSAccess.all() & ~(FSAccess.MAKE_CHAR | FSAccess.MAKE_BLOCK))
     rules.apply()
     kept = _READ_ANY if os.geteuid() == 0 else 0
-    header, powers = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)(kept, kept)
+    header = (ctypes.c_uint32 * 2)(0x20080522, 0)
+    powers = (ctypes.c_uint32 * 6)(kept, kept)
     libc = ctypes.CDLL(None)
     if libc.capset(header, powers) and libc.capset(header, (ctypes.c_uint32 * 6)()):
         raise OSError("can't drop this process's capabilities")
