@@ -40,6 +40,8 @@ def test_the_brokers_cost_grows_with_the_cars_and_not_with_their_files():
     def brokers_bytes_a_second(*, cars, files):
         fleet = CalmFleet(cars, checking=False)
         fleet.start(*fleet.cars)
+        fleet.wait(1)
+        fleet.world.bytes_through.clear()
         job = fleet.over_shares(splits=lambda: files)
         for its_own in job.files.values():  # The same records and seconds, over more files.
             its_own[0][3:] = [[]] * (files - 3)

@@ -138,10 +138,10 @@ class Broker:
             end = JobStatus(job=job.id, state=JobState.CANCELLED, fault=gone)
             self.state.end(job, end, now, for_good=False)
             return
-        if scheduled.awaited_workers and now - job.began > limits.LATE:
+        if now >= job.gathered_at:
             scheduled.awaited_workers.clear()
         self.state.scheduler.review(scheduled, now)
-        if sweeping and not scheduled.awaited_workers and now >= self.members.settled_at:
+        if sweeping and now >= max(job.gathered_at, self.members.settled_at):
             progress = scheduled.trouble.progress
             if fault := waits.overdue(job, self.members, now):
                 scheduled.fail(Failure(fault))

@@ -140,7 +140,7 @@ class ClientTalk:
         told.mapped = status.splits.done
 
         # The next broker waits only for the workers in a checkpoint, so a new one can't wait.
-        workers = len(scheduled.usage.workers)
+        workers = len(scheduled.usage.helpers)
         if workers != told.workers or now - told.checkpoint_at >= _CHECKPOINT_EVERY:
             status.checkpoint = job_status.checkpoint(job, members.workers.by_id, now)
             told.workers = workers
@@ -161,6 +161,6 @@ def _landmarks(job: FleetJob) -> tuple[int, ...]:
         scheduled.stages[-1].revision,
         scheduled.settled_stages,
         scheduled.with_parts.revision if job.cars.collecting else -1,
-        len(scheduled.usage.workers),
+        len(scheduled.usage.helpers),
         len(job.printed),
     )

@@ -53,6 +53,8 @@ class FleetJob:
         self.cars = Cars(self.scheduled, given_up_earlier=earlier.missing)
         self.earlier = earlier.stats  # from the brokers before this one
         self.began = now
+        # After a change of broker, its workers and cars need a moment to find the new one.
+        self.gathered_at = now + limits.LATE if request.checkpoint else now
         self.reduces_began: float | None = None
         self.lease_renewed_at = now
         self.waits = Waits(progressed_at=now, looked_at=now)

@@ -74,7 +74,8 @@ def checkpoint(job: FleetJob, present: Collection[NodeId], now: float) -> Checkp
     scheduled = job.scheduled
     histories = scheduled.trouble.histories.items()
     return Checkpoint(
-        workers=[worker for worker in present if worker in scheduled.usage.workers],
+        # A part is only ever ordered from its own car, so there is no need to wait for that.
+        workers=[worker for worker in scheduled.usage.helpers if worker in present],
         missing=list(job.cars.missing),
         bad={
             task.number: dict(history.skip)
