@@ -13,7 +13,7 @@ def new_job(spec):
     job = ScheduledJob("a", spec=spec, owner="client", stages=stages, index=AttemptIndex())
     job.program = [blobs.EMPTY.blob]
     plan.add_partitions(stages, 1)
-    job.first_maps.complete = True
+    job.first_maps.has_all_tasks = True
     return job
 
 

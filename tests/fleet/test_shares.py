@@ -143,6 +143,25 @@ def test_a_car_whose_disk_is_not_mounted_is_away(cars, disk):
     assert client.wait() == 0, client.stderr.read()
 
 
+def test_a_disk_that_goes_during_a_part_is_waited_for(fleet, tmp_path):
+    def fn_map(line):
+        while line == "b" and not os.path.exists(tmp_path / "go"):
+            time.sleep(0.01)
+        yield line, 1
+
+    options = share(fleet, "car1", {name: name for name in "abc"}), "--no-sandbox"
+    trips, away = fleet.folder / "car1/trips", fleet.folder / "car1/away"
+    with fleet.up(1, *options).connect() as cluster:
+        job = zmr.submit(fn_map, None, zmr.lines("fleet://trips"), cluster=cluster)
+        until(lambda: job._run.status.maps.done == 1)
+        trips.rename(away)
+        trips.mkdir()
+        (tmp_path / "go").touch()
+        until(lambda: job._run.status.waiting == "car1" or job.status() != "running")
+        away.rename(trips)
+        assert list(job.result()) == ["a", "b", "c"]
+
+
 def test_an_empty_folder_counts_only_if_it_is_the_one_that_held_the_files(fleet):
     two_cars(fleet)
     trips, moved = fleet.folder / "car2/trips", fleet.folder / "car2/moved"

@@ -6,6 +6,7 @@ from msgspec import msgpack
 
 from tests.sim.nodes import NodeHost, spoiled
 from zmr.core.worker.commands import (
+    ClearJob,
     DiskLimitPassed,
     KillTask,
     ReleaseJob,
@@ -92,6 +93,8 @@ class CarHost(NodeHost):
                 self.running.pop(attempt, None)
             case WriteJournal(job, entry):
                 self._write_journal(job, entry)
+            case ClearJob(job):
+                self.car.may_redo(job)
             case ReleaseJob(job):
                 self.car.journals.pop(job, None)
                 self.car.may_redo(job)

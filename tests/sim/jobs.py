@@ -58,7 +58,7 @@ class MadeUpJob:
         if self.hangs and rng.random() < 0.2:
             self.hangs -= 1
             return 1e6
-        brief = task.kind in (TaskKind.LIST, TaskKind.MERGE)
+        brief = task.kind in (TaskKind.LIST, TaskKind.PACK)
         return self.length * rng.uniform(0.5, 1.5) * (0.1 if brief else 1)
 
     def records(self, cars):
@@ -94,7 +94,7 @@ class MadeUpJob:
             return _failed(Cause.DIED, "by chance")
         if order.task.kind is TaskKind.LIST:
             return self._list(car)
-        if order.task.kind is TaskKind.MERGE:
+        if order.task.kind in (TaskKind.MERGE, TaskKind.PACK):
             return self._merge(start)
 
         on_its_car = order.attempt >= 1 << 61

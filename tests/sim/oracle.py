@@ -95,7 +95,7 @@ def _is_deserved(name, job, error, *, holders, excuses):
     everything = job.records(job.files)
     if isinstance(error, Cancelled):
         return name in excuses.cancelled
-    of_its_disk = "can't store the result|was damaged on this|an input was replaced|--disk"
+    of_its_disk = "machine can't store|was damaged on this|an input was replaced|--disk"
     if excuses.owners_copy and re.search(of_its_disk, said):
         return True
     if "the reduce is bad" in said:

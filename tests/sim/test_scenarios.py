@@ -75,6 +75,25 @@ def test_cars_that_always_leave_too_soon_end_the_job():
     assert str(error).startswith("car0000, car0001 kept leaving too soon")
 
 
+def test_a_part_that_fills_the_disk_out_of_range_says_so_after_a_restart():
+    fleet = CalmFleet(1)
+    fleet.start("car0000")
+    job = fleet.over_shares(splits=lambda: 3, task_timeout=1000)
+    job.length = 10
+    name = fleet.submit(job)
+    fleet.wait(3)
+    fleet.world.out_of_range.add("car0000")
+    fleet.wait(15)
+    car = fleet.world.machines["car0000"]
+    car.wake(car.pass_disk_limit)
+    assert not car.store.jobs[name].local
+    car.crash()
+    fleet.start("car0000")
+    fleet.world.out_of_range.clear()
+    fleet.wait(2)
+    assert str(fleet.client.ends[name].end).endswith("it passed the disk limit")
+
+
 def test_a_long_task_on_a_car_that_keeps_dropping_out_is_waited_for():
     fleet = CalmFleet(1)
     fleet.start("car0000")
@@ -86,7 +105,7 @@ def test_a_long_task_on_a_car_that_keeps_dropping_out_is_waited_for():
         fleet.world.out_of_range.add("car0000")
         fleet.wait(5)
         fleet.world.out_of_range.clear()
-    assert fleet.result(name).stats.attempts == 5  # It lists, maps, merges, and reduces twice.
+    assert fleet.result(name).stats.attempts == 5  # It lists, maps, packs, and reduces twice.
 
 
 @pytest.mark.parametrize("unit", [0.1, 1, 10])

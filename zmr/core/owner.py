@@ -309,7 +309,8 @@ class Owner:
         if (fault := arrival.fault) is None:
             self._gather(job)
         elif fault.cause is Cause.UNFIT:
-            self.end(job.id, ClusterError(f"this machine can't store the result: {fault.error}"))
+            what = "the cars' parts" if job.status and job.status.parts else "the result"
+            self.end(job.id, ClusterError(f"this machine can't store {what}: {fault.error}"))
         elif fault.cause is Cause.DAMAGED or (job.status and job.status.results):
             # A part that is out of reach from here may still be in reach of the reduces.
             job.faults.append(fault)

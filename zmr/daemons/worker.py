@@ -5,6 +5,7 @@ from pathlib import Path
 
 from zmr import log
 from zmr.core.worker.commands import (
+    ClearJob,
     JobArrived,
     KillTask,
     ReleaseJob,
@@ -116,6 +117,8 @@ class WorkerDaemon:
                     self._pool.keep(order.job)
                 case WriteJournal(job, entry):
                     self._write_journal(job, entry)
+                case ClearJob(job):
+                    self._pool.clear(job)
                 case SuspendJob(job, bytes_sent):
                     self._record.ended(job, bytes_sent)
                 case ReleaseJob(job, bytes_sent):

@@ -18,7 +18,7 @@ from zmr.engine.program import Loader
 from zmr.engine.purity import PurityCheck
 from zmr.engine.reducer import Reducer
 from zmr.errors import FileChanged, InputError
-from zmr.inputs import items, splits, stages
+from zmr.inputs import earlier_steps, items, splits
 from zmr.inputs.listing import list_shares
 from zmr.protocol.model import Cause, Fault, LocalBlob, TaskKind
 from zmr.protocol.tasks import ProcessSetup, TaskOrder, TaskResult
@@ -108,7 +108,7 @@ class Runner:
             case TaskKind.REDUCE:
                 purity = self._purity_check(context, "fn_reduce")
                 return Reducer(context, os.fsdecode(context.spool.path), purity).run()
-            case TaskKind.MERGE:
+            case TaskKind.MERGE | TaskKind.PACK:
                 return merge(context)
             case TaskKind.LIST:
                 return self._list(context)
@@ -119,7 +119,7 @@ class Runner:
         mapper = Mapper(context, self._purity_check(context, "fn_map"))
         [source] = context.order.inputs
         if context.order.task.step:
-            return mapper.run(stages.read(source, context.codec, keyed=context.step.keyed))
+            return mapper.run(earlier_steps.read(source, context.codec, keyed=context.step.keyed))
         if (reader := context.reader) is None:
             return mapper.run(items.read(source.extents, context.codec))
         block = reader.block

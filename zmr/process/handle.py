@@ -57,7 +57,10 @@ class Process:
         self.pid = 0
         self.job = ""
         self.scratch = Path()  # its job's
-        self.shares: dict[str, str] = {}  # the folders that it was confined with
+        self.shares: (
+            dict[str, str] | None
+        ) = {}  # the folders that it was confined with, if still good
+        self.idle_since = loop.now
         self.attempt: int | None = None
         self.doomed = False
         self._loop = loop

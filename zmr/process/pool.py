@@ -28,12 +28,12 @@ from zmr.process.sandbox import readable_paths
 from zmr.process.settings import Settings
 from zmr.process.shares import Shares, Unmounted
 from zmr.protocol import limits
-from zmr.protocol.model import Assignment, Cause, Extent, Fault, JobId, LocalBlob
+from zmr.protocol.model import Assignment, Cause, Extent, Fault, JobId, LocalBlob, TaskKind
 from zmr.protocol.tasks import ForkNote, ProcessSetup, TaskOrder, TaskResult
 from zmr.store.blob_store import BlobStore
 
 _LOOK_EVERY = limits.TICK / 3
-_SPARES_KEPT = 10.0  # seconds after the last task
+_SPARES_KEPT = 10.0  # seconds
 _BOUND_KEPT = 60.0  # A job that waits for a car shouldn't hold memory on the others.
 _NOTE_DISKS_EVERY = 10.0
 
@@ -48,7 +48,6 @@ class ProcessPool:
         self._numbers = count()
         self._awaiting_packages: set[int] = set()  # attempts
         self._looked_at = 0.0
-        self._used_at = 0.0
         self._noted_disks_at = 0.0
         self._folders = JobFolders(store.root)
         self._environments = Environments(settings.environments, settings.disk, loop.call)
@@ -64,6 +63,8 @@ class ProcessPool:
 
     def start(self, command: StartTask) -> None:
         order = command.order
+        if order.task.kind is TaskKind.LIST:
+            self._found_shares.pop(order.job, None)  # A disk that has gone must not look empty.
         fault = self._find_shares(order)
         if fault and command.reads_shares:  # Any other task can run without them.
             self._fail(order.attempt, fault)
@@ -81,11 +82,15 @@ class ProcessPool:
         self._environments.release(job)
         self._found_shares.pop(job, None)
         self._folders.release(job)
-        its_own = [process for process in self._processes.values() if process.job == job]
-        for process in its_own:
-            self._doom(process)
-        self._add_spares(len(its_own))
+        self._add_spares(self._doom_all_of(job))
         self._sweep()
+
+    def clear(self, job: JobId) -> None:
+        self._doom_all_of(job)
+        self._folders.discard(layout.blobs(self._folders.of(job)))
+        self._folders.discard(layout.scratch(self._folders.of(job)))
+        if self._guard:
+            self._guard.forget()
 
     def keep(self, job: JobId) -> None:
         """A job that was released has come back, perhaps before its folder has gone."""
@@ -101,8 +106,7 @@ class ProcessPool:
             kept = _BOUND_KEPT if process.job else _SPARES_KEPT
             if process.attempt is not None:
                 self.events.append(TaskMoved(process.attempt, process.reading()))
-                self._used_at = now
-            elif now - self._used_at > kept and not process.doomed:
+            elif now - process.idle_since > kept and not process.doomed:
                 self._doom(process)
                 memory.trim(0)
         if now - self._noted_disks_at > _NOTE_DISKS_EVERY:
@@ -129,6 +133,20 @@ class ProcessPool:
             return Fault(Cause.UNFIT, str(error))
         return None
 
+    def _missing_disk(self, job: JobId) -> Fault | None:
+        """A file that has vanished may have gone with its whole disk, which may come back."""
+        try:
+            self._shares.folders(self._found_shares.get(job, ()))
+        except Unmounted as error:
+            del self._found_shares[job]
+            for process in self._processes.values():
+                if process.job == job:
+                    process.shares = None  # Its sandbox won't let it read the disk's next mount.
+            return Fault(Cause.UNMOUNTED, str(error))
+        except ValueError:
+            pass
+        return None
+
     def _begin(self, command: StartTask, environment: Environment | Error) -> None:
         order = command.order
         if order.attempt not in self._awaiting_packages:
@@ -139,7 +157,6 @@ class ProcessPool:
             return
         process = self._process_for(order.job, environment)
         process.attempt = order.attempt
-        self._used_at = self._loop.now
         task = TaskOrder(
             attempt=order.attempt,
             task=order.task,
@@ -204,7 +221,6 @@ class ProcessPool:
         spares = sum(not each.job and not each.doomed for each in self._processes.values())
         for _ in range(min(wanted, self._settings.slots - spares)):
             self._fork()
-        self._used_at = self._loop.now
 
     # Ending one
 
@@ -224,6 +240,13 @@ class ProcessPool:
         if process.attempt is not None:
             self._fail(process.attempt, fault)
         self._doom(process)
+
+    def _doom_all_of(self, job: JobId) -> int:
+        """Gives how many there were."""
+        its_own = [process for process in self._processes.values() if process.job == job]
+        for process in its_own:
+            self._doom(process)
+        return len(its_own)
 
     def _doom(self, process: Process) -> None:
         if not process.doomed:
@@ -248,6 +271,9 @@ class ProcessPool:
             self._end(process, Fault(Cause.DIED, f"the task's output was lost: {error}"))
             return
         process.attempt = None
+        process.idle_since = self._loop.now
+        if result.fault and result.fault.cause is Cause.CHANGED:
+            result.fault = self._missing_disk(process.job) or result.fault
         if result.fault:
             self._doom(process)  # Who knows what state the failure has left it in.
         self.events.append(TaskEnded(attempt, result))

@@ -111,7 +111,7 @@ class Split(Wire, kw_only=True):
 
     blob: Blob
     weight: Count = 1  # bytes or records, to compare it with the job's other splits
-    path: Count = 0  # which of the reader's paths it is from, for the order of values
+    path: Count = 0  # the place of its path among the reader's, for the order of values
     continues: bool = False  # It takes up the file of the split before it.
 
 
@@ -129,9 +129,10 @@ class Skipped(NamedTuple):
 class TaskKind(IntEnum):
     MAP = 0
     REDUCE = 1
-    MERGE = 2  # Join the outputs of several maps that ran on one worker.
+    MERGE = 2  # Combine the outputs of several maps that happen to be on one worker.
     PART = 3  # All of one car's work on its shares, which the car runs as a job of its own.
     LIST = 4  # The first task of a part, which lists and splits the car's files.
+    PACK = 5  # The last, which joins the outputs of all its maps.
 
 
 class TaskId(NamedTuple):
@@ -164,13 +165,13 @@ class Assignment(Wire, kw_only=True):
     inputs: list[Source]
     input_version: Count = 0
     retry: Retry | None = None
-    groups: list[Count] = []  # for a merge: how many of `inputs` make each partition
+    groups: list[Count] = []  # for a merge or a pack: how many of `inputs` make each partition
     wall_time: Seconds = 0  # the broker's, from which a car dates its part
 
     @property
     def concatenates(self) -> bool:
-        """With no combiner, a merge's partitions are just its inputs, end to end."""
-        return self.task.kind is TaskKind.MERGE and not self.spec.steps[self.task.step].combines
+        """With no combiner, a pack's partitions are just its inputs, end to end."""
+        return self.task.kind is TaskKind.PACK and not self.spec.steps[self.task.step].combines
 
 
 class Phase(IntEnum):

@@ -17,7 +17,7 @@ from msgspec import json
 from zmr.core.broker import probes, shares, view, waits
 from zmr.core.broker.clients import ClientTalk
 from zmr.core.broker.fleet_job import FleetJob
-from zmr.core.broker.members import WorkerLost, WorkerRemoved
+from zmr.core.broker.members import WorkerGone, WorkerRemoved
 from zmr.core.broker.roster import Roster
 from zmr.core.broker.state import BrokerState
 from zmr.core.broker.view import Facts
@@ -87,7 +87,7 @@ class Broker:
     def _follow_members(self) -> None:
         while self.members.changes:
             change = self.members.changes.pop(0)
-            if isinstance(change, WorkerLost):
+            if isinstance(change, WorkerGone):
                 self._workers.lose(change.worker, change.how)
                 continue
             car = change.worker
@@ -141,7 +141,7 @@ class Broker:
         if now >= job.gathered_at:
             scheduled.awaited_workers.clear()
         self.state.scheduler.review(scheduled, now)
-        if sweeping and now >= max(job.gathered_at, self.members.settled_at):
+        if sweeping and now >= max(job.gathered_at, self.members.newcomers_until):
             progress = scheduled.trouble.progress
             if fault := waits.overdue(job, self.members, now):
                 scheduled.fail(Failure(fault))

@@ -1,13 +1,11 @@
 """The cars that one job over shares must read, so that none is left out unnamed.
 
 The list is fixed when the job begins, from every car that has ever had one of its shares. Each car
-has one task, its part. What becomes of that when the car leaves depends on how far it had got:
+has one task, its part. When the car leaves, that is PENDING until it returns, unless the owner has
+collected it. docs/architecture.md has the whole table.
 
-    not finished          the task is PENDING until the car returns; the car works on meanwhile
-    finished              the same, if any reduce has yet to read it; the car keeps it
-    collected by owner    nothing: the task stays FINISHED, and the car is needed no more
-
-The owner collects only once some car has been away. Until then, partitions go worker to worker.
+Once the job has had to wait for any car, the owner collects every part. Until then, partitions go
+worker to worker.
 """
 
 from collections.abc import Container, Iterator
@@ -81,6 +79,9 @@ class Cars:
     def running_maps(self, car: NodeId) -> int:
         return self._progress[car].running if car in self._progress else 0
 
+    def start_collecting(self) -> None:
+        self.collecting = True
+
     def to_collect(self) -> Iterator[Task]:
         if not self.collecting:
             return
@@ -97,7 +98,7 @@ class Cars:
         for car, outcome in parts[self.parts_heard - first :]:
             self.parts_heard += 1
             self.collecting = True
-            if task := self._parts.get(car):
+            if (task := self._parts.get(car)) and car not in self.missing:
                 self._job.deliver_part(task, replace(outcome, task=task.id))
                 self.note_progress(car, None)
                 news.append(self.names[car])

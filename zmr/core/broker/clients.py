@@ -114,7 +114,7 @@ class ClientTalk:
         told = self._told[job.id]
         if _landmarks(job) != told.landmarks:
             return True
-        if job.scheduled.first_maps.complete:
+        if job.scheduled.first_maps.has_all_tasks:
             return False
         mapped, known = job_status.splits(job)
         return _REFILL * (mapped - told.mapped) > known - mapped

@@ -68,15 +68,18 @@ class FleetJob:
         job = self.scheduled
         if not request.reducers or (self.spec.shares and not self.cars.names):
             return  # The owner will say it all again.
-        if not job.stages[-1].complete:
+        if not job.stages[-1].has_all_tasks:
             plan.add_partitions(job.stages, request.reducers)
         if len(request.program) > len(job.program):
             job.program = request.program
-        if request.first_split <= job.splits < limits.MAX_SPLITS and not job.first_maps.complete:
+        if (
+            request.first_split <= job.splits < limits.MAX_SPLITS
+            and not job.first_maps.has_all_tasks
+        ):
             for split in request.splits[job.splits - request.first_split :]:
                 job.add_split(split)
         if job.splits == request.total:
-            job.first_maps.complete = True
+            job.first_maps.has_all_tasks = True
         job.deliver_results(request.results)
         if request.received > self._owner_received:
             self._owner_received = request.received

@@ -33,7 +33,7 @@ def status(job: FleetJob, nodes: Mapping[NodeId, Node]) -> JobStatus:
     for task in islice(job.cars.to_collect(), limits.PARTS_PER_MESSAGE):
         assert task.output
         blobs = [sources.at(task.holder, blob) for blob in task.output.blobs if blob.size]
-        parts.append(PartOffer(car=task.car, outcome=task.output, sources=blobs))
+        parts.append(PartOffer(car=task.only_on, outcome=task.output, sources=blobs))
     return JobStatus(
         job=job.id,
         splits=splits(job),

@@ -41,7 +41,7 @@ class WorkerGreeted(NamedTuple):
     worker: Node
 
 
-class WorkerLost(NamedTuple):
+class WorkerGone(NamedTuple):
     worker: Node
     how: str
 
@@ -59,9 +59,9 @@ class Membership:
         self.workers = PresentWorkers()
         self.clients: dict[NodeId, Node] = {}
         self.changes: list[
-            WorkerGreeted | WorkerLost | WorkerRemoved
+            WorkerGreeted | WorkerGone | WorkerRemoved
         ] = []  # for the broker to empty
-        self.settled_at = 0.0  # Until then, more cars with a new share may be about to join.
+        self.newcomers_until = 0.0  # Until then, more cars with a new share may be about to join.
         self._outbox = outbox
         self._in_session: dict[NodeId, Node] = {}  # the workers and standbys, without those away
         self._lives: defaultdict[NodeId, Lives] = defaultdict(Lives)
@@ -90,7 +90,7 @@ class Membership:
     def _enrol(self, key: NodeId, address: Address, hello: Hello, now: float) -> Member | None:
         known = self.roster.members.get(key)
         if set(hello.machine.shares).difference(known.shares if known else ()):
-            self.settled_at = now + limits.SETTLE
+            self.newcomers_until = now + limits.SETTLE
         member = self.roster.enrol(key, hello, address)
         if node := self.nodes.get(key):
             self.close_session(node, "restarted")
@@ -154,7 +154,7 @@ class Membership:
 
     def close_session(self, node: Node, how: str) -> None:
         if node.role is Role.WORKER and node.present:
-            self.changes.append(WorkerLost(node, how))
+            self.changes.append(WorkerGone(node, how))
         self.workers.discard(node)
         self._in_session.pop(node.id, None)
         node.present = False

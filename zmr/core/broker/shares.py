@@ -12,7 +12,7 @@ from zmr.protocol.model import NodeId
 
 def enlist(job: FleetJob, members: Membership, *, cars: dict[NodeId, str], now: float) -> None:
     """`cars` are those that an earlier broker enlisted, if one did."""
-    if not cars and now >= members.settled_at:
+    if not cars and now >= members.newcomers_until:
         cars = members.roster.holders(job.spec.shares)
     job.cars.enlist(cars)
     for car in cars:

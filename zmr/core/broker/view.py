@@ -95,7 +95,7 @@ def _advice(job: FleetJob, slots: int) -> str:
         return f"Every slot is taken, with {queued:,} more to run. More cars would help."
     if len(scheduled.attempts) > scheduled.load:
         return "These files can be read only on their own cars. More cars won't help."
-    if not scheduled.first_maps.complete:
+    if not scheduled.first_maps.has_all_tasks:
         return "The client is still reading the inputs. More cars won't help."
     return f"The last tasks are on {scheduled.load} of {slots} slots. More cars won't help."
 
@@ -110,7 +110,7 @@ def _seconds_left(job: FleetJob, tasks: dict[str, int], *, seconds: float) -> in
         and attempt.phase is Phase.RUNNING
         and attempt.purpose is not Purpose.BACKUP
     )
-    if not done or not scheduled.first_maps.complete or job.waits.what:
+    if not done or not scheduled.first_maps.has_all_tasks or job.waits.what:
         return None
     return max(round(seconds * (sum(tasks.values()) / done - 1)), 0)
 

@@ -7,6 +7,9 @@ only when it can make no progress. There are three ways for that:
     it is idle        for want of a car, or of any worker
     a link is broken  and every way round it has been tried
     it goes round     the workers leave too soon, and the same work is lost again and again
+
+In the last two something is always being tried, so there `wait` is plain time since the last
+progress.
 """
 
 from collections.abc import Iterable
@@ -31,7 +34,7 @@ def overdue(job: FleetJob, members: Membership, now: float) -> Fault | None:
     away = list(islice(job.cars.away(members.workers.by_id), _NAMED + 1))
     lacks_a_worker = _lacks_a_worker(job.scheduled, members)
     if away:
-        job.cars.collecting = True
+        job.cars.start_collecting()
         job.waits.what = _listed(job.cars.names[car] for car in away)
     else:
         job.waits.what = "a worker" if lacks_a_worker else ""
@@ -157,11 +160,12 @@ def _going_round(job: FleetJob, now: float) -> Fault | None:
         task
         for task, losses in setbacks.items()
         # A car without its disk is only away, however often it comes by.
-        if losses >= limits.SETBACKS and not (task in parts and job.cars.blocked(parts[task].car))
+        if losses >= limits.SETBACKS
+        and not (task in parts and job.cars.blocked(parts[task].only_on))
     ]
     if not hopeless:
         return None
-    cars = [parts[task].car for task in hopeless if task.kind is TaskKind.PART]
+    cars = [parts[task].only_on for task in hopeless if task.kind is TaskKind.PART]
     if cars and job.spec.partial:
         return _leave_out(cars, job)
     names = [job.cars.names[car] for car in cars] or sorted(job.scheduled.usage.workers.values())
@@ -176,7 +180,7 @@ def _going_round(job: FleetJob, now: float) -> Fault | None:
 
 def _lacks_a_worker(job: ScheduledJob, members: Membership) -> bool:
     last = job.stages[-1]
-    if last.complete and ANYWHERE not in last.queues:
+    if last.has_all_tasks and ANYWHERE not in last.queues:
         return False
     kind = job.active.kind if job.inputs_ready else TaskKind.MAP
     return not any(job.may_run(worker, kind) for worker in members.workers.by_id)

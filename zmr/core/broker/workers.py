@@ -105,7 +105,7 @@ class WorkerTalk:
         if (job := self._state.jobs.get(outcome.job)) is None:
             return self._state.is_over(outcome.job, now)
         if (task := job.scheduled.find(outcome.task)) is None:
-            return job.scheduled.first_maps.complete
+            return job.scheduled.first_maps.has_all_tasks
         if not job.scheduled.program:
             return False  # Nor does the job know yet how many partitions it has.
         if (fault := outcome.fault) and outcome.attempt in job.scheduled.attempts:
@@ -114,7 +114,7 @@ class WorkerTalk:
             self._state.outbox.log("attempt failed", level="warning", **facts)
         self._state.scheduler.hear_outcome(job.scheduled, task, outcome, worker=worker, now=now)
         if task.id.kind is TaskKind.PART and task.output:
-            job.cars.note_progress(task.car, None)
+            job.cars.note_progress(task.only_on, None)
         return True
 
     def _hear_progress(self, worker: Node, progress: Progress, now: float) -> None:
@@ -125,7 +125,7 @@ class WorkerTalk:
         if attempt is None:
             too_early = job.scheduled.awaited_workers or progress.task.kind is TaskKind.PART
             if too_early and job.scheduled.find(progress.task) is None:
-                if not job.scheduled.first_maps.complete:
+                if not job.scheduled.first_maps.has_all_tasks:
                     return
             elif progress.attempt not in self._sessions[worker.id].stopping:
                 attempt = scheduler.adopt(job.scheduled, progress, worker, now)

@@ -6,5 +6,5 @@
     shuffle.py    what each kind of task reads from the stage before it
     scheduler.py  the way in: outcomes arrive, and attempts begin
 
-The other modules read a job and give an answer, or change it through the methods of `job.py`.
+Placement, backups and orders only read a job. `retries.py` acts on it, as a part of the scheduler.
 """

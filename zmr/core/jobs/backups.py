@@ -27,7 +27,7 @@ def choose(
     movable = [
         attempt
         for attempt in job.attempts.values()
-        if (task := stage.tasks.get(attempt.task)) and len(task.attempts) == 1 and not task.car
+        if (task := stage.tasks.get(attempt.task)) and len(task.attempts) == 1 and not task.only_on
     ]
     for attempt in movable:
         if _is_stuck_in_a_queue(job, attempt, now) and (worker := _another(job, attempt, idle())):

@@ -11,8 +11,9 @@ job is over when its last stage is settled and delivered.
 start, and some of their inputs have lost their holder, the stage before becomes active again, and
 so on back. An output that nobody needs any more is therefore never made again.
 
-So a reduce is redone in just two cases: its own output is lost while it is needed, or one of its
-maps has run again and given other bytes.
+So a reduce is redone in just two cases: its own output is lost while it is needed, or the stage
+before it has a new version. That means that a map or a part has been made again with other bytes,
+or that `partial=True` has dropped a part.
 """
 
 import math
@@ -69,6 +70,7 @@ class ScheduledJob:
         self.first_maps = next(stage for stage in stages if stage.kind is TaskKind.MAP)
         self.splits = 0  # how many of those read one
         self._named = {(stage.kind, stage.step): stage for stage in stages}
+        # Over shares, the cars' parts stand among these maps, since the same reduces read both.
         self.with_parts = self._named[TaskKind.MAP, spec.first_fleet_step]
         self._named[TaskKind.PART, spec.first_fleet_step] = self.with_parts
         self.merges: dict[int, Merges] = {}  # by step
@@ -128,7 +130,7 @@ class ScheduledJob:
         """The version that a task must have read, as far as is known."""
         if task.kind is TaskKind.PART:
             return 0
-        if task.kind is TaskKind.MERGE and task.step in self.merges:
+        if task.kind is TaskKind.MERGE:
             return self.merges[task.step].input_version(task)
         return self._input_versions.get(self.stage_of(task), 0)
 
@@ -161,7 +163,7 @@ class ScheduledJob:
     def add_parts(self, cars: Iterable[NodeId]) -> dict[NodeId, Task]:
         parts = {}
         for number, car in enumerate(cars):
-            parts[car] = Task(id=TaskId(TaskKind.PART, number, self.with_parts.step), car=car)
+            parts[car] = Task(id=TaskId(TaskKind.PART, number, self.with_parts.step), only_on=car)
             self.with_parts.add(parts[car])
         return parts
 
@@ -310,7 +312,7 @@ class ScheduledJob:
         )
         for merges in self.merges.values():
             for merge in merges.stage.tasks.values():
-                if merge.car == worker and merge.unfinished:
+                if merge.only_on == worker and merge.unfinished:
                     self._void_merge_around(merge)
         if not lasting and not reduces_only:
             self.lose_outputs(worker)
@@ -417,7 +419,7 @@ class ScheduledJob:
         for attempt in self.attempts.values():
             task = self.stage_of(attempt.task).tasks[attempt.task]
             assert attempt in task.attempts
-            assert task.car in (ANYWHERE, attempt.worker)
+            assert task.can_be_on(attempt.worker)
             assert self._index.on(attempt.worker)[attempt.id] is attempt
             assert self.may_run(attempt.worker, attempt.task.kind)
         parts = sum(attempt.task.kind is TaskKind.PART for attempt in self.attempts.values())

@@ -38,7 +38,7 @@ class Merges:
             size = sum(blob.size for task in maps if task.output for blob in task.output.blobs)
             if len(maps) > 1 and size > limits.WORTH_MERGING and worker not in excluded:
                 name = TaskId(TaskKind.MERGE, len(self.stage.tasks), self.stage.step)
-                merge = Task(id=name, car=worker)
+                merge = Task(id=name, only_on=worker)
                 self._covered[name] = maps
                 self._merge_of.update((task.id, merge) for task in maps)
                 self.stage.add(merge)
@@ -66,4 +66,4 @@ class Merges:
             assert (merge.state is TaskState.DROPPED) == (merge.id not in self._covered)
             for task in self.maps_of(merge.id):
                 assert self._merge_of[task.id] is merge
-                assert task.holder == merge.car
+                assert task.holder == merge.only_on

@@ -9,7 +9,7 @@ from zmr.core.jobs.shuffle import Input, merge_groups
 from zmr.core.jobs.stage import Task
 from zmr.core.nodes import Node
 from zmr.protocol import tickets
-from zmr.protocol.model import Assignment, Blob, JobId, NodeId, Peer, Source, TaskKind
+from zmr.protocol.model import Assignment, Blob, JobId, NodeId, Peer, Retry, Source, TaskKind
 
 
 class Sources:
@@ -33,14 +33,12 @@ class Sources:
         return [self._nodes[holder].peer for holder in self.holders]
 
 
-def write(job: ScheduledJob, task: Task, sources: Sources, *, attempt: int) -> Assignment:
+def write(
+    job: ScheduledJob, task: Task, sources: Sources, *, attempt: int, retry: Retry | None
+) -> Assignment:
     program = [sources.at(job.owner, blob) for blob in job.program]
-    groups = _merge_groups(job, task) if task.id.kind is TaskKind.MERGE else []
+    groups = _groups(job, task)
     inputs = chain.from_iterable(groups) if groups else _inputs(job, task)
-    retry = None
-    if history := job.trouble.histories.get(task.id):
-        by_chance = job.trouble.dies_by_chance
-        retry = history.next_try(skipping=job.spec.skips > 0, dies_by_chance=by_chance)
     return Assignment(
         attempt=attempt,
         job=job.id,
@@ -64,8 +62,11 @@ def _inputs(job: ScheduledJob, task: Task) -> list[Input]:
     return job.shuffle().inputs(task.id)
 
 
-def _merge_groups(job: ScheduledJob, merge: Task) -> list[list[Input]]:
-    if merges := job.merges.get(merge.id.step):
-        return merge_groups([merges.maps_of(merge.id)], partitions=merges.stage.partitions)
-    maps = job.stage_before(job.stage_of(merge.id))
-    return merge_groups(plan.maps_by_path(maps, job.spec).values(), partitions=maps.partitions)
+def _groups(job: ScheduledJob, task: Task) -> list[list[Input]]:
+    if task.id.kind is TaskKind.MERGE:
+        merges = job.merges[task.id.step]
+        return merge_groups([merges.maps_of(task.id)], partitions=merges.stage.partitions)
+    if task.id.kind is TaskKind.PACK:
+        maps = job.stage_before(job.stage_of(task.id))
+        return merge_groups(plan.maps_by_path(maps, job.spec).values(), partitions=maps.partitions)
+    return []

@@ -168,5 +168,5 @@ def _has_work(job: ScheduledJob) -> bool:
 
 
 def reads_the_stage_before(job: ScheduledJob, stage: Stage) -> bool:
-    """Whether it is a stage of reduces, or of the maps of a later step."""
-    return stage.kind in (TaskKind.MAP, TaskKind.REDUCE) and stage is not job.first_maps
+    """Whether each of its tasks reads what `Shuffle` gives it, and is best placed near that."""
+    return stage is not job.first_maps and stage.kind not in (TaskKind.LIST, TaskKind.PACK)

@@ -3,7 +3,7 @@
 Each step of a job is a map stage and then a reduce stage. Over shares, the work is divided at the
 first step that reduces over the whole fleet. Here that is the second of three:
 
-    on each car    list → map 1 → reduce 1 → map 2 → merge
+    on each car    list → map 1 → reduce 1 → map 2 → pack
                                                        ↓ the car's part
     in the fleet                                     parts → reduce 2 → map 3 → reduce 3
 
@@ -11,8 +11,10 @@ If the owner has inputs of its own as well, they count as one more car. The flee
 from map 1, and the parts stand in one stage with the maps of step 2.
 
 To add a kind of stage, give it a `TaskKind` and a place in these lists, say what it reads in
-`shuffle.py`, and say what it computes in `engine/runner.py`. Its tasks then move, are retried and
-are redone as all others are.
+`shuffle.py`, and say what it computes in `engine/runner.py`. Its tasks are then placed, retried and
+redone as all others are. Three things have their own idea of the kinds, and need it too: the plan
+in `client/dask.py`, the made-up tasks in `tests/sim/jobs.py`, and, if users should see it counted,
+`broker/job_status.py`. A new kind also raises the protocol's `VERSION`.
 """
 
 from zmr.core.jobs.stage import Stage, Task
@@ -33,11 +35,11 @@ def car_stages(spec: JobSpec, *, car_partitions: int, fleet_partitions: int) -> 
     stages.append(Stage(TaskKind.MAP, step=last_step))
     add_partitions(stages, car_partitions)
     stages[-1].partitions = fleet_partitions
-    merge = Stage(TaskKind.MERGE, step=last_step)
-    for stage in (listing, merge):
+    pack = Stage(TaskKind.PACK, step=last_step)
+    for stage in (listing, pack):
         _add_tasks(stage, 1)
-        stage.complete = True
-    return [listing, *stages, merge]
+        stage.has_all_tasks = True
+    return [listing, *stages, pack]
 
 
 def add_partitions(stages: list[Stage], count: int) -> None:
@@ -47,11 +49,11 @@ def add_partitions(stages: list[Stage], count: int) -> None:
             stage.partitions = count
         if index:
             _add_tasks(stage, count)
-            stage.complete = True
+            stage.has_all_tasks = True
 
 
 def maps_by_path(maps: Stage, spec: JobSpec) -> dict[int, list[Task]]:
-    """The runs of maps that a car's merge keeps apart, so that values keep their input order."""
+    """The runs of maps that a car's pack keeps apart, so that values keep their input order."""
     in_any_order = spec.steps[maps.step].combines
     runs: dict[int, list[Task]] = {}
     for task in maps.tasks.values():

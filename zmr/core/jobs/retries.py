@@ -13,10 +13,11 @@ from collections.abc import Mapping
 from zmr.core.jobs.attempts import Attempt, Fate
 from zmr.core.jobs.failures import Failure, FailureHistory
 from zmr.core.jobs.job import ScheduledJob
+from zmr.core.jobs.stage import Task
 from zmr.core.nodes import Node
 from zmr.protocol import limits
 from zmr.protocol.messages import Role
-from zmr.protocol.model import Cause, Fault, NodeId, TaskKind
+from zmr.protocol.model import Cause, Fault, NodeId, Retry, TaskKind
 
 _FETCH_FAILURES = (Cause.DAMAGED, Cause.UNREACHABLE)
 
@@ -41,6 +42,12 @@ def attempt_failed(
         # other tasks whether its processes die by chance.
         may_skip_a_killer = job.spec.skips and fault.cause is Cause.DIED
         job.end(attempt, Fate.FAILED, urgent=not may_skip_a_killer)
+
+
+def next_try(job: ScheduledJob, task: Task) -> Retry | None:
+    if (history := job.trouble.histories.get(task.id)) is None:
+        return None
+    return history.next_try(skipping=job.spec.skips > 0, dies_by_chance=job.trouble.dies_by_chance)
 
 
 def _used_up_its_tries(job: ScheduledJob, attempt: Attempt, fault: Fault) -> bool:

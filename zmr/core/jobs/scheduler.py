@@ -60,10 +60,10 @@ class Scheduler:
         task = job.find(said.task)
         if task is None or not task.unfinished or said.attempt in job.attempts:
             return None
-        if task.car not in (ANYWHERE, worker.id) or not job.may_run(worker.id, task.id.kind):
+        if not task.can_be_on(worker.id) or not job.may_run(worker.id, task.id.kind):
             return None
         # One that is still fetching has tickets that may be void, and has done nothing yet.
-        most_rivals = 1 if said.phase is Phase.RUNNING and not task.car else 0
+        most_rivals = 1 if said.phase is Phase.RUNNING and not task.only_on else 0
         if said.phase is Phase.FETCHING or len(task.attempts) > most_rivals:
             return None
         if job.is_stale(task.id, said.input_version):
@@ -159,7 +159,8 @@ class Scheduler:
     ) -> None:
         attempt = _new_attempt(next(self._attempt_ids), job=job, task=task, worker=worker, now=now)
         sources = orders.Sources(job.id, worker.id, self._nodes)
-        attempt.order = order = orders.write(job, task, sources, attempt=attempt.id)
+        retry = retries.next_try(job, task)
+        attempt.order = order = orders.write(job, task, sources, attempt=attempt.id, retry=retry)
         attempt.purpose = purpose
         attempt.input_version = order.input_version
         attempt.careful = order.retry is not None
@@ -197,4 +198,4 @@ def _may_hold(job: ScheduledJob, task: Task, worker: Node) -> bool:
     """What a worker with a full disk has made is still good. With a bad link or disk, it isn't."""
     exclusion = job.exclusions.get(worker.id)
     can_serve = exclusion is None or exclusion.lasting or exclusion.reduces_only
-    return can_serve and task.car in (ANYWHERE, worker.id)
+    return can_serve and task.can_be_on(worker.id)

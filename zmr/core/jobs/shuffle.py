@@ -2,7 +2,7 @@
 
     a reduce                 its own partition of every output, in the order of the job's inputs
     a map of a later step    the whole output of the reduce that has its number
-    a merge                  every partition of its maps, a partition at a time
+    a merge or a pack        every partition of its maps, a partition at a time
 
 A job's first maps read splits instead, and a part reads its car's shares.
 """
@@ -58,7 +58,7 @@ class Shuffle:
 
 
 def merge_groups(runs_of_maps: Iterable[Iterable[Task]], *, partitions: int) -> list[list[Input]]:
-    """The inputs of each blob that a merge makes: every partition of each run of maps."""
+    """The inputs of each blob that a merge or a pack makes: every partition of each run of maps."""
     groups = []
     for maps in runs_of_maps:
         runs = [_Run(task.holder, task.output.blobs) for task in maps if task.output]
@@ -79,7 +79,7 @@ def _runs_in_order(stage: Stage, merges: Merges | None, *, owner: NodeId) -> lis
     for task in tasks:
         if task.output is None:
             continue
-        # A car that is in range serves its own part, even if the owner has a copy.
+        # A car serves its own part until it first leaves, even if the owner has a copy.
         holder = task.holder or owner
         blobs = task.output.blobs
         if task.output.part:

@@ -1,5 +1,7 @@
 """A stage: a set of tasks that can run side by side. This is the only module that moves a task.
 
+(A user's `zmr.stage` is a *step*, which is two of these: its maps, and its reduces.)
+
                   START                FINISH
        PENDING ──────────▶ RUNNING ──────────▶ FINISHED
         ▲   ▲   INTERRUPT   │   │                 │
@@ -67,16 +69,16 @@ TRANSITIONS = {
     (TaskState.RUNNING, TaskEvent.DROP): TaskState.DROPPED,
     (TaskState.FINISHED, TaskEvent.LOSE): TaskState.PENDING,
     (TaskState.FINISHED, TaskEvent.DROP): TaskState.DROPPED,
-    (TaskState.FAILED, TaskEvent.DROP): TaskState.DROPPED,
+    (TaskState.FAILED, TaskEvent.DROP): TaskState.DROPPED,  # a merge whose worker has left
 }
 
-ANYWHERE: NodeId = ""  # the car of a task that any worker may run
+ANYWHERE: NodeId = ""  # for a task that any worker may run
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Task:
     id: TaskId
-    car: NodeId = ANYWHERE  # the only worker that can run it
+    only_on: NodeId = ANYWHERE  # the worker that has its files, or the maps that it merges
     split: Split | None = None
     state: TaskState = TaskState.PENDING
     attempts: list[Attempt] = field(default_factory=list)
@@ -90,6 +92,9 @@ class Task:
     def unfinished(self) -> bool:
         return self.state is TaskState.PENDING or self.state is TaskState.RUNNING
 
+    def can_be_on(self, worker: NodeId) -> bool:
+        return self.only_on in (ANYWHERE, worker)
+
 
 Queue = OrderedDict[TaskId, Task]
 
@@ -100,10 +105,10 @@ class Stage:
         self.step = step
         self.partitions = partitions  # how many blobs each task makes
         self.tasks: dict[TaskId, Task] = {}
-        self.complete = False  # No more tasks will be added.
+        self.has_all_tasks = False
         self.version = 0
         self.revision = 0  # It counts changes to outputs and holders, for whoever caches them.
-        self.queues: dict[NodeId, Queue] = {}  # the PENDING tasks by their car; none is empty
+        self.queues: dict[NodeId, Queue] = {}  # the PENDING tasks by `only_on`; none is empty
         self.held: dict[NodeId, dict[TaskId, Task]] = {}  # by holder
         self.totals = Totals()
         self.newly_queued = False  # since the job last looked
@@ -116,7 +121,7 @@ class Stage:
     @property
     def has_every_output(self) -> bool:
         """Its version is then a whole one, though some of the outputs may have no holder."""
-        return self.complete and not self._without_output
+        return self.has_all_tasks and not self._without_output
 
     @property
     def all_finished(self) -> bool:
@@ -146,7 +151,7 @@ class Stage:
         if task.state is TaskState.RUNNING and not task.attempts:
             self._move(task, TaskEvent.INTERRUPT)
             if urgent:
-                self.queues[task.car].move_to_end(task.id, last=False)
+                self.queues[task.only_on].move_to_end(task.id, last=False)
 
     def finish(self, task: Task, output: Outcome, *, holder: NodeId) -> None:
         """With no holder, the output counts as delivered."""
@@ -186,17 +191,17 @@ class Stage:
         self._in_state[before] -= 1
         self._in_state[task.state] += 1
         if before is TaskState.PENDING:
-            del self.queues[task.car][task.id]
-            if not self.queues[task.car]:
-                del self.queues[task.car]
+            del self.queues[task.only_on][task.id]
+            if not self.queues[task.only_on]:
+                del self.queues[task.only_on]
         elif task.state is TaskState.PENDING:
             self._enqueue(task)
 
     def _enqueue(self, task: Task) -> None:
-        if task.car not in self.queues:
-            self.queues[task.car] = OrderedDict()
+        if task.only_on not in self.queues:
+            self.queues[task.only_on] = OrderedDict()
             self.newly_queued = True
-        self.queues[task.car][task.id] = task
+        self.queues[task.only_on][task.id] = task
 
     def _clear(self, task: Task) -> None:
         self._set_output(task, None)
@@ -234,14 +239,14 @@ class Stage:
         for task in self.tasks.values():
             state = task.state
             in_state[state] += 1
-            assert (state is TaskState.PENDING) == (task.id in self.queues.get(task.car, ()))
+            assert (state is TaskState.PENDING) == (task.id in self.queues.get(task.only_on, ()))
             assert (state is TaskState.RUNNING) == bool(task.attempts)
             assert (state is TaskState.FINISHED) == bool(task.holder or task.delivered)
-            assert len(task.attempts) <= (1 if task.car else 2)
+            assert len(task.attempts) <= (1 if task.only_on else 2)
             if task.holder:
                 holders += 1
                 assert self.held[task.holder][task.id] is task
-                assert task.car in (ANYWHERE, task.holder)
+                assert task.can_be_on(task.holder)
             if task.output:
                 version += _version_of(task.output)
                 assert state is not TaskState.DROPPED

@@ -31,6 +31,12 @@ class ReleaseJob(NamedTuple):
     bytes_sent: int
 
 
+class ClearJob(NamedTuple):
+    """End the job's processes, and remove all in its folder but the journal."""
+
+    job: JobId
+
+
 class SuspendJob(NamedTuple):
     """The worker is stopping, and the job's folder stays for when it starts again."""
 

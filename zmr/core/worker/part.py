@@ -1,7 +1,7 @@
 """A car's own part of a job over shares.
 
 The broker gives a car one order for the whole job. The car then lists its files, maps them,
-retries, skips and merges, with the scheduler that the broker uses and itself as the only worker.
+retries, skips and packs, with the scheduler that the broker uses and itself as the only worker.
 None of that needs the broker, so it goes on out of range. What comes out is one output, like a
 map's.
 
@@ -13,7 +13,10 @@ The broker may order the same part many times, since it forgets a car that is ou
 
     while the part is running   it goes on, under the new attempt's number
     once it has failed          the failure is told again
-    once it has finished        the broker must have found it damaged, so it is merged again
+    once it has finished        the broker must have found it damaged, so it is packed again
+
+The exception is a failure that another try may well get past, such as packages that couldn't be
+installed out of range. Then the worker forgets the whole part, and the next order begins it afresh.
 """
 
 import math
@@ -74,6 +77,7 @@ class Part:
         self._unmounted = ""  # why the shares could not be read...
         self._unmounted_at = -math.inf  # ...when that was last tried
         self._to_stop: list[int] = []
+        self._failure_is_written = False
         self._begin()
 
     def _begin(self) -> None:
@@ -97,9 +101,10 @@ class Part:
         )
         self._job.program = [local.blob for local in self._began.program]
         self._scheduler.add(self._job)
+        [self._pack] = stages[-1].tasks.values()
         self._listing = Listing()
         self._listed_at = 0.0  # by the broker's wall clock
-        self._listed_before_restart = False
+        self._may_list_again = False  # The car has restarted, or lost its disk, since it listed.
         self._restored: set[bytes] = set()  # outputs that may not have reached the disk whole
         self._seconds = 0.0  # that its finished tasks took
 
@@ -109,17 +114,18 @@ class Part:
         for entry in entries:
             if isinstance(entry, PartFailed):
                 self._job.fail(Failure(entry.fault))
-            else:
-                latest[entry.outcome.task] = entry
-                self._wall_offset = max(self._wall_offset, entry.wall_time - now)
+                self._failure_is_written = True
+                return
+            latest[entry.outcome.task] = entry
+            self._wall_offset = max(self._wall_offset, entry.wall_time - now)
         for local in self._began.program:
             self._store.put(self.order.job, local)
         # The listing comes first, since it makes the tasks of the next stage.
         for entry in sorted(latest.values(), key=lambda each: not _is_listing(each.outcome)):
             if _is_listing(entry.outcome):
-                self._listed_before_restart = self._take_listing(entry)
+                self._may_list_again = self._take_listing(entry)
             task = self._job.find(entry.outcome.task)
-            if task and self._job.first_maps.complete:
+            if task and self._job.first_maps.has_all_tasks:
                 for local in entry.outputs:
                     self._store.put(self.order.job, local)
                     self._restored.add(local.blob.digest)
@@ -134,13 +140,17 @@ class Part:
         self.paused = False
         self._wall_offset = order.wall_time - now
         if self.outcome and not self.outcome.fault:
-            [merge] = self._job.stages[-1].tasks.values()
-            self._job.discard(merge)
+            self._job.discard(self._pack)
         self.outcome = None
 
     def pause(self) -> None:
         self.paused = True
         self._job.stop_all()
+
+    def run_out_of_room(self, reason: str) -> None:
+        self._job.fail(Failure(Fault(Cause.UNFIT, reason)))
+        self.paused = False
+        self.outcome = None
 
     # From the car's slots
 
@@ -158,7 +168,7 @@ class Part:
         if _is_listing(outcome) and not outcome.fault and not self._take_listing(entry):
             outcome.fault = Fault(Cause.DAMAGED, "its listing can't be read", holder=self._me.id)
         fault = outcome.fault
-        if fault and fault.cause is Cause.CHANGED and self._listed_before_restart:
+        if fault and fault.cause is Cause.CHANGED and self._may_list_again:
             self._start_over()
             return
         self._scheduler.hear_outcome(self._job, task, outcome, worker=self._me, now=now)
@@ -169,6 +179,7 @@ class Part:
         elif fault and fault.cause is Cause.UNMOUNTED:
             self._unmounted = fault.error
             self._unmounted_at = now
+            self._may_list_again = True
         elif fault and fault.digest in self._restored:
             # The power cut did this, so it is no sign of a bad disk.
             self._restored.remove(fault.digest)
@@ -186,9 +197,9 @@ class Part:
         for listed in self._listing.splits:
             self._store.put(self.order.job, LocalBlob(listed.split.blob, [listed.data]))
             self._job.add_split(listed.split)
-        self._job.first_maps.complete = True
-        merge = self._job.stages[-1]
-        merge.partitions = len(self._paths()) * self._began.order.partitions
+        self._job.first_maps.has_all_tasks = True
+        pack = self._job.stages[-1]
+        pack.partitions = len(self._paths()) * self._began.order.partitions
         return True
 
     def _start_over(self) -> None:
@@ -220,32 +231,44 @@ class Part:
     def _advance(self, now: float) -> None:
         job = self._job
         self._scheduler.review(job, now)
-        [merge] = job.stages[-1].tasks.values()
+        pack = self._pack
         if job.active is job.stages[-1] and not job.active.partitions:
-            job.commit_nothing(merge)  # No file matched.
+            job.commit_nothing(pack)  # No file matched.
             self._scheduler.review(job, now)
 
         if exclusion := job.exclusions.get(self._me.id):
             cause = Cause.UNFIT if exclusion.lasting else Cause.DAMAGED
-            self._fail(Fault(cause, exclusion.reason, holder=self._me.id))
-        elif job.failure:
-            self._fail(job.failure.fault)
-        elif job.settled and merge.output and merge.state is TaskState.FINISHED:
-            self.outcome = self._finished(merge.output.blobs)
+            job.fail(Failure(Fault(cause, exclusion.reason, holder=self._me.id)))
+        if job.failure:
+            self._end_with(job.failure.fault)
+        elif job.settled and pack.output and pack.state is TaskState.FINISHED:
+            self.outcome = self._finished(pack.output.blobs)
         elif now - self._unmounted_at >= limits.RELIST:
             self._scheduler.place([self._me], now)
 
-    def _fail(self, fault: Fault) -> None:
+    def _end_with(self, fault: Fault) -> None:
         self._job.stop_all()
-        self.outcome = failed_part(self.order, fault)
-        if not self.is_spoiled:
+        self.outcome = Outcome(
+            attempt=self.order.attempt,
+            job=self.order.job,
+            task=self.order.task,
+            blobs=[],
+            tally=Tally(),
+            fault=fault,
+        )
+        if not self.deserves_a_fresh_start and not self._failure_is_written:
+            self._failure_is_written = True
             self.journal.append(PartFailed(fault))
 
     @property
-    def is_spoiled(self) -> bool:
-        """It failed by a fault of the car's and not of the job's, so it isn't worth keeping."""
-        fault = self.outcome.fault if self.outcome else None
-        return fault is not None and fault.cause in (Cause.UNFIT, Cause.DAMAGED)
+    def deserves_a_fresh_start(self) -> bool:
+        """A fault of the car, from before it had listed its files, is quick to find again."""
+        failure = self._job.failure
+        if failure is None or self._failure_is_written:
+            return False
+        if failure.fault.cause is Cause.UNFIT:
+            return not self._job.first_maps.has_all_tasks
+        return failure.fault.cause is Cause.DAMAGED
 
     def _paths(self) -> list[int]:
         maps = self._job.stage_before(self._job.stages[-1])
@@ -315,12 +338,6 @@ class Part:
             self._scheduler.check()
         assert all(attempt in in_slots for attempt in self._job.attempts)
         assert not (self._job.attempts and (self.paused or self.outcome))
-
-
-def failed_part(order: Assignment, fault: Fault) -> Outcome:
-    return Outcome(
-        attempt=order.attempt, job=order.job, task=order.task, blobs=[], tally=Tally(), fault=fault
-    )
 
 
 def _is_listing(outcome: Outcome) -> bool:

@@ -267,10 +267,10 @@ class Slots:
         }
 
 
-def _end_to_end(merge: LocalAttempt, named: list[LocalBlob]) -> list[LocalBlob]:
+def _end_to_end(pack: LocalAttempt, named: list[LocalBlob]) -> list[LocalBlob]:
     """The task has only worked out the digests. The bytes stay where the maps wrote them."""
-    inputs = iter(merge.inputs)
+    inputs = iter(pack.inputs)
     return [
         LocalBlob(local.blob, [extent for each in islice(inputs, size) for extent in each.extents])
-        for local, size in zip(named, merge.order.groups, strict=False)
+        for local, size in zip(named, pack.order.groups, strict=False)
     ]

@@ -20,6 +20,7 @@ from zmr.core.nodes import Node
 from zmr.core.session import Session
 from zmr.core.transfer import Transfers
 from zmr.core.worker.commands import (
+    ClearJob,
     DiskLimitPassed,
     JobArrived,
     KillTask,
@@ -32,7 +33,7 @@ from zmr.core.worker.commands import (
     TaskPrinted,
     WriteJournal,
 )
-from zmr.core.worker.part import Part, failed_part
+from zmr.core.worker.part import Part
 from zmr.core.worker.prober import Prober
 from zmr.core.worker.slots import Ended, Slots
 from zmr.protocol import limits
@@ -54,7 +55,6 @@ from zmr.protocol.model import (
     Address,
     Assignment,
     Cause,
-    Fault,
     JobId,
     LocalBlob,
     NodeId,
@@ -74,6 +74,7 @@ WorkerCommand = (
     | KillTask
     | JobArrived
     | ReleaseJob
+    | ClearJob
     | SuspendJob
     | WriteJournal
 )
@@ -168,7 +169,7 @@ class Worker:
         job.ordered.add(order.attempt)
         self._heartbeat_due = min(self._heartbeat_due, now + limits.TICK / 2)
         if job.part and order.task.kind is TaskKind.PART:
-            self._resume(job, job.part, order, now)
+            self._begin_part(order, [], now)  # It has its program.
         else:
             self.slots.accept(order, now)
 
@@ -194,6 +195,7 @@ class Worker:
             self._commands.append(ReleaseJob(job, bytes_sent=self.transfers.drop(job)))
 
     def _flush_slots(self) -> None:
+        """Its tasks must be killed before a job's files are removed."""
         self._commands += self.slots.commands
         self.slots.commands.clear()
 
@@ -215,7 +217,7 @@ class Worker:
                     self._heartbeat_due = min(self._heartbeat_due, now + limits.TICK / 2)
             case DiskLimitPassed(job, reason) if job in self.jobs:
                 if part := self.jobs[job].part:
-                    self._abandon(failed_part(part.order, Fault(Cause.UNFIT, reason)), now)
+                    part.run_out_of_room(reason)
 
     # The car's own parts
 
@@ -228,7 +230,10 @@ class Worker:
     def _begin_part(self, order: Assignment, program: list[LocalBlob], now: float) -> None:
         job = self.jobs[order.job]
         if job.part:
-            self._resume(job, job.part, order, now)
+            # Orders can overtake each other, so the one that is displaced may yet be sent again.
+            job.ordered.discard(job.part.order.attempt)
+            self.untold.pop(job.part.order.attempt, None)
+            job.part.resume(order, now)
             return
         began = PartBegan(order=order, program=program, car_partitions=self._car_partitions())
         self._commands.append(WriteJournal(order.job, began))
@@ -236,12 +241,6 @@ class Worker:
 
     def _car_partitions(self) -> int:
         return min(self._me.machine.slots, limits.AUTO_REDUCERS)
-
-    def _resume(self, job: WorkerJob, part: Part, order: Assignment, now: float) -> None:
-        # Orders can overtake each other, so the one that is displaced may be the one that counts.
-        job.ordered.discard(part.order.attempt)
-        self.untold.pop(part.order.attempt, None)
-        part.resume(order, now)
 
     def _step_part(self, part: Part, now: float) -> None:
         had_ended = part.outcome is not None
@@ -252,15 +251,22 @@ class Worker:
             self.slots.accept(order, now, reads_shares=part.reads_shares(order))
         self._commands += [WriteJournal(part.order.job, entry) for entry in part.journal]
         part.journal.clear()
-        if part.outcome and part.is_spoiled:
-            self._abandon(part.outcome, now)
-        elif part.outcome and not had_ended:
-            self._tell(part.outcome, now)
+        if (outcome := part.outcome) is None or had_ended:
+            return
+        if part.deserves_a_fresh_start:
+            self._drop(outcome.job)
+        elif outcome.fault and outcome.fault.cause is Cause.UNFIT:
+            self._clear(outcome.job)
+        self._tell(outcome, now)
 
-    def _abandon(self, failure: Outcome, now: float) -> None:
+    def _clear(self, job: JobId) -> None:
         """Free the disk at once, since the car may be out of range for days."""
-        self._drop(failure.job)
-        self._tell(failure, now)
+        self.slots.drop(job)
+        self.jobs[job].outputs.clear()
+        self._store.drop(job)
+        self._store.open(job)
+        self._flush_slots()
+        self._commands.append(ClearJob(job))
 
     # As time passes
 
@@ -311,7 +317,7 @@ class Worker:
             try:
                 job.part.hear(outcome, ended.outputs, now)
             except NoRoom as error:
-                self._abandon(failed_part(job.part.order, Fault(Cause.UNFIT, str(error))), now)
+                job.part.run_out_of_room(str(error))
 
     def _tell(self, outcome: Outcome, now: float) -> None:
         self.untold[outcome.attempt] = outcome, _NEVER
