@@ -1,11 +1,23 @@
 import sys
 
-from tools.benchmark import broker, compare, daemons, faults, fleets, inputs, logs, memory, purity
+from tools.benchmark import (
+    broker,
+    compare,
+    daemons,
+    faults,
+    fleets,
+    inputs,
+    logs,
+    memory,
+    purity,
+    release,
+)
 
 CASES = {
     "jobs": compare.four_jobs,
     "pool": compare.against_pool,
     "overhead": compare.overhead,
+    "release": release.release,
     "memory": memory.memory,
     "inputs": inputs.inputs,
     "logs": logs.logs,

@@ -10,14 +10,16 @@ from statistics import geometric_mean, median
 from tools.benchmark import chart, jobs
 
 
-def started(name):
-    return served("tools.benchmark.systems", name)
+def started(name, *, folder=None):
+    return served("tools.benchmark.systems", name, folder=folder)
 
 
 @contextmanager
-def served(module, argument):
+def served(module, argument, *, folder=None):
+    """The module, and zmr itself, are those in `folder` if one is given."""
     command = [sys.executable, "-m", module, argument]
-    with subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1) as process:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen(command, cwd=folder, **pipes) as process:
 
         def ask(request):
             print(request, file=process.stdin)
@@ -72,19 +74,20 @@ def against_pool():
     return four_jobs(("zmr", "pool"))
 
 
-def overhead():
-    def cold(name):
-        began = time.perf_counter()
-        with started(name) as ask:
-            digest = ask("two_records")[1]
-            return time.perf_counter() - began, digest
+def cold_start(name, *, folder=None):
+    began = time.perf_counter()
+    with started(name, folder=folder) as ask:
+        digest = ask("two_records")[1]
+        return time.perf_counter() - began, digest
 
+
+def overhead():
     def show(title, row):
         figures = ", ".join(f"{name} {1000 * seconds:.1f} ms" for name, seconds in row.items())
         return title, f"{figures}; zmr / Dask {row['zmr'] / row['Dask']:.2f}"
 
     names = "zmr", "Dask"
-    requests = {name: lambda name=name: cold(name) for name in names}
+    requests = {name: lambda name=name: cold_start(name) for name in names}
     yield show("two records, cold", race(requests, dict.fromkeys(names, 5)))
     with started("zmr") as zmr, started("Dask") as dask:
         ask = {"zmr": zmr, "Dask": dask}

@@ -6,16 +6,14 @@ Run as a module, this serves one version of zmr, as `systems` serves one system.
 import hashlib
 import json
 import os
-import subprocess
 import sys
-import tempfile
 import time
 from functools import partial
 
 from tools.benchmark import data
 from tools.benchmark.compare import race, served
+from tools.benchmark.release import first_release
 
-FIRST_RELEASE = "95d6e3d"
 SPEED, LOAD = "VEHICLE_SPEED ()", "ENGINE_LOAD ()"
 SIZES = {
     "400 MB in 8 files": (400 * data.MB, 8),
@@ -43,24 +41,24 @@ def mean(band, parts):
 
 
 def logs():
-    with tempfile.TemporaryDirectory() as old:
-        subprocess.run(f"git archive {FIRST_RELEASE} zmr | tar -x -C {old}", shell=True, check=True)
-        with served(__name__, old) as then, served(__name__, os.getcwd()) as now:
-            for title, size in SIZES.items():
-                folder = data.obd_logs(*size)
-                runs = {
-                    "0.1.0": partial(then, f"text {folder}"),
-                    "all columns": partial(now, f"text {folder}"),
-                    "two typed": partial(now, f"typed {folder}"),
-                }
-                row = race(runs, dict.fromkeys(runs, 9))
-                yield (
-                    title,
-                    ", ".join(
-                        f"{label} {seconds:.2f} s ({row['0.1.0'] / seconds:.2f})"
-                        for label, seconds in row.items()
-                    ),
-                )
+    with (
+        first_release() as old,
+        served(__name__, old) as then,
+        served(__name__, os.getcwd()) as now,
+    ):
+        for title, size in SIZES.items():
+            folder = data.obd_logs(*size)
+            runs = {
+                "0.1.0": partial(then, f"text {folder}"),
+                "all columns": partial(now, f"text {folder}"),
+                "two typed": partial(now, f"typed {folder}"),
+            }
+            row = race(runs, dict.fromkeys(runs, 9))
+            figures = [
+                f"{label} {seconds:.2f} s ({row['0.1.0'] / seconds:.2f})"
+                for label, seconds in row.items()
+            ]
+            yield title, ", ".join(figures)
 
 
 def serve(source):
