@@ -2,10 +2,13 @@
 
 import json
 import os
+import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import pytest
 
@@ -177,6 +180,55 @@ def test_what_a_power_cut_does_costs_only_time(fleet, harm):
             lines[4] = "new"
         fleet.worker("car1", *options)
         assert job.result() == {line: [bytes(100_000) + line.encode()] for line in lines}
+
+
+@pytest.mark.parametrize("reader", ["paths", "sql"])
+@pytest.mark.parametrize("change", ["rotated", "removed", "renumbered"])
+def test_whole_files_that_change_while_the_car_is_off_count_once(fleet, reader, change):
+    def day_in(path):
+        with closing(sqlite3.connect(path)) as database:
+            return database.execute("SELECT day FROM log").fetchone()[0]
+
+    def fn_map(record):
+        day = record["day"] if reader == "sql" else day_in(record)
+        with open(marks, "a") as file:
+            print(day, file=file)
+        while day == 2 and os.path.exists(hold):
+            time.sleep(0.01)
+        yield "days", day
+
+    def write(name, day):
+        with closing(sqlite3.connect(trips / name)) as database:
+            database.execute(f"CREATE TABLE log AS SELECT {day} AS day")
+
+    options = [share(fleet, "car1", {}), "--no-sandbox"]
+    (hold := fleet.folder / "hold").touch()
+    marks = fleet.folder / "marks"
+    trips = fleet.folder / "car1/trips"
+    for age in range(3):
+        write(f"log{age}", 3 - age)
+    inputs = zmr.paths("fleet://trips")
+    if reader == "sql":
+        inputs = zmr.sql("fleet://trips", "SELECT day FROM log")
+    with fleet.up(1, *options).connect() as cluster:
+        job = zmr.submit(fn_map, None, inputs, cluster=cluster)
+        until(lambda: marks.exists() and "2" in marks.read_text())
+        fleet.processes["car1"].terminate()
+        fleet.processes["car1"].wait()
+        hold.unlink()
+        if change == "rotated":
+            for age in (2, 1, 0):
+                (trips / f"log{age}").rename(trips / f"log{age + 1}")
+            write("log0", 4)
+        elif change == "removed":
+            (trips / "log2").unlink()
+        else:  # A FAT disk gives its files other inodes at each mount.
+            shutil.copy2(trips / "log2", fleet.folder / "copy")
+            (fleet.folder / "copy").rename(trips / "log2")
+        fleet.worker("car1", *options)
+        expected = {"rotated": [4, 3, 2, 1], "removed": [3, 2], "renumbered": [3, 2, 1]}[change]
+        assert job.result() == {"days": expected}
+    assert marks.read_text().count("3") == (1 if change == "renumbered" else 2)
 
 
 def test_a_part_that_passes_the_disk_limit_is_removed_and_named(fleet):

@@ -22,6 +22,7 @@ from zmr.inputs import paths, snapshots
 from zmr.inputs.chunks import Chunk, Reader, Reading, numbered
 from zmr.inputs.file_format import Opened
 from zmr.inputs.files import FileInput
+from zmr.inputs.pieces import check_not_replaced
 from zmr.store import descriptors
 from zmr.text import one_line
 
@@ -205,6 +206,7 @@ class Sql(FileInput):
 
     def read(self, source: Opened) -> Reading:
         assert source.path  # This reader is only for shares, which are read where they lie.
+        check_not_replaced(source.piece, source.path, may_shrink=True)
         label = source.piece.label
         first = 1
         for rows in _blamed(self._query.from_snapshot(source.path, keyed=self._keyed), label):

@@ -89,18 +89,36 @@ def opened(piece: Piece, path: str) -> Iterator[IO[bytes]]:
         raise InputError(f"can't read {piece.label}: {error.strerror}") from None
 
     def verify() -> None:
-        status = os.fstat(file.fileno())
-        if (status.st_ino, status.st_size, status.st_mtime_ns) != (inode, piece.size, time) and (
-            status.st_size <= piece.size
-            or _stamp(file.fileno(), status, piece.size)[:2] != (inode, ends)
-        ):
+        if not _is_as_listed_or_longer(piece, file.fileno()):
             raise FileChanged.named(piece.label)
 
-    inode, ends, time = piece.stamp
     with stack:
         verify()
         yield file
         verify()
+
+
+def _is_as_listed_or_longer(piece: Piece, descriptor: int) -> bool:
+    inode, ends, time = piece.stamp
+    status = os.fstat(descriptor)
+    untouched = (status.st_size, status.st_mtime_ns) == (piece.size, time)
+    if untouched and status.st_ino == inode:
+        return True
+    grown = status.st_size > piece.size and status.st_ino == inode
+    # An untouched file may have another inode, since a FAT disk numbers them anew at each mount.
+    return (untouched or grown) and _stamp(descriptor, status, piece.size)[1] == ends
+
+
+def check_not_replaced(piece: Piece, path: str, *, may_shrink: bool) -> None:
+    """For a file that is read as it now is. After a rotation, its name is another file's."""
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        raise FileChanged.named(piece.label) from None
+    inode, _, _ = piece.stamp
+    if status.st_ino != inode or (status.st_size < piece.size and not may_shrink):
+        with opened(piece, path):  # This raises, unless only its inode is new.
+            pass
 
 
 def has_grown(piece: Piece, file: IO[bytes]) -> bool:

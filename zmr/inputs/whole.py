@@ -5,12 +5,12 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from zmr.errors import FileChanged, InputError
+from zmr.errors import InputError
 from zmr.inputs.chunks import Chunk, Reading
 from zmr.inputs.file_format import Opened
 from zmr.inputs.files import FileInput
 from zmr.inputs.paths import Paths as Patterns
-from zmr.inputs.pieces import Piece
+from zmr.inputs.pieces import Piece, check_not_replaced
 from zmr.protocol import limits
 from zmr.store import descriptors
 from zmr.store.blobs import NoRoom
@@ -47,8 +47,7 @@ class Paths(FileInput):
     def read(self, source: Opened) -> Reading:
         label = source.piece.label
         if source.path:
-            if not os.path.isfile(source.path):
-                raise FileChanged.named(label)
+            check_not_replaced(source.piece, source.path, may_shrink=False)
             yield Chunk(source.name, [Path(source.path)], lambda _: label)
             return
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
