@@ -103,9 +103,66 @@ def test_a_wrong_chain_is_refused_before_any_work():
         zmr.stage(same, None, over_all, batch=True)
     with pytest.raises(TypeError, match="no result of its own"):
         dict(over_all)
-    with pytest.raises(TypeError, match="inputs holds readers"):
+    with pytest.raises(TypeError, match="inputs holds readers or stages"):
         zmr.run(lambda _: None, None, [over_all, over_all])
     for _ in range(99):
         over_all = zmr.stage(same, None, over_all)
     with pytest.raises(ValueError, match="may have 100 steps"):
         zmr.run(same, None, over_all)
+
+
+def test_a_stage_over_a_generator_is_read_only_once(run):
+    def same(key, value):
+        yield key, value
+
+    first = zmr.stage(same, None, enumerate("ab"))
+    assert run(same, None, first) == {0: [["a"]], 1: [["b"]]}
+    with pytest.raises(ValueError, match="an earlier job has used up"):
+        run(same, None, zmr.stage(same, None, first))
+
+
+@pytest.mark.parametrize("writer", ["fn_map", "fn_reduce"])
+@pytest.mark.parametrize("reader", ["fn_map", "fn_reduce", "batch"])
+def test_a_step_cannot_read_what_an_earlier_step_has_changed(cluster, writer, reader):
+    seen = []
+
+    def same(key, value):
+        yield key, value
+
+    def noting_map(key, value):
+        seen.append(key)
+        yield key, value
+
+    def noting_reduce(key, values):
+        seen.append(key)
+        return values
+
+    first = {"fn_map": (noting_map, None), "fn_reduce": (same, noting_reduce)}[writer]
+    last = {
+        "fn_map": (lambda key, _: {key: len(seen)}, None),
+        "fn_reduce": (same, lambda key, _: len(seen)),
+        "batch": (lambda values: [(len(values[0]), len(seen))], None),
+    }[reader]
+    between = zmr.stage(same, None, zmr.stage(*first, dict.fromkeys(range(20), 1)))
+    with pytest.raises(zmr.TaskError, match=f"A later step reads 'seen', which {writer} changes"):
+        zmr.run(*last, between, batch=reader == "batch", cluster=cluster)
+
+
+def test_steps_may_share_a_memo(run):
+    squares = {}
+
+    def square(number):
+        if number not in squares:
+            squares[number] = number * number
+        return squares[number]
+
+    first = zmr.stage(lambda n: [(n, square(n))], lambda n, _: square(n + 1), range(20))
+    result = run(lambda n, following: [("gap", following - square(n))], lambda _, n: sum(n), first)
+    assert result == {"gap": 400}
+
+
+def test_the_error_of_a_batch_shows_only_the_users_own(run):
+    first = zmr.stage(lambda n: [(n, n)], lambda _, values: values[0], range(3))
+    with pytest.raises(zmr.TaskError, match="ZeroDivisionError") as raised:
+        run(lambda values: [(1 / value, 1) for value in values], None, first, batch=True)
+    assert "Fault" not in str(raised.value)

@@ -1,6 +1,6 @@
 """`zmr.stage`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 from zmr.client.options import Fold, check_combine, check_fold, takes_key
@@ -15,7 +15,17 @@ class EarlierStep(Reader):
 
     def __init__(self, step: Step, inputs: Any) -> None:
         self.step = step
-        self.inputs = inputs
+        self._inputs = inputs
+        self._was_read = False
+
+    def take_inputs(self) -> Any:
+        if self._was_read and isinstance(self._inputs, Iterator):
+            raise ValueError(
+                "this stage reads an iterator that an earlier job has used up; "
+                "give zmr.stage a list, or call it again with a new iterator"
+            )
+        self._was_read = True
+        return self._inputs
 
     def __iter__(self) -> NoReturn:
         raise TypeError(
@@ -71,7 +81,7 @@ def unwind(last: Step, inputs: Any) -> tuple[list[Step], Any]:
     steps = [last]
     while isinstance(inputs, EarlierStep):
         steps.append(inputs.step)
-        inputs = inputs.inputs
+        inputs = inputs.take_inputs()
     if len(steps) > limits.MAX_STEPS:
         raise ValueError(f"a job may have {limits.MAX_STEPS} steps; run the others as another job")
     return steps[::-1], inputs

@@ -187,9 +187,11 @@ class Mapper:
         """A batch that raises is an error, even if none of its records does alone."""
         try:
             self._quickly(chunk._replace(records=deepcopy(chunk.records)), done)
-        except Failed:
-            self._carefully(chunk, done)
-            raise
+            return
+        except Failed as failed:
+            failure = failed
+        self._carefully(chunk, done)  # In the handler, its error would show the batch's too.
+        raise failure
 
     def _traced(self, records: Iterator[Any], count: int, done: float) -> Iterator[Any]:
         move = self._context.cursor.move

@@ -13,10 +13,11 @@ from time import perf_counter
 from typing import Any
 
 from zmr.data.codec import Codec
-from zmr.engine import changes
+from zmr.engine import changes, followers
 from zmr.engine.captured import Key, Snapshot
 from zmr.engine.changes import Change, Changed
 from zmr.engine.context import Failed
+from zmr.engine.followers import Follower
 from zmr.engine.program import Step
 from zmr.engine.replay import Call, Inconclusive, Replay
 from zmr.protocol.model import Cause, Fault
@@ -47,18 +48,23 @@ Each process sees only some of them. Rank or add up the keys in a loop over the 
     "both": """\
 fn_reduce reads {names}, which fn_map changes, but they run in different processes.
 Yield what the reduce needs as a part of the values.""",
+    "later": """\
+A later step reads {names}, which {function} changes, but they run in different processes.
+Pass on what that step needs as a part of the values, or work it out in a job of its own.""",
 }
 
 
 class PurityCheck:
     """For one function, over all of the tasks that one process runs."""
 
-    def __init__(self, name: str, step: Step, codec: Codec) -> None:
+    def __init__(self, name: str, steps: list[Step], codec: Codec) -> None:
+        """The function is of the first of `steps`, which go on to the end of the job."""
         self.stride = 1  # how many records make a quick step
         self._name = name
         self._codec = codec
-        self._functions = {name: getattr(step, name)}
-        self._functions["fn_reduce"] = self._fn_reduce = step.fn_reduce
+        self._followers = list(followers.after(name, steps))
+        self._functions = {name: getattr(steps[0], name)}
+        self._functions |= {each.name: each.function for each in self._followers}
         self._earliest: Snapshot | None = None  # since which no step was slow
         self._latest = self._snapshot()
         self._latest_is_current = True
@@ -153,21 +159,22 @@ class PurityCheck:
         try:
             if replay.order_matters(earliest=earliest, before=before):
                 raise self._failure(self._name)
-            if self._reduce_may_read_changes(after) and replay.changes_the_reduce(
-                earliest=earliest, after=after
-            ):
-                raise self._failure("both")
+            for chain in self._chains_to_readers(after):
+                if replay.changes_the_last(chain, earliest=earliest, after=after):
+                    raise self._failure("both" if chain[-1].name == "fn_reduce" else "later")
         except Inconclusive:
             self._earliest = after
             if self._overwrites and replay.order_matters_from_here(after):
                 raise self._failure(self._name) from None
 
-    def _reduce_may_read_changes(self, state: Snapshot) -> bool:
-        if self._name != "fn_map" or self._fn_reduce is None:
-            return False
-        return state.shares(set(self._changed), Snapshot({"fn_reduce": self._fn_reduce}))
+    def _chains_to_readers(self, state: Snapshot) -> Iterator[list[Follower]]:
+        """For each later function that may read what has changed, the functions up to it."""
+        for length, follower in enumerate(self._followers, 1):
+            if state.shares(set(self._changed), Snapshot({follower.name: follower.function})):
+                yield self._followers[:length]
 
     def _failure(self, culprit: str) -> Failed:
         worst_first = sorted(self._changed.values(), key=lambda each: -each.how)
         names = list(dict.fromkeys(repr(each.name) for each in worst_first))
-        return Failed(Fault(Cause.PROGRAM, _ADVICE[culprit].format(names=" or ".join(names[:5]))))
+        advice = _ADVICE[culprit].format(names=" or ".join(names[:5]), function=self._name)
+        return Failed(Fault(Cause.PROGRAM, advice))

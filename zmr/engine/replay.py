@@ -19,9 +19,11 @@ from typing import Any
 from zmr.data.codec import Codec
 from zmr.engine import counters, tripwires
 from zmr.engine.captured import Snapshot
+from zmr.engine.followers import Follower, Pair, reduce_group
 
 _ROUNDS = 20  # A coin that is tossed for each output survives about one round in four.
 _MOST_OUTPUTS = 1000  # of one record
+_PAIRS_FOLLOWED = 2  # of one record, through the later functions
 _RAISED = b"raised"
 
 Call = Callable[[Callable[..., Any], Any], Iterable[Any]]  # gives a function's outputs for a record
@@ -68,20 +70,35 @@ class Replay:
 
         return _differ_alike(play)
 
-    def changes_the_reduce(self, *, earliest: Snapshot, after: Snapshot) -> bool:
+    def changes_the_last(
+        self, chain: list[Follower], *, earliest: Snapshot, after: Snapshot
+    ) -> bool:
+        """Whether the last of the functions that follow gives other outputs from the two states."""
+        *between, last = chain
+
         def play() -> list[Outputs]:
             played = []
             for state in (earliest, after):
-                groups: list[tuple[Any, list[Any]]] = []
-                with _guarded(after), suppress(Exception):
+                pairs: list[Pair] = []
+                with _guarded(after):
                     for _, record in self._numbered()[:8]:
-                        pairs = islice(self.call(self.functions[self.name], record), 2)
-                        groups += [(key, [value]) for key, value in pairs]
+                        with suppress(Exception), counters.apart():
+                            pairs += self._passed_on(record, between)
                 with _guarded(state):
-                    played.append(self._play("fn_reduce", call_reduce, enumerate(groups)))
+                    played.append(self._play(last.name, last.call, enumerate(pairs)))
             return played
 
         return _differ_alike(play)
+
+    def _passed_on(self, record: Any, chain: list[Follower]) -> list[Pair]:
+        """The first pairs that come out of those functions for one record."""
+        call = self.call if self.name == "fn_map" else reduce_group
+        pairs = list(islice(call(self.functions[self.name], record), _PAIRS_FOLLOWED))
+        for follower in chain:
+            function = self.functions[follower.name]
+            given = (each for pair in pairs for each in follower.call(function, pair))
+            pairs = list(islice(given, _PAIRS_FOLLOWED))
+        return pairs
 
     def _copying_matters(self, earliest: Snapshot) -> bool:
         """A copy of a set may have another order, which a memo's output could show."""

@@ -151,7 +151,8 @@ class Runner:
     def _purity_check(self, context: TaskContext, function: str) -> PurityCheck:
         key = context.order.task.step, function
         if key not in self._purity:
-            self._purity[key] = PurityCheck(function, context.step, context.codec)
+            steps = self._loader.program.steps[context.order.task.step :]
+            self._purity[key] = PurityCheck(function, steps, context.codec)
         return self._purity[key]
 
 

@@ -37,7 +37,8 @@ def check_pair(item: object) -> None:
 def refuse_readers(items: Iterable[object]) -> None:
     if any(issubclass(kind, Reader) for kind in set(map(type, items))):
         raise TypeError(
-            "inputs holds readers; give one reader all of the paths, as in zmr.csv([a, b]), "
+            "inputs holds readers or stages, of which a job reads one; "
+            "give one reader all of the paths, as in zmr.csv([a, b]), "
             "or use zmr.paths([a, b]) and read each file in the map"
         )
 
