@@ -57,7 +57,7 @@ def test_a_journal_is_read_as_far_as_it_is_whole_and_one_of_another_version_is_r
         inputs=[],
     )
     entries = [
-        PartBegan(order=order, program=[], car_partitions=1),
+        PartBegan(order=order, program=[], shares=[], car_partitions=1),
         PartFailed(Fault(Cause.INPUT, "")),
     ]
     with closing(Journals(BlobStore(tmp_path))) as journals:

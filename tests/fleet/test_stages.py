@@ -33,6 +33,14 @@ def test_a_per_car_stage_sees_only_its_own_car(fleet, tmp_path):
         assert counts("fleet://trips", per_car=False) == {"x": [5], "y": [1]}
         assert counts("fleet://trips", per_car=True) == {"x": [2, 3], "y": [1]}
         mixed = counts("fleet://trips", tmp_path / "mine", per_car=True)
+        bad = zmr.stage(
+            lambda line: [(line, 1)],
+            lambda _, ones: 1 / (len(ones) - 3),
+            zmr.lines("fleet://trips"),
+            per_car=True,
+        )
+        skipped = zmr.run(lambda _: None, None, bad, skip_bad_records=1, cluster=cluster).skipped
+    assert [each.where for each in skipped] == ["key 'x', on car2"]
     assert mixed == {"x": [2, 3, 4], "y": [1]}
     assert (mixed.stats.records, [car.records for car in mixed.cars.values()]) == (10, [3, 3, 0])
 

@@ -19,6 +19,7 @@ class Excuses:
     cancelled: set = field(default_factory=set)  # jobs
     owners_copy: bool = False  # The client's disk was damaged or full.
     hurried: set = field(default_factory=set)  # jobs whose `wait` is shorter than some mishap
+    in_turn: bool = False  # A turn may be too short for all of a job's steps over the fleet.
     optional: set = field(default_factory=set)  # cars that a job may not know of
 
 
@@ -120,6 +121,8 @@ def _is_deserved(name, job, error, *, holders, excuses):
 def _lacked_cars(name, job, said, holders, excuses):
     if name in excuses.hurried:
         return True
+    if lost := re.search(r"too soon: ((?:map|reduce).*) was lost (\d+) times", said):
+        return excuses.in_turn and job.fleet_starts[lost[1]] >= int(lost[2])
     if "no car gave its part" in said:
         return set(holders) - excuses.optional <= excuses.cars
     if re.search("stayed away|holds data but", said):

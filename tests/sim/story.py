@@ -50,7 +50,7 @@ class Story:
         self.too_brief = self.in_turn and rng.random() < 0.2  # No task can end within a turn.
         if self.in_turn:
             self.limits |= {"ORPHANED": 600, "PART_KEPT": 30 * 86_400, "LEASE": 30}
-        self.excuses = oracle.Excuses()
+        self.excuses = oracle.Excuses(in_turn=self.in_turn)
         self.healed = False
         self.gone = set()  # the machines that will never start again
         self._make_fleet()

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.sim.calm import CalmFleet
+from tests.sim.calm import SHARES, CalmFleet
 from tests.sim.week import Week
-from zmr.protocol.model import TaskKind
+from zmr.protocol.model import TaskId, TaskKind
 
 
 def test_fifty_cars_with_sixty_files_each_all_start_at_once():
@@ -116,3 +116,58 @@ def test_tasks_that_differ_by_up_to_three_times_get_no_backup(unit):
         job = fleet.over_items(2 + seed, task_timeout=1000)
         job.seconds = lambda task, rng: unit * rng.choice([1, 3])
         assert fleet.result(fleet.submit(job)).stats.backups == 0
+
+
+def test_results_that_keep_being_replaced_are_no_progress():
+    """Each car hands over one result and leaves. The next makes other bytes, which void it."""
+    fleet = CalmFleet(2, slots=2)
+    job = fleet.over_items(8)
+    job.is_random = True
+    job.reducers = 2
+    job.seconds = lambda task, rng: 100 if task == TaskId(TaskKind.REDUCE, 1) else 0.1
+    name = fleet.submit(job)
+    for car in list(fleet.cars) * 30:
+        fleet.start(car)
+        fleet.wait(4)
+        fleet.world.machines[car].crash()
+    assert "kept leaving too soon" in str(fleet.client.ends[name].end)
+
+
+def test_an_order_that_goes_with_a_full_disk_is_not_waited_for():
+    fleet = CalmFleet(2)
+    fleet.start("car0000")
+    name = fleet.submit(fleet.over_shares(splits=lambda: 4))
+    fleet.wait(5)  # Its part is collected, so the job no longer depends on its disk.
+    fleet.start("car0001")
+    car = fleet.world.machines["car0000"]
+
+    def is_reducing():
+        attempts = car.core.slots.attempts.values()
+        return any(each.order.task.kind is TaskKind.REDUCE for each in attempts)
+
+    assert fleet.world.run_until(is_reducing, 10)
+    car.wake(car.pass_disk_limit)
+    fleet.wait(0.1)
+    fleet.world.machines["car0001"].crash()  # Or else it would take the task over.
+    assert fleet.result(name, within=60).stats.records == 8
+
+
+def test_a_car_that_starts_out_of_range_without_its_share_keeps_its_part_for_later():
+    fleet = CalmFleet(1)
+    fleet.start("car0000")
+    job = fleet.over_shares(splits=lambda: 3, wait=100)
+    job.length = 2
+    name = fleet.submit(job)
+    car = fleet.cars["car0000"]
+    assert fleet.world.run_until(lambda: car.journals, 10)
+    fleet.world.out_of_range.add(car.name)
+    fleet.world.machines[car.name].crash()
+    car.shares = ()
+    fleet.start(car.name)
+    fleet.wait(30)
+    assert not car.maps_finished
+    fleet.world.machines[car.name].crash()
+    car.shares = SHARES
+    fleet.start(car.name)
+    fleet.world.out_of_range.clear()
+    assert fleet.result(name).stats.records == 3

@@ -47,7 +47,8 @@ class Guard:
         if room >= 0 or not used:
             return None
         limit = text.size(self._lent.disk)
-        why = f"the job passed this worker's disk limit of {limit}, in {root}; see its --disk"
+        culprit = "the job" if len(used) == 1 else "together with others, the job"
+        why = f"{culprit} passed this worker's disk limit of {limit}, in {root}; see its --disk"
         running = {process.job for process in processes if process.attempt is not None}
         return DiskLimitPassed(max(used, key=lambda job: (job in running, used[job])), why)
 

@@ -8,6 +8,7 @@ class PartBegan(Wire, tag=True, kw_only=True):
 
     order: Assignment
     program: list[LocalBlob]
+    shares: list[str]  # those of the job's that the car had
     car_partitions: Count  # for the steps that stay on the car, whose slots may change
 
 

@@ -81,9 +81,12 @@ class FleetJob:
         if job.splits == request.total:
             job.first_maps.has_all_tasks = True
         job.deliver_results(request.results)
-        if request.received > self._owner_received:
+        if (more := request.received - self._owner_received) > 0:
             self._owner_received = request.received
-            job.trouble.note_progress()
+            if job.results_are_current:
+                job.trouble.note_results_received(more, version=job.stages[-2].version)
+            else:
+                job.trouble.note_progress()
 
     def add_printed(self, printed: Printed, *, worker: str) -> None:
         for stream, text in self._allowance.spend(printed.stream, printed.text):

@@ -24,6 +24,8 @@ class Trouble:
         self.progress = 0
         self.setbacks = Counter[TaskId]()  # losses with a worker, since `progress` last grew
         self._furthest: dict[TaskId, float] = {}
+        self._results_received = Counter[int]()  # bytes, by the version that they were made from
+        self._most_results_received = 0
 
     def note_progress(self) -> None:
         self.progress += 1
@@ -34,6 +36,13 @@ class Trouble:
         """A task has run for so long, or with infinity, to its end. That may be a first."""
         if seconds > self._furthest.get(task, 0) + limits.TICK:
             self._furthest[task] = seconds
+            self.note_progress()
+
+    def note_results_received(self, size: int, *, version: int) -> None:
+        """A new version voids the results so far, and fetching as many again is only redoing."""
+        self._results_received[version] += size
+        if self._results_received[version] > self._most_results_received:
+            self._most_results_received = self._results_received[version]
             self.note_progress()
 
     def note_setbacks(self, tasks: Iterable[TaskId]) -> None:

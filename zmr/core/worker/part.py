@@ -46,6 +46,7 @@ from zmr.protocol.model import (
     PartSummary,
     Phase,
     Progress,
+    Skipped,
     Tally,
     TaskId,
     TaskKind,
@@ -66,7 +67,9 @@ class Part:
         now: float,
     ) -> None:
         self.order = began.order
-        self.paused = False  # The broker has called it off, for now or for good.
+        # The broker may call it off, for now or for good. Nor does it go on if the car has been
+        # started without one of its shares, which would then seem to have no files.
+        self.paused = not set(began.shares).issubset(me.machine.shares)
         self.outcome: Outcome | None = None
         self.journal: list[JournalEntry] = []  # for the worker to empty
         self._began = began
@@ -279,7 +282,7 @@ class Part:
         tallies = [output.tally for stage in job.stages for output in stage.outputs()]
         tally = Tally(
             counters=add_counters(tally.counters for tally in tallies),
-            skipped=[record for tally in tallies for record in tally.skipped],
+            skipped=list(self._skipped()),
             records=capped(job.first_maps.totals.records),
             read=capped(job.first_maps.totals.bytes_read),
         )
@@ -303,6 +306,14 @@ class Part:
             seconds=self._seconds,
             part=summary,
         )
+
+    def _skipped(self) -> Iterator[Skipped]:
+        """A file's name says which car it is on, but a key doesn't."""
+        for stage in self._job.stages:
+            place = "" if stage is self._job.first_maps else f", on {self._me.name}"
+            for output in stage.outputs():
+                for record in output.tally.skipped:
+                    yield record._replace(where=record.where + place)
 
     def _stages_of(self, kind: TaskKind) -> list[Stage]:
         return [stage for stage in self._job.stages if stage.kind is kind]

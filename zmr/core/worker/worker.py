@@ -235,12 +235,15 @@ class Worker:
             self.untold.pop(job.part.order.attempt, None)
             job.part.resume(order, now)
             return
-        began = PartBegan(order=order, program=program, car_partitions=self._car_partitions())
+        machine = self._me.machine
+        began = PartBegan(
+            order=order,
+            program=program,
+            shares=[share for share in order.spec.shares if share in machine.shares],
+            car_partitions=min(machine.slots, limits.AUTO_REDUCERS),
+        )
         self._commands.append(WriteJournal(order.job, began))
         self._new_part(job, began, now)
-
-    def _car_partitions(self) -> int:
-        return min(self._me.machine.slots, limits.AUTO_REDUCERS)
 
     def _step_part(self, part: Part, now: float) -> None:
         had_ended = part.outcome is not None
@@ -261,6 +264,8 @@ class Worker:
 
     def _clear(self, job: JobId) -> None:
         """Free the disk at once, since the car may be out of range for days."""
+        # The broker will repeat any order that it never heard had arrived.
+        self.jobs[job].ordered.difference_update(self.slots.attempts)
         self.slots.drop(job)
         self.jobs[job].outputs.clear()
         self._store.drop(job)
