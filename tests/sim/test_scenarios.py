@@ -136,7 +136,9 @@ def test_results_that_keep_being_replaced_are_no_progress():
 def test_an_order_that_goes_with_a_full_disk_is_not_waited_for():
     fleet = CalmFleet(2)
     fleet.start("car0000")
-    name = fleet.submit(fleet.over_shares(splits=lambda: 4))
+    job = fleet.over_shares(splits=iter([7, 1]).__next__)
+    job.reducers = 1  # It goes to the first car, which has the most.
+    name = fleet.submit(job)
     fleet.wait(5)  # Its part is collected, so the job no longer depends on its disk.
     fleet.start("car0001")
     car = fleet.world.machines["car0000"]
