@@ -243,6 +243,15 @@ def _assigns(code: CodeType) -> bool:
     )
 
 
+def captures_nothing(function: Any) -> bool:
+    """True is sure, and is far quicker to find than by a snapshot."""
+    if type(function) is not FunctionType or _assigns(function.__code__):
+        return False
+    if function.__closure__ or function.__defaults__ or function.__kwdefaults__ or vars(function):
+        return False
+    return modules.names_in(function.__code__).isdisjoint(function.__globals__)
+
+
 def is_users(variables: Variables) -> bool:
     """For a module's variables, or those of a function that came by value."""
     name = variables.get("__name__") or ""

@@ -14,6 +14,8 @@ from zmr.text import brief
 
 _FEW_KEYS = 1000
 _MANY_VALUES = 8  # for each key, on average
+# With up to four partitions, a pass in C for each beats one in Python for all.
+_IS_HOME = [bytes(each == home for each in range(256)) for home in range(4)]
 
 
 class Output:
@@ -84,9 +86,9 @@ class Output:
             yield found, values
             return
         homes = keys.partitions(found, count)
-        if count <= 4:  # a pass in C for each partition beats one in Python for all
+        if count <= len(_IS_HOME):
             for home in range(count):
-                mine = bytes(homes).translate(bytes(each == home for each in range(256)))
+                mine = bytes(homes).translate(_IS_HOME[home])
                 yield list(compress(found, mine)), list(compress(values, mine))
             return
         hands: list[tuple[list[Any], list[Any]]] = [([], []) for _ in range(count)]

@@ -14,7 +14,7 @@ from typing import Any
 
 from zmr.data.codec import Codec
 from zmr.engine import changes, followers
-from zmr.engine.captured import Key, Snapshot
+from zmr.engine.captured import Key, Snapshot, captures_nothing
 from zmr.engine.changes import Change, Changed
 from zmr.engine.context import Failed
 from zmr.engine.followers import Follower
@@ -66,7 +66,7 @@ class PurityCheck:
         self._functions = {name: getattr(steps[0], name)}
         self._functions |= {each.name: each.function for each in self._followers}
         self._earliest: Snapshot | None = None  # since which no step was slow
-        self._latest = self._snapshot()
+        self._latest = None if captures_nothing(self._functions[name]) else self._snapshot()
         self._latest_is_current = True
         self._changed: dict[Key, Changed] = {}  # so far
         self._looks = 0

@@ -38,7 +38,7 @@ class ForkServer:
         self._on_note = on_note
         self._on_death = on_death
         self._line, theirs = socket.socketpair()
-        preloaded = ["zmr.inputs.csv.reader"]
+        preloaded = []
         if settings.owners_limits:
             preloaded += ["psutil", "zoneinfo"]
         if settings.sandbox:

@@ -18,6 +18,8 @@ from zmr.process import task_process
 from zmr.process.warm_up import warm_up
 from zmr.protocol.tasks import NOTE, ForkNote
 
+_LULL = 0.1  # seconds with no request, after which there is time to load more
+
 
 def _become_task(descriptors: list[int]) -> None:
     channel, page, out, err = descriptors
@@ -55,9 +57,15 @@ def main() -> None:
     warm_up()
     gc.freeze()
     children: dict[int, int] = {}  # pid to number
+    lull: float | None = _LULL
     with suppress(ConnectionError):
         while True:
-            ready = select.select([line.fileno(), wake], [], [])[0]
+            ready = select.select([line.fileno(), wake], [], [], lull)[0]
+            if not ready:
+                # It is large, so neither each job's processes nor a first job should wait for it.
+                importlib.import_module("zmr.inputs.csv.reader")
+                gc.freeze()
+                lull = None
             if wake in ready:
                 os.read(wake, 4096)
                 while children and (ended := os.waitpid(-1, os.WNOHANG))[0]:

@@ -42,12 +42,13 @@ def begin(channel: int, page: int) -> None:
     """In a process that the fork server has just forked."""
     line = socket.socket(fileno=channel)
     cursor = Cursor(page)
+    forwarder = _prepare(line)
     if not select.select([line], [], [], 0.002)[0]:
         confinement.prepare()
         warm_up()
     setup = _receive(line, ProcessSetup)
     confinement.enter(setup, channel, page)
-    _serve(line, cursor, setup)
+    _serve(line, cursor=cursor, setup=setup, forwarder=forwarder)
 
 
 def main() -> None:
@@ -55,8 +56,25 @@ def main() -> None:
     channel, page, setup = sys.argv[1:]
     del sys.argv[1:]
     line = socket.socket(fileno=int(channel))
-    cursor = Cursor(int(page))
-    _serve(line, cursor, msgpack.decode(bytes.fromhex(setup), type=ProcessSetup))
+    _serve(
+        line,
+        cursor=Cursor(int(page)),
+        setup=msgpack.decode(bytes.fromhex(setup), type=ProcessSetup),
+        forwarder=_prepare(line),
+    )
+
+
+def _prepare(line: socket.socket) -> Forwarder:
+    """All that is the same for every job, which a spare does before it has one."""
+    line.set_inheritable(False)
+    sys.stdout, sys.stderr = (
+        open(number, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+        for number in (1, 2)
+    )
+    # Grouping makes millions of lists and no cycles, so the collector should seldom look.
+    # Cycles that a job makes are collected when they fill the task's budget.
+    gc.set_threshold(1_000_000, 50, 100)
+    return Forwarder(lambda text: line.sendall(framed(Logged(text))))
 
 
 def _have_time_set(line: socket.socket, path: Path, nanoseconds: int) -> None:
@@ -64,22 +82,16 @@ def _have_time_set(line: socket.socket, path: Path, nanoseconds: int) -> None:
     _receive(line, SetTime)
 
 
-def _serve(line: socket.socket, cursor: Cursor, setup: ProcessSetup) -> None:
-    line.set_inheritable(False)
+def _serve(
+    line: socket.socket, *, cursor: Cursor, setup: ProcessSetup, forwarder: Forwarder
+) -> None:
     if setup.sandbox:
         confinement.adapt_shutil()
         whole.set_time = partial(_have_time_set, line)
-    sys.stdout, sys.stderr = streams = [
-        open(number, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
-        for number in (1, 2)
-    ]
     denials.current = setup
     runner = Runner(setup, cursor)
     me = os.getpid()
-    forwarder = Forwarder(lambda text: line.sendall(framed(Logged(text))))
-    # Grouping makes millions of lists and no cycles, so the collector should seldom look.
-    # Cycles that a job makes are collected when they fill the task's budget.
-    gc.set_threshold(1_000_000, 50, 100)
+    streams = sys.stdout, sys.stderr  # The job may put others in their place.
     while True:
         done = runner.run(_receive(line, TaskOrder))
         if os.getpid() != me:  # the job's code forked, and let its child return

@@ -99,6 +99,11 @@ class Slots:
         for attempt in list(self._readers.get(key, ())):
             self.fail(attempt, arrival.fault, now)
 
+    def queued(self, job: JobId) -> int:
+        """How many of its attempts lack only a slot."""
+        waiting = [each for each in self.attempts.values() if each.phase is Phase.WAITING]
+        return [each.order.job for each in waiting].count(job)
+
     def fill(self, now: float) -> None:
         """Among jobs with an attempt waiting, the one with the fewest running goes first."""
         running = Counter[JobId]()

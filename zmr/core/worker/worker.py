@@ -317,16 +317,18 @@ class Worker:
         if outcome.attempt < _OWN_ATTEMPTS:
             if not outcome.fault:
                 job.outputs.append(outcome)
-            self._tell(outcome, now)
+            # Quick tasks are told in batches, while more are queued here than have ended.
+            can_wait = not outcome.fault and self.slots.queued(outcome.job) > len(self.untold) + 1
+            self._tell(outcome, now + limits.TICK / 2 if can_wait else now)
         elif job.part and job.part.owns(outcome.attempt):
             try:
                 job.part.hear(outcome, ended.outputs, now)
             except NoRoom as error:
                 job.part.run_out_of_room(str(error))
 
-    def _tell(self, outcome: Outcome, now: float) -> None:
+    def _tell(self, outcome: Outcome, at_latest: float) -> None:
         self.untold[outcome.attempt] = outcome, _NEVER
-        self._heartbeat_due = now
+        self._heartbeat_due = min(self._heartbeat_due, at_latest)
 
     def _heartbeat(self, now: float) -> WorkerHeartbeat:
         self._heartbeat_due = now + limits.HEARTBEAT_DUE
