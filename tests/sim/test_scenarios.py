@@ -149,8 +149,6 @@ def test_an_order_that_goes_with_a_full_disk_is_not_waited_for():
 
     assert fleet.world.run_until(is_reducing, 10)
     car.wake(car.pass_disk_limit)
-    fleet.wait(0.1)
-    fleet.world.machines["car0001"].crash()  # Or else it would take the task over.
     assert fleet.result(name, within=60).stats.records == 8
 
 

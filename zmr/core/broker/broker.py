@@ -108,7 +108,7 @@ class Broker:
             self.members.notice_silence(now, owners={job.owner for job in state.jobs.values()})
             self._follow_members()
 
-        offer_to_all = sweeping
+        offer_to_all = False
         for job in list(state.jobs.values()):
             self._review(job, now, sweeping=sweeping)
             offer_to_all = job.scheduled.take_need_for_placement() or offer_to_all
@@ -116,8 +116,8 @@ class Broker:
         workers = self.members.workers.by_id if offer_to_all else self._workers.asking
         if workers and state.jobs:
             state.scheduler.place(workers.values(), now)
-            if sweeping:
-                state.scheduler.use_idle_slots(now)
+        if sweeping and state.jobs:
+            state.scheduler.use_idle_slots(now)
         self._workers.asking.clear()
 
         self._workers.send(now)

@@ -57,6 +57,7 @@ class AttemptIndex:
         self.ended: list[Attempt] = []
         self._by_worker: dict[NodeId, dict[int, Attempt]] = {}
         self._parts: dict[NodeId, set[JobId]] = {}
+        self._load: dict[NodeId, int] = {}
 
     def on(self, worker: NodeId) -> Mapping[int, Attempt]:
         return self._by_worker.get(worker, _NONE)
@@ -66,12 +67,14 @@ class AttemptIndex:
 
     def load(self, worker: NodeId) -> int:
         """A part takes no slot here. The car itself shares its slots between jobs."""
-        return len(self._by_worker.get(worker, ())) - len(self._parts.get(worker, ()))
+        return self._load.get(worker, 0)
 
     def add(self, attempt: Attempt) -> None:
         self._by_worker.setdefault(attempt.worker, {})[attempt.id] = attempt
         if attempt.task.kind is TaskKind.PART:
             self._parts.setdefault(attempt.worker, set()).add(attempt.job)
+        else:
+            self._load[attempt.worker] = self.load(attempt.worker) + 1
         if attempt.order:
             self.started.append(attempt)
 
@@ -81,6 +84,8 @@ class AttemptIndex:
             del self._by_worker[attempt.worker]
         if attempt.task.kind is TaskKind.PART:
             self._parts[attempt.worker].remove(attempt.job)
+        else:
+            self._load[attempt.worker] -= 1
         self.ended.append(attempt)
 
     def __iter__(self) -> Iterator[Attempt]:

@@ -1,7 +1,9 @@
 """What a job has been through: its failures and setbacks, and what its attempts have cost."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 from zmr.core.jobs.attempts import Attempt, Purpose
@@ -11,6 +13,7 @@ from zmr.protocol import limits
 from zmr.protocol.model import NodeId, Outcome, TaskId, TaskKind
 
 _DURATIONS_KEPT = 63
+_RECENT_TASKS = 4  # from which the length of the next is guessed
 
 
 class Trouble:
@@ -64,6 +67,7 @@ class Usage:
         self.workers: dict[NodeId, str] = {}  # the names of all that have taken part
         self.helpers: dict[NodeId, str] = {}  # those that have run more than their own part
         self._durations: dict[tuple[TaskKind, int], deque[Duration]] = {}
+        self._expected: dict[tuple[TaskKind, int], float] = {}
 
     def note_worker(self, worker: Node, task: TaskId) -> None:
         self.workers[worker.id] = worker.name
@@ -81,7 +85,15 @@ class Usage:
 
     def note_finish(self, attempt: Attempt, outcome: Outcome) -> None:
         self.bytes_moved += outcome.fetched
-        self.durations(attempt.task).append(Duration(outcome.seconds, attempt.weight))
+        durations = self.durations(attempt.task)
+        durations.append(Duration(outcome.seconds, attempt.weight))
+        if len(durations) >= _RECENT_TASKS:
+            recent = sum([each.seconds for each in islice(reversed(durations), _RECENT_TASKS)])
+            self._expected[attempt.task.kind, attempt.task.step] = recent / _RECENT_TASKS
+
+    def expected_seconds(self, kind: TaskKind, step: int) -> float:
+        """For the next such task. Until a few have finished, it may take any time."""
+        return self._expected.get((kind, step), math.inf)
 
     def durations(self, task: TaskId) -> deque[Duration]:
         """Of the latest attempts to finish in that task's stage."""

@@ -56,7 +56,7 @@ def write(
 
 def _inputs(job: ScheduledJob, task: Task) -> list[Input]:
     if task.split:
-        return [Input(task.split.blob, job.owner)]
+        return [(task.split.blob, job.owner)]
     if task.id.kind in (TaskKind.PART, TaskKind.LIST):
         return []
     return job.shuffle().inputs(task.id)

@@ -18,7 +18,6 @@ from zmr.protocol.model import TaskKind
 # A slot may have this many seconds of work queued behind it, in up to this many tasks.
 _SECONDS_AHEAD = 0.02
 _TASKS_AHEAD = 64
-_RECENT_TASKS = 4  # from which the length of the next is guessed
 _QUEUE_LOOKED_AT = 8  # tasks at its front
 
 
@@ -41,10 +40,9 @@ class Placement:
     ) -> Iterator[Choice]:
         """Work for some of the present workers."""
         unbound = []  # the jobs whose next tasks are as well off on one worker as on another
-        competing = 0  # A job that only waits has no claim to a share of the slots.
-        for job in jobs:
-            if job.load or _has_work(job):
-                competing += 1
+        competing = 1
+        if len(jobs) > 1:  # A job that only waits has no claim to a share of the slots.
+            competing = sum(1 for job in jobs if job.load or _has_work(job))
         for job in jobs:
             if job.spec.shares or job.merges:
                 yield from self._for_their_own_cars(job, workers)
@@ -75,7 +73,7 @@ class Placement:
     ) -> Iterator[Choice]:
         """Each worker gets one task in a round, so that few tasks spread over many workers."""
         for ahead in (False, True):
-            line = deque(worker for worker in workers if ahead or self.has_free_slot(worker))
+            line = deque(workers if ahead else filter(self.has_free_slot, workers))
             while line:
                 worker = line.popleft()
                 if choice := self._next_for(worker, jobs, ahead=ahead, competing=competing):
@@ -92,10 +90,10 @@ class Placement:
         if len(jobs) > 1:
             jobs = sorted(jobs, key=lambda job: job.load)
         for job in jobs:
-            queue = job.active.queues.get(ANYWHERE)
-            if not queue or not self._is_open_to(job, worker):
+            if (queue := job.active.queues.get(ANYWHERE)) is None:
                 continue
-            if is_free or self._may_queue(job, worker, competing=competing):
+            has_room = is_free or self._may_queue(job, worker, competing=competing)
+            if has_room and self._is_open_to(job, worker):
                 for task in islice(queue.values(), _QUEUE_LOOKED_AT):
                     if self._is_welcome(job, task, worker):
                         return Choice(job, task, worker)
@@ -144,11 +142,8 @@ class Placement:
             is_here = any(each.job == job.id for each in self._attempts.on(worker.id).values())
             return not is_here and job.load < self._workers.slots / competing
         queue = job.active.queues[ANYWHERE]
-        durations = job.usage.durations(next(iter(queue)))
-        depth = 1.0
-        if len(durations) >= _RECENT_TASKS:
-            recent = sum([each.seconds for each in islice(reversed(durations), _RECENT_TASKS)])
-            depth = max(1, _SECONDS_AHEAD // (recent / _RECENT_TASKS + 1e-6))
+        expected = job.usage.expected_seconds(job.active.kind, job.active.step)
+        depth = max(1, _SECONDS_AHEAD // (expected + 1e-6))
         # The last tasks stay here, for whichever worker is free first.
         spare = len(queue) // (self._workers.slots + 1)
         queued_per_slot = min(depth, _TASKS_AHEAD, spare)

@@ -53,7 +53,8 @@ class Scheduler:
         if said.done > attempt.done:
             attempt.advanced_at = now
         attempt.done = said.done
-        job.trouble.note_reached(attempt.task, said.seconds)
+        if said.seconds:
+            job.trouble.note_reached(attempt.task, said.seconds)
 
     def adopt(self, job: ScheduledJob, said: Progress, worker: Node, now: float) -> Attempt | None:
         """Take on an attempt from before its worker was lost, if it is still of use."""
@@ -120,11 +121,10 @@ class Scheduler:
             )
 
     def use_idle_slots(self, now: float) -> None:
-        free = [
-            worker
-            for worker in self._workers.by_id.values()
-            if self._placement.has_free_slot(worker) and not self.attempts.parts_on(worker.id)
-        ]
+        """Call once a tick. They get any work that time has made ready, or else relieve others."""
+        free = list(filter(self._placement.has_free_slot, self._workers.by_id.values()))
+        self.place(free, now)
+        free = [worker for worker in free if not self.attempts.parts_on(worker.id)]
         if not free:
             return
         idle = partial(filter, self._placement.has_free_slot, free)

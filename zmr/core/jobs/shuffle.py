@@ -15,10 +15,7 @@ from zmr.core.jobs.merges import Merges
 from zmr.core.jobs.stage import Stage, Task
 from zmr.protocol.model import Blob, NodeId, TaskId, TaskKind
 
-
-class Input(NamedTuple):
-    blob: Blob
-    holder: NodeId
+Input = tuple[Blob, NodeId]  # with its holder. A large job has a million, so it is a plain tuple.
 
 
 class _Run(NamedTuple):
@@ -67,7 +64,7 @@ def merge_groups(runs_of_maps: Iterable[Iterable[Task]], *, partitions: int) -> 
 
 
 def _partition(runs: list[_Run], number: int) -> list[Input]:
-    return [Input(blob, holder) for holder, blobs in runs if (blob := blobs[number]).size]
+    return [(blob, holder) for holder, blobs in runs if (blob := blobs[number]).size]
 
 
 def _runs_in_order(stage: Stage, merges: Merges | None, *, owner: NodeId) -> list[_Run]:
