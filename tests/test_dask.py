@@ -68,6 +68,7 @@ DASK = """
 """
 
 
+@pytest.mark.slow
 def test_the_examples_give_the_same_results_on_dask(script, books):
     if reason := network.unavailable():
         pytest.skip(reason)

@@ -92,6 +92,7 @@ def test_a_worker_without_the_clients_python_never_unpickles_and_names_both(stea
         zmr.run(lambda _: None, None, [0], cluster=cluster)
 
 
+@pytest.mark.slow
 def test_a_client_on_another_python_runs_a_lambda(steady, tmp_path):
     """This one installs from the machine's own package index."""
     version = "3.13" if sys.version_info[:2] != (3, 13) else "3.12"

@@ -102,6 +102,7 @@ def test_the_job_outlives_its_broker(fleet, capsys, successor):
             exact(submit(cluster, 0))
 
 
+@pytest.mark.slow
 def test_a_stalled_broker_blames_nobody(fleet):
     with fleet.up(2).connect() as cluster:
         under_way(job := submit(cluster))
@@ -112,6 +113,7 @@ def test_a_stalled_broker_blames_nobody(fleet):
     assert "is late" not in fleet.log("broker")
 
 
+@pytest.mark.slow
 def test_all_workers_are_replaced_or_none_is(fleet):
     with fleet.up(2).connect() as cluster:
         under_way(job := submit(cluster, 0.1))
@@ -164,6 +166,7 @@ def test_a_truncated_output_is_made_again(fleet):
     assert result.stats.retries
 
 
+@pytest.mark.slow
 def test_a_large_result_does_not_touch_the_broker(fleet):
     with fleet.up(2).connect() as cluster:
         exact(submit(cluster, 0))
@@ -221,6 +224,7 @@ def test_a_full_disk_moves_the_work_or_names_worker_and_folder(cars):
     assert "{'car1': \"can't write" in cars.run(BULKY, 600_000, 0)  # so that one map is too many
 
 
+@pytest.mark.slow
 def test_a_transfer_resumes_after_resets(cars):
     cars.up(2).host("car1").shape("20mbit")
     job = cars.script(BULKY, 200_000, 0)
@@ -234,6 +238,7 @@ def test_a_transfer_resumes_after_resets(cars):
     assert job.communicate()[0].endswith("{}\n")
 
 
+@pytest.mark.slow
 def test_a_worker_is_heard_again_after_a_long_unplug(cars):
     cars.up(1).network.cut([cars.host("car1")])
     until(lambda: "no broker answers" in cars.log("car1"))
@@ -241,11 +246,13 @@ def test_a_worker_is_heard_again_after_a_long_unplug(cars):
     assert cars.run(BULKY, 10, 0).endswith("{}\n")
 
 
+@pytest.mark.slow
 def test_work_moves_when_two_cars_cannot_reach_each_other(cars):
     cars.up(2).network.cut([cars.host("car1")], [cars.host("car2")])
     assert "can't fetch from car" in cars.run(BULKY, 10, 0).splitlines()[-1].partition("{")[2]
 
 
+@pytest.mark.slow
 def test_two_cars_with_data_that_cannot_meet_are_named(cars):
     cars.up(0)
     for car in ("car1", "car2"):
@@ -258,6 +265,7 @@ def test_two_cars_with_data_that_cannot_meet_are_named(cars):
     assert "car1 can't fetch from car2" in job.communicate()[1]
 
 
+@pytest.mark.slow
 def test_a_broker_on_each_side_of_a_partition(cars):
     cars.up(2).standby()
     cars.joined("standby")

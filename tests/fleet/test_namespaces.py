@@ -52,6 +52,7 @@ def test_five_machines_count_books_that_only_the_client_has(cars, books):
     assert json.loads(out) == [Counter(words), ["car1", "car2", "car3"]]
 
 
+@pytest.mark.slow
 def test_shared_files_are_read_on_their_cars(cars):
     cars.broker()
     expected, size = Counter(), 0
@@ -106,6 +107,7 @@ def test_nothing_is_readable_on_the_air_and_no_data_passes_the_broker(cars, tmp_
     assert b"<lambda>" not in captured
 
 
+@pytest.mark.slow
 def test_two_fleets_on_one_network_never_mix(cars):
     cars.up(1)
     cars.broker(name="other")
@@ -150,6 +152,7 @@ def test_a_broker_on_a_new_port_is_found_though_its_old_record_lingers(cars):
     assert cars.run(WHO) == "car1\n"
 
 
+@pytest.mark.slow
 def test_blocked_multicast_is_named_and_an_address_gets_round_it(cars):
     for name in ("car1", "car2", "client"):
         cars.host(name).drop(NO_MULTICAST)

@@ -46,6 +46,7 @@ def test_every_public_name_has_a_docstring():
     assert all(getattr(zmr, name).__doc__ for name in zmr.__all__)
 
 
+@pytest.mark.slow
 def test_doctor_on_a_healthy_fleet_and_with_a_wrong_token(cars):
     done = cars.up(2).zmr("doctor")
     assert (done.returncode, done.stdout.count("ok "), "reach each other" in done.stdout) == (
@@ -61,6 +62,7 @@ def test_doctor_on_a_healthy_fleet_and_with_a_wrong_token(cars):
         assert (done.returncode, cause in done.stdout) == (1, True)
 
 
+@pytest.mark.slow
 def test_doctor_names_blocked_multicast(cars):
     cars.up(1).host("client").drop("udp dport 5353")
     done = cars.zmr("doctor")
@@ -68,6 +70,7 @@ def test_doctor_names_blocked_multicast(cars):
     assert "multicast is blocked. Open UDP 5353, or give its address with --broker" in done.stdout
 
 
+@pytest.mark.slow
 def test_doctor_names_a_firewalled_client_and_a_parted_pair(cars):
     cars.up(2).network.cut([cars.host("car1")], [cars.host("car2")])
     cars.host("client").drop("tcp dport 7471-7499")
@@ -92,6 +95,7 @@ def on_terminal(code, **environment):
 SLOW = "zmr.run(lambda n: time.sleep(1), None, range(2), cluster=zmr.LocalCluster(1, 1)%s)"
 
 
+@pytest.mark.slow
 def test_bars_show_on_a_terminal_alone(script):
     shown = on_terminal(SLOW % "")
     assert "map [########........] 1/2  reduce [................] 0/1" in shown
