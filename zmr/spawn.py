@@ -20,10 +20,12 @@ def command(
     path = f"sys.path + {[*first]!r}" if python else repr(import_path())
     entry = os.path.join(PACKAGE_FOLDER, "__init__.py")
     code = (
-        f"import sys, importlib.util as u; sys.path[:] = {path};"
+        f"import gc, sys, importlib.util as u; sys.path[:] = {path};"
+        # Imports leave no garbage, so the collector needn't look during them, or at them later.
+        "gc.disable();"
         # By its file, since the folder above it may hold anything, or be out of a sandbox's reach.
         f"s = u.spec_from_file_location('zmr', {entry!r});"
         "s.loader.exec_module(sys.modules.setdefault('zmr', u.module_from_spec(s)));"
-        f"import {module}; {module}.main()"
+        f"import {module}; gc.freeze(); gc.enable(); {module}.main()"
     )
     return [python or sys.executable, "-ISBc" if python else "-Pc", code, *map(str, arguments)]

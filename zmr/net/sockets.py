@@ -84,7 +84,8 @@ def dial(
     socket.curve_serverkey = bytes.fromhex(key[:KEY_LENGTH])
     socket.routing_id = b"z" + os.urandom(15)
     socket.reconnect_ivl = 10
-    socket.reconnect_ivl_max = 250
+    if not is_local(address.host):  # A local cluster is dialled while it is still starting.
+        socket.reconnect_ivl_max = 250
     url = _url(address)
     if source != ANY and not is_local(source):
         url = url.replace("://", f"://{source}:0;")
