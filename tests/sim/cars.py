@@ -104,8 +104,6 @@ class CarHost(NodeHost):
         if order.task.kind is TaskKind.MAP and command.reads_shares:
             again = (order.job, car.generation, order.task) in car.maps_finished
             assert not again or (order.job, "excused") in car.maps_finished, "a map runs twice"
-        if order.attempt < 1 << 61:
-            self.jobs[order.job].fleet_starts[str(order.task)] += 1
         seconds = self.jobs[order.job].seconds(order.task, self.world.rng) * car.slowness
         if command.reads_shares and not car.mounted:
             seconds = 0.001

@@ -5,7 +5,6 @@ first maps send each record to every key. Later tasks pass each line on, and add
 own name and a stamp, which a job that draws random numbers draws anew for every attempt.
 """
 
-from collections import Counter
 from itertools import islice
 from typing import NamedTuple
 from zlib import crc32
@@ -54,7 +53,6 @@ class MadeUpJob:
         self.hangs = 0  # how many more times a task may
         self.bad = {}  # record to the `Cause` with which it always fails
         self.reduce_fails = None  # a `Cause`
-        self.fleet_starts = Counter()  # of each task that the broker ordered, by its name
 
     def seconds(self, task, rng):
         if self.hangs and rng.random() < 0.2:

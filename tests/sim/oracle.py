@@ -19,7 +19,9 @@ class Excuses:
     cancelled: set = field(default_factory=set)  # jobs
     owners_copy: bool = False  # The client's disk was damaged or full.
     hurried: set = field(default_factory=set)  # jobs whose `wait` is shorter than some mishap
-    in_turn: bool = False  # A turn may be too short for all of a job's steps over the fleet.
+    # Where cars take turns, one may be too short for all of a job's steps over the fleet. These
+    # are then the attempts that were ordered, by job and task.
+    orders: dict = field(default_factory=dict)
     optional: set = field(default_factory=set)  # cars that a job may not know of
 
 
@@ -122,7 +124,7 @@ def _lacked_cars(name, job, said, holders, excuses):
     if name in excuses.hurried:
         return True
     if lost := re.search(r"too soon: ((?:map|reduce).*) was lost (\d+) times", said):
-        return excuses.in_turn and job.fleet_starts[lost[1]] >= int(lost[2])
+        return len(excuses.orders.get((name, lost[1]), ())) >= int(lost[2])
     if "no car gave its part" in said:
         return set(holders) - excuses.optional <= excuses.cars
     if re.search("stayed away|holds data but", said):

@@ -50,7 +50,7 @@ class Story:
         self.too_brief = self.in_turn and rng.random() < 0.2  # No task can end within a turn.
         if self.in_turn:
             self.limits |= {"ORPHANED": 600, "PART_KEPT": 30 * 86_400, "LEASE": 30}
-        self.excuses = oracle.Excuses(in_turn=self.in_turn)
+        self.excuses = oracle.Excuses(orders=self.world.orders if self.in_turn else {})
         self.healed = False
         self.gone = set()  # the machines that will never start again
         self._make_fleet()
@@ -253,7 +253,9 @@ class Story:
                 len(self.client.ends) == len(self.jobs) or not self.client.alive
             )
 
-        assert self.world.run_until(are_over, 900), "the jobs never ended"
+        # A car that stays, and has been slowed, takes many minutes over each of the long tasks.
+        horizon = 5000 if self.too_brief else 900
+        assert self.world.run_until(are_over, horizon), "the jobs never ended"
 
     def _is_clean(self):
         return not any(self._leftovers())

@@ -2,7 +2,7 @@
 
 import heapq
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from itertools import count
 
@@ -20,6 +20,7 @@ from zmr.protocol.messages import (
     Role,
     ToBroker,
     Welcome,
+    WorkerOrders,
 )
 from zmr.protocol.model import Address
 
@@ -54,6 +55,7 @@ class World:
         self.echo = 0.0
         self.lag = 0.0
         self.bytes_through = Counter()  # by machine, in and out
+        self.orders = defaultdict(set)  # the attempts, by job and the name of their task
         self.tracing = tracing
         self.checking = checking
         self._events = []
@@ -78,6 +80,9 @@ class World:
     def send(self, sender, name, kind, message):
         """Through the real encoding, so that nothing is shared and every limit is checked."""
         rng = self.rng
+        if isinstance(message, WorkerOrders):
+            for order in message.start:
+                self.orders[order.job, str(order.task)].add(order.attempt)
         cut = (sender.name, name) in self.cuts or not self.out_of_range.isdisjoint(
             (sender.name, name)
         )
