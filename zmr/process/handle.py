@@ -57,9 +57,7 @@ class Process:
         self.pid = 0
         self.job = ""
         self.scratch = Path()  # its job's
-        self.shares: (
-            dict[str, str] | None
-        ) = {}  # the folders that it was confined with, if still good
+        self.shares: dict[str, str] | None = {}  # that it was confined with, if still good
         self.idle_since = loop.now
         self.attempt: int | None = None
         self.doomed = False
