@@ -62,15 +62,19 @@ def test_each_car_is_in_by_the_end_of_its_first_contact_after_its_maps():
     assert len(week.prompt) >= 29  # The job may end within the last car's contact.
 
 
+def pay_brief_visits(fleet):
+    for car in list(fleet.cars) * 30:
+        fleet.start(car)
+        fleet.wait(4)
+        fleet.world.machines[car].crash()
+
+
 def test_cars_that_always_leave_too_soon_end_the_job():
     fleet = CalmFleet(2)
     job = fleet.over_items(2)
     job.length = 100
     name = fleet.submit(job)
-    for car in list(fleet.cars) * 30:
-        fleet.start(car)
-        fleet.wait(4)
-        fleet.world.machines[car].crash()
+    pay_brief_visits(fleet)
     error = fleet.client.ends[name].end
     assert str(error).startswith("car0000, car0001 kept leaving too soon")
 
@@ -126,10 +130,7 @@ def test_results_that_keep_being_replaced_are_no_progress():
     job.reducers = 2
     job.seconds = lambda task, rng: 100 if task == TaskId(TaskKind.REDUCE, 1) else 0.1
     name = fleet.submit(job)
-    for car in list(fleet.cars) * 30:
-        fleet.start(car)
-        fleet.wait(4)
-        fleet.world.machines[car].crash()
+    pay_brief_visits(fleet)
     assert "kept leaving too soon" in str(fleet.client.ends[name].end)
 
 

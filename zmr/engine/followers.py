@@ -1,10 +1,12 @@
 """The functions that come after one in a job, as the purity check plays them on a few pairs."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 from types import GeneratorType
 from typing import Any, NamedTuple
 
+from zmr.engine import returned
 from zmr.engine.program import Step
 
 Pair = tuple[Any, Any]
@@ -38,7 +40,6 @@ def _reduce_alone(fn_reduce: Any, pair: Pair) -> list[Pair]:
 
 def _map(step: Step, fn_map: Any, pair: Pair) -> Iterable[Pair]:
     key, value = pair
-    given = fn_map(key, value) if step.keyed else fn_map([value] if step.batch else value)
-    if given is None:
-        return []
-    return given.items() if isinstance(given, Mapping) else given
+    call = partial(fn_map, key) if step.keyed else fn_map
+    record = [value] if step.batch else value
+    return chain.from_iterable(returned.of_each(call, [record]))

@@ -1,7 +1,7 @@
 """A map: apply `fn_map` to each record, and group what it gives."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from functools import partial
 from itertools import chain, islice, starmap
@@ -10,6 +10,7 @@ from time import perf_counter
 from typing import Any
 
 from zmr.data import groups
+from zmr.engine import returned
 from zmr.engine.context import Failed, Pace, TaskContext, blame
 from zmr.engine.cursor import NOWHERE
 from zmr.engine.output import Output
@@ -23,26 +24,6 @@ from zmr.text import brief, listed
 _QUICK = 20e-6  # seconds for a record, under which noting each one's position would show
 _SMALL_BATCH = 50  # records
 _CACHED_RECORDS = 4096  # whose pairs fit the processor's cache
-
-
-def _returned(fn: Callable[[Any], Any], records: Iterable[Any]) -> Iterator[Iterable[Any]]:
-    # Not `map`, which would take a StopIteration from `fn` for the end of the records.
-    for record in records:
-        if (given := fn(record)) is not None:
-            yield given if type(given) is list else _as_pairs(given)
-
-
-def _as_pairs(given: Any) -> Iterable[Any]:
-    if isinstance(given, Mapping):
-        return given.items()
-    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
-        raise groups.NotAPair(given)
-    if isinstance(given, tuple) and not all(isinstance(p, tuple | list) for p in given):
-        raise TypeError(
-            f"fn_map returned {brief(given)}, which is not a list of pairs; "
-            "write `yield key, value` or `return [(key, value)]`"
-        )
-    return given
 
 
 def _list_columns(error: BaseException, record: Any) -> None:
@@ -151,7 +132,7 @@ class Mapper:
             fn = partial(fn, name)
         if self._yields:
             return chain.from_iterable(starmap(fn, records) if spread else map(fn, records))
-        return chain.from_iterable(_returned((lambda r: fn(*r)) if spread else fn, records))
+        return chain.from_iterable(returned.of_each((lambda r: fn(*r)) if spread else fn, records))
 
     def _drain(self, pairs: Iterator[Any], left: Callable[[], int]) -> None:
         output = self._output

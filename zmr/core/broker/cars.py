@@ -97,7 +97,7 @@ class Cars:
         news = []
         for car, outcome in parts[self.parts_heard - first :]:
             self.parts_heard += 1
-            self.collecting = True
+            self.start_collecting()
             if (task := self._parts.get(car)) and car not in self.missing:
                 self._job.deliver_part(task, replace(outcome, task=task.id))
                 self.note_progress(car, None)

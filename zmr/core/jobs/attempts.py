@@ -91,3 +91,7 @@ class AttemptIndex:
     def __iter__(self) -> Iterator[Attempt]:
         for attempts in self._by_worker.values():
             yield from attempts.values()
+
+    def check(self) -> None:
+        for worker, load in self._load.items():
+            assert load == len(self.on(worker)) - len(self.parts_on(worker))

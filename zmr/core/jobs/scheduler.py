@@ -179,6 +179,7 @@ class Scheduler:
         for attempt in self.attempts:
             assert self.jobs[attempt.job].attempts[attempt.id] is attempt
             assert attempt.worker in self._workers.by_id
+        self.attempts.check()
 
 
 def _new_attempt(number: int, job: ScheduledJob, task: Task, worker: Node, now: float) -> Attempt:
