@@ -3,6 +3,7 @@
 import re
 import reprlib
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BRIEF = reprlib.Repr()
@@ -43,3 +44,7 @@ def size(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:.3g} TB"
+
+
+def iso_time(wall_time: float) -> str:
+    return datetime.fromtimestamp(wall_time, UTC).isoformat(timespec="seconds")

@@ -54,7 +54,7 @@ class BrokerHost(Host):
     def step(self):
         if self.core is None:
             return
-        self.core.state.wall_time = self.world.now
+        self.core.members.wall_time = self.world.now
         for command in self.core.step(self.now):
             if isinstance(command, SendToNode):
                 self.world.send(self, command.node, "hear_broker", command.message)

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 import signal
 from collections.abc import Callable
 from typing import Any
@@ -44,6 +45,15 @@ broker = click.option(
     "--broker", metavar="HOST:PORT", help="Where the broker is, if mDNS can't say. Or ZMR_BROKER."
 )
 PORT = click.IntRange(0, 65535)
+
+
+def size(given: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(I?))?B?", given.strip().upper())
+    base = 1024 if match and match[3] else 1000
+    size = float(match[1]) * base ** " KMGT".index(match[2] or " ") if match else 0
+    if not 10**6 <= size < 1 << 60:
+        raise ValueError(f"{given!r} is not a size of at least 1M, such as 500M, 2G or 2GiB")
+    return int(size)
 
 
 class DaemonLoop:

@@ -37,13 +37,20 @@ def _claim_identity(name: str | None) -> Path:
     raise AssertionError
 
 
-def _size(given: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(I?))?B?", given.strip().upper())
-    base = 1024 if match and match[3] else 1000
-    size = float(match[1]) * base ** " KMGT".index(match[2] or " ") if match else 0
-    if not 10**6 <= size < 1 << 60:
-        raise ValueError(f"{given!r} is not a size of at least 1M, such as 500M, 2G or 2GiB")
-    return int(size)
+def _labels(options: tuple[str, ...]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for option in options:
+        key, _, value = option.partition("=")
+        if not re.fullmatch(r"\w[\w.-]*", key) or not value or key in labels:
+            raise ValueError(f"--label takes KEY=VALUE, with each KEY a new word, not {option!r}")
+        if max(len(key), len(value)) > limits.MAX_NAME or not value.isprintable():
+            raise ValueError(
+                f"a label's key and value are up to {limits.MAX_NAME} plain characters"
+            )
+        labels[key] = value
+    if len(labels) > limits.MAX_LABELS:
+        raise ValueError(f"a car may have {limits.MAX_LABELS} labels")
+    return labels
 
 
 def _default_memory(slots: int) -> int:
@@ -92,18 +99,21 @@ def _token(join: str | None, stored: Credentials) -> Token:
 @click.option(
     "--share", metavar="NAME=DIR", multiple=True, help="Let jobs read DIR as fleet://NAME."
 )
+@click.option(
+    "--label", metavar="KEY=VALUE", multiple=True, help="Let jobs choose this car with cars=."
+)
 @common.bind
 @click.option("--port", metavar="N", type=common.PORT, help="[default: the first free from 7471]")
 @click.option(
     "--memory",
     metavar="SIZE",
-    type=_size,
+    type=common.size,
     help="For each task, such as 500M.  [default: half the RAM, shared between the slots]",
 )
 @click.option(
     "--disk",
     metavar="SIZE",
-    type=_size,
+    type=common.size,
     help="For all jobs together.  [default: half of what is free]",
 )
 @click.option("--no-sandbox", is_flag=True, help="Let jobs do all that this user can.")
@@ -114,6 +124,7 @@ def main(
     name: str | None,
     slots: int | None,
     share: tuple[str, ...],
+    label: tuple[str, ...],
     bind: str,
     port: int | None,
     memory: int | None,
@@ -122,6 +133,7 @@ def main(
 ) -> None:
     """Lend this car's cores, and any folders that you share, to a fleet."""
     shared = shares.parse(share)
+    labels = _labels(label)
     sandbox = "" if no_sandbox else _sandbox()
     stored = credentials.load(folder := _claim_identity(name))
     token = _token(join, stored)
@@ -146,6 +158,7 @@ def main(
         slots=slots,
         environments=cache / "environments",
         shares=shared,
+        labels=labels,
         sandbox=sandbox,
         owners_limits=lent,
         record=folder / "jobs.jsonl",

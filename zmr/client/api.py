@@ -25,7 +25,8 @@ from zmr.inputs import paths, splits
 from zmr.inputs.databases import Query
 from zmr.inputs.files import FileInput
 from zmr.inputs.items import Items, check_pair, refuse_readers
-from zmr.protocol.model import JobSpec, StepSpec
+from zmr.protocol import limits
+from zmr.protocol.model import CarChoice, JobSpec, StepSpec
 from zmr.text import one_line
 
 Inputs = Iterable[Any]
@@ -45,6 +46,8 @@ class Keywords(TypedDict, total=False):
     requirements: Iterable[str]
     allow: Iterable[Any]
     progress: bool | None
+    cars: Iterable[str] | Mapping[str, Any] | None
+    name: str | None
 
 
 def run(
@@ -70,6 +73,8 @@ def run(
         requirements: packages that the job needs on the workers, such as "numpy>=2".
         allow: more classes that data from other machines may hold, or their dotted names.
         progress: show progress bars. By default, on a terminal or in a notebook.
+        cars: whose shares to read: a list of names, or a dict of label to one or several values.
+        name: what the status and `zmr.attach` call the job. By default, the name of `fn_map`.
     """
     run, backend, feeder = _prepare(fn_map, fn_reduce, inputs, dict(options), snapshot=False)
     feeder.run()  # In this thread, to which the inputs may be tied.
@@ -111,6 +116,8 @@ def _prepare(
         splits.check_split_size(source, files=own_files, shares={}, size=options.split_size)
 
     shares = reader.shares if reader else ()
+    if options.cars and not shares:
+        raise ValueError("cars= chooses whose shares to read, so it needs a fleet:// path")
     backend = _backend(cluster, options, on_cars=bool(shares))
     on_fleet = backend.remote and isinstance(backend, Cluster)
     packer = Packer(remote=backend.remote, ship=on_fleet)
@@ -122,7 +129,7 @@ def _prepare(
     )
     packed = packer.program(program, options.files)
     spec = JobSpec(
-        name=one_line(str(getattr(fn_map, "__name__", type(fn_map).__name__)), 20),
+        name=options.name or _name_of(fn_map),
         sender=backend.name,
         python=spawn.PYTHON,
         requirements=options.requirements,
@@ -134,6 +141,7 @@ def _prepare(
         skips=options.skip_bad_records,
         wait=options.wait,
         partial=options.partial,
+        cars=options.cars or CarChoice(),
     )
     patterns = enumerate(reader.patterns if reader and shares else ())
     run = Run(
@@ -155,6 +163,10 @@ def _prepare(
         options=options,
     )
     return run, backend, feeder
+
+
+def _name_of(fn: Any) -> str:
+    return one_line(str(getattr(fn, "__name__", type(fn).__name__)))[: limits.MAX_NAME]
 
 
 def _backend(cluster: Any, options: Options, *, on_cars: bool) -> Backend:

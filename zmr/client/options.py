@@ -4,13 +4,14 @@ import inspect
 import numbers
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from zmr.protocol import limits
-from zmr.protocol.model import REQUIREMENT
+from zmr.protocol.model import REQUIREMENT, CarChoice
+from zmr.text import one_line
 
 Fold = Callable[[Any, Any], Any]
 
@@ -37,6 +38,27 @@ def _several(name: str, value: Any, kind: Any) -> tuple[Any, ...]:
         if not isinstance(each, kind):
             raise TypeError(f"{name} can't hold {each!r}")
     return values
+
+
+def _plain_name(what: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be text, not {value!r}")
+    if not (0 < len(value) <= limits.MAX_NAME and value.isprintable()):
+        raise ValueError(f"{what} must be 1 to {limits.MAX_NAME} plain characters, not {value!r}")
+    return value
+
+
+def _car_choice(cars: Any) -> CarChoice:
+    if isinstance(cars, Mapping):
+        labels = {}
+        for key, wanted in cars.items():
+            # Labels are text, so `{"year": 2021}` means `--label year=2021`.
+            values = map(str, _several(f"cars[{key!r}]", wanted, str | int))
+            labels[_plain_name("a label", key)] = [_plain_name("a label", each) for each in values]
+        return CarChoice(labels=labels)
+    if not (names := _several("cars", cars, str)):
+        raise ValueError("cars= is empty, so it fits no car; leave it out to read them all")
+    return CarChoice(names=[one_line(name)[:200] for name in names])
 
 
 def _accepts(name: str, fn: Any, count: int) -> bool | None:
@@ -92,6 +114,8 @@ class Options:
     requirements: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
     progress: bool | None = None
+    cars: CarChoice | None = None
+    name: str | None = None
 
     def __post_init__(self) -> None:
         if self.reducers is not None:
@@ -109,6 +133,10 @@ class Options:
                 "skip_bad_records", self.skip_bad_records, limits.MAX_SKIPS
             )
         self.partial = bool(self.partial)
+        if self.cars is not None:
+            self.cars = _car_choice(self.cars)
+        if self.name is not None:
+            self.name = _plain_name("name", self.name)
         self.files = tuple(map(os.fsdecode, _several("files", self.files, str | os.PathLike)))
         self.requirements = _several("requirements", self.requirements, str)
         for wanted in self.requirements:

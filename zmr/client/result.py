@@ -107,6 +107,7 @@ class Outputs:
                 files=car.files,
                 bytes=car.size,
                 records=car.records,
+                labels=car.labels,
                 as_of=datetime.fromtimestamp(car.as_of, UTC),
             )
             for name, car in summary.cars.items()

@@ -18,11 +18,12 @@ class BrokerDaemon:
     def __init__(self, loop: Loop, keys: Keys, roster: Roster, address: Address) -> None:
         self.core = Broker(roster, epoch=secrets.randbits(29), secret=keys.secret)
         self.socket = BrokerSocket(loop, keys, address, deliver=self._deliver)
+        self.core.members.wall_time = time.time()
         self._loop = loop
 
     def turn(self) -> None:
         self._loop.turn()
-        self.core.state.wall_time = time.time()
+        self.core.members.wall_time = time.time()
         for command in self.core.step(self._loop.now):
             match command:
                 case SendToNode(node, message):

@@ -15,7 +15,7 @@ from zmr.protocol import limits
 from zmr.protocol.messages import Member, Role
 from zmr.protocol.model import Address, NodeId
 
-FORMAT = 1
+# A new fleet is founded in format 1 and then migrated, so there is one way to each later format.
 _TABLES = [
     "CREATE TABLE fleet (public TEXT, secret TEXT, host TEXT, port INTEGER)",
     "CREATE TABLE tokens (role TEXT PRIMARY KEY, secret BLOB)",
@@ -24,6 +24,14 @@ _TABLES = [
     " revision INTEGER)",
     "CREATE TABLE jobs (number INTEGER PRIMARY KEY, facts TEXT)",
 ]
+_MIGRATIONS = {
+    2: [
+        "ALTER TABLE members ADD COLUMN labels TEXT NOT NULL DEFAULT '{}'",
+        "CREATE TABLE last_seen (key TEXT PRIMARY KEY, time REAL)",
+    ],
+}
+FORMAT = max(_MIGRATIONS)
+_FACTS_OF_FORMAT_1 = {"started": None, "detached": None}  # Its jobs lack these.
 
 
 def _new_fleet() -> bytes:
@@ -35,8 +43,20 @@ def _new_fleet() -> bytes:
             database.execute("INSERT INTO fleet VALUES (?, ?, '', 0)", Keys.new())
             tokens = [(role, new_secret()) for role in Role]
             database.executemany("INSERT INTO tokens VALUES (?, ?)", tokens)
-            database.execute(f"PRAGMA user_version = {FORMAT}")
+            database.execute("PRAGMA user_version = 1")
+        _migrate(database)
         return database.serialize()
+
+
+def _migrate(database: sqlite3.Connection) -> None:
+    """In one transaction, which also keeps out another process that is about to do the same."""
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        [version] = database.execute("PRAGMA user_version").fetchone()
+        for later in range(version + 1, FORMAT + 1):
+            for statement in _MIGRATIONS[later]:
+                database.execute(statement)
+            database.execute(f"PRAGMA user_version = {later}")
 
 
 def _found_if_absent(path: Path) -> None:
@@ -56,6 +76,8 @@ class BrokerDatabase:
             self._db = sqlite3.connect(path)
             self._db.execute("PRAGMA synchronous = EXTRA")  # A commit then syncs the folder too.
             [version] = self._db.execute("PRAGMA user_version").fetchone()
+            if 0 < version < FORMAT:
+                _migrate(self._db)
         except sqlite3.DatabaseError as error:
             raise Error(f"can't open {path}: {error}") from None
         if not version:
@@ -101,17 +123,34 @@ class BrokerDatabase:
                 address=Address(host, port),
                 removed=bool(removed),
                 revision=revision,
+                labels=json.decode(labels),
             )
-            for key, role, name, shares, host, port, removed, revision in rows
+            for key, role, name, shares, host, port, removed, revision, labels in rows
         }
 
     def save_members(self, members: Mapping[NodeId, Member]) -> None:
         rows = [
-            (key, car.role, car.name, " ".join(car.shares), *car.address, car.removed, car.revision)
+            (
+                key,
+                car.role,
+                car.name,
+                " ".join(car.shares),
+                *car.address,
+                car.removed,
+                car.revision,
+                json.encode(car.labels).decode(),
+            )
             for key, car in members.items()
         ]
         with self._db:
-            self._db.executemany("REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            self._db.executemany("REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def last_seen(self) -> dict[NodeId, float]:
+        return dict(self._db.execute("SELECT key, time FROM last_seen"))
+
+    def save_last_seen(self, times: Mapping[NodeId, float]) -> None:
+        with self._db:
+            self._db.executemany("REPLACE INTO last_seen VALUES (?, ?)", times.items())
 
     def replicate(
         self, keys: Keys, secrets: Mapping[Role, bytes], members: Mapping[NodeId, Member]
@@ -124,7 +163,7 @@ class BrokerDatabase:
 
     def jobs(self) -> list[dict[str, Any]]:
         rows = self._db.execute("SELECT facts FROM jobs ORDER BY number")
-        return [json.decode(facts) for (facts,) in rows]
+        return [_FACTS_OF_FORMAT_1 | json.decode(facts) for (facts,) in rows]
 
     def save_jobs(self, jobs: list[dict[str, Any]]) -> None:
         with self._db:

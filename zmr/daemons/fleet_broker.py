@@ -15,6 +15,7 @@ from zmr.protocol.model import Address
 
 T = TypeVar("T")
 _SAVE_EVERY = 1.0  # seconds
+_SAVE_SEEN_EVERY = 300.0  # for a car that stays on, to spare the broker's flash memory
 
 
 class FleetBroker(BrokerDaemon):
@@ -24,6 +25,8 @@ class FleetBroker(BrokerDaemon):
         roster = Roster(database.secrets(), database.members(), save_members)
         super().__init__(loop, keys, roster, address)
         self.core.state.recent += database.jobs()
+        self._saved_seen = database.last_seen()
+        self.core.members.last_seen |= self._saved_seen
         self._database = database
         self._saved_at = 0.0
         self._failing = False
@@ -36,6 +39,7 @@ class FleetBroker(BrokerDaemon):
     def close(self) -> None:
         self.socket.close()
         self._save()
+        self._write(self._database.save_last_seen, self.core.members.last_seen)
         self._discovery.close()
 
     def _before_hello(self) -> None:
@@ -54,6 +58,17 @@ class FleetBroker(BrokerDaemon):
         unsaved = list(state.recent)[-state.unsaved :] if state.unsaved else []
         if unsaved and not self._write(self._database.save_jobs, unsaved):
             state.unsaved = 0
+        self._save_last_seen()
+
+    def _save_last_seen(self) -> None:
+        members = self.core.members
+        news = {}
+        for key, seen in members.last_seen.items():
+            slack = _SAVE_SEEN_EVERY if key in members.workers.by_id else 0
+            if abs(seen - self._saved_seen.get(key, 0)) > slack:
+                news[key] = seen
+        if news and not self._write(self._database.save_last_seen, news):
+            self._saved_seen |= news
 
     def _write(self, save: Callable[[T], None], what: T) -> str:
         """Gives the reason if it fails, since a full disk shouldn't stop the fleet."""

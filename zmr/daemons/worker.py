@@ -45,6 +45,7 @@ class WorkerDaemon:
             python=PYTHON,
             sandbox=f"{settings.sandbox}+seccomp" if settings.sandbox else "none",
             version=__version__,
+            labels=settings.labels,
         )
         store = BlobStore(scratch)
         self.core = Worker(

@@ -1,13 +1,14 @@
 """The owner's record of the jobs that ran here: a line when each begins, and one when it ends."""
 
 import json
-from datetime import UTC, datetime
+import time
 from pathlib import Path
 
 from zmr import log
 from zmr.process.settings import Settings
 from zmr.protocol import limits
 from zmr.protocol.model import KEY_LENGTH, Assignment
+from zmr.text import iso_time
 
 FORMAT = 1
 _ROTATE = 16 * limits.MB
@@ -36,12 +37,10 @@ class OwnersRecord:
 
     def _write(self, path: Path, event: str, facts: dict[str, object]) -> None:
         log.write("info", event, **facts)
-        time = datetime.now(UTC).isoformat(timespec="seconds")
+        line = {"format": FORMAT, "time": iso_time(time.time()), "event": event} | facts
         try:
             with open(path, "a") as file:
-                print(
-                    json.dumps({"format": FORMAT, "time": time, "event": event} | facts), file=file
-                )
+                print(json.dumps(line), file=file)
                 if file.tell() > _ROTATE:
                     path.replace(path.with_suffix(".old.jsonl"))
         except OSError as error:

@@ -13,6 +13,7 @@ class Settings:
     slots: int
     environments: Path
     shares: dict[str, str] = field(default_factory=dict)  # name to path, which may be a link
+    labels: dict[str, str] = field(default_factory=dict)
     sandbox: str = ""  # the mechanism
     owners_limits: OwnersLimits | None = None  # A local cluster has none.
     record: Path | None = None  # of the jobs that ran

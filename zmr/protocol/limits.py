@@ -60,6 +60,8 @@ MAX_PRINTED = 256 * KB  # for each job
 MAX_LOGGED = 16 * MB  # for each job on a local cluster...
 MAX_LOGGED_REMOTELY = 1 * MB  # ...and elsewhere
 MAX_COUNTERS = 1000
+MAX_LABELS = 32  # of one car
+MAX_NAME = 100  # characters in a job's name, or in a label's key or value
 SKIPS = 1000  # what `skip_bad_records=True` allows
 MAX_SKIPS = 50_000
 RECENT_JOBS = 50

@@ -15,6 +15,7 @@ from zmr.protocol.model import (
     Fault,
     JobId,
     JobSpec,
+    Labels,
     Name,
     NodeId,
     Outcome,
@@ -29,7 +30,7 @@ from zmr.protocol.model import (
     Wire,
 )
 
-VERSION = 2
+VERSION = 3
 PROBE_JOB = "0"
 LOG = 3  # the stream of log records, after standard output and standard error
 ShareName = Annotated[str, Meta(pattern=r"\A\w[\w.-]{0,63}\Z")]
@@ -63,6 +64,7 @@ class Machine(Wire):
     python: Name = ""
     sandbox: Name = "none"
     version: Name = ""
+    labels: Labels = {}
 
 
 class Member(Wire, kw_only=True):
@@ -74,6 +76,7 @@ class Member(Wire, kw_only=True):
     address: Address
     removed: bool = False
     revision: Count = 0  # so that of two brokers' copies, the later is kept
+    labels: Labels = {}
 
 
 class Hello(Message, kw_only=True):
@@ -252,6 +255,7 @@ class CarTally(Wire, kw_only=True):
     size: Count
     records: Count
     as_of: Seconds
+    labels: Labels = {}
 
 
 class Summary(Wire, kw_only=True):

@@ -1,9 +1,10 @@
 """The nouns that messages are made of: blobs, jobs, tasks, attempts and how they end."""
 
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import Annotated, NamedTuple
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from zmr.protocol import limits
 
@@ -13,6 +14,7 @@ Digest = Annotated[bytes, Meta(min_length=16, max_length=16)]
 JobId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{1,32}\Z")]  # It also names a folder.
 Name = Annotated[str, Meta(max_length=200)]
 Text = Annotated[str, Meta(max_length=100_000)]
+Labels = Annotated[dict[Name, Name], Meta(max_length=limits.MAX_LABELS)]
 Port = Annotated[int, Meta(ge=0, le=65535)]
 # A name, extras, versions and a marker: never a path, a URL or an option.
 REQUIREMENT = r"[A-Za-z0-9][\w.-]* *(\[[\w,. -]*\])?[\w <>=!~.*+,()-]*(;[\w <>=!~.'\"()-]+)?"
@@ -82,6 +84,17 @@ class StepSpec(Wire, kw_only=True):
     combines: bool = False
 
 
+class CarChoice(Wire, kw_only=True):
+    """`cars=`. With neither names nor labels, it fits every car."""
+
+    names: list[Name] = []
+    labels: dict[Name, list[Name]] = {}  # A car must have each label, with one of its values.
+
+    def fits(self, name: str, labels: Mapping[str, str]) -> bool:
+        is_named = not self.names or name in self.names
+        return is_named and all(labels.get(key) in values for key, values in self.labels.items())
+
+
 class JobSpec(Wire, kw_only=True):
     """What the broker and the worker daemons know of a job. The rest is in its program."""
 
@@ -99,6 +112,7 @@ class JobSpec(Wire, kw_only=True):
     skips: Count = 0  # how many bad records it may skip
     wait: Seconds = 30
     partial: bool = False
+    cars: CarChoice = field(default_factory=CarChoice)
 
     @property
     def first_fleet_step(self) -> int:

@@ -1,6 +1,6 @@
 """The cars that one job over shares must read, so that none is left out unnamed.
 
-The list is fixed when the job begins, from every car that has ever had one of its shares. Each car
+The list is fixed when the job begins, from the cars that `choice.py` gives. Each car
 has one task, its part. When the car leaves, that is PENDING until it returns, unless the owner has
 collected it. docs/architecture.md has the whole table.
 
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from zmr.core.jobs.job import ScheduledJob
 from zmr.core.jobs.stage import ANYWHERE, Task, TaskState
 from zmr.protocol.messages import DeliveredPart
-from zmr.protocol.model import NodeId, PartProgress, TaskKind
+from zmr.protocol.model import NodeId, Outcome, PartProgress, TaskKind
 
 
 class Cars:
@@ -38,8 +38,8 @@ class Cars:
             if car in self._parts:
                 self.leave_out(car)
 
-    def part_of(self, car: NodeId) -> Task | None:
-        return self._parts.get(car)
+    def outputs(self) -> dict[NodeId, Outcome]:
+        return {car: task.output for car, task in self._parts.items() if task.output}
 
     def leave_out(self, car: NodeId) -> None:
         if car not in self.missing:

@@ -149,7 +149,8 @@ class ClientTalk:
         last = scheduled.stages[-1]
         if scheduled.settled and last.all_finished:
             if told.summary is None or told.summary[0] != last.revision:
-                told.summary = last.revision, job_status.summary(job, now)
+                summary = job_status.summary(job, members.roster.members, now)
+                told.summary = last.revision, summary
             status.summary = told.summary[1]
         return status
 

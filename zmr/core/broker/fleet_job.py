@@ -29,7 +29,13 @@ class Waits:
 
 class FleetJob:
     def __init__(
-        self, request: JobRequest, *, owner: NodeId, index: AttemptIndex, now: float
+        self,
+        request: JobRequest,
+        *,
+        owner: NodeId,
+        index: AttemptIndex,
+        now: float,
+        wall_time: float,
     ) -> None:
         spec = request.spec
         earlier = request.checkpoint or Checkpoint()
@@ -53,6 +59,7 @@ class FleetJob:
         self.cars = Cars(self.scheduled, given_up_earlier=earlier.missing)
         self.earlier = earlier.stats  # from the brokers before this one
         self.began = now
+        self.started = wall_time - earlier.stats.seconds
         # After a change of broker, its workers and cars need a moment to find the new one.
         self.gathered_at = now + limits.LATE if request.checkpoint else now
         self.reduces_began: float | None = None

@@ -13,6 +13,7 @@ from zmr.protocol.messages import (
     CarTally,
     Checkpoint,
     JobStatus,
+    Member,
     PartOffer,
     Stats,
     Summary,
@@ -126,11 +127,12 @@ def stats(job: FleetJob, now: float) -> Stats:
     reduces = [stage for stage in scheduled.stages if stage.kind is TaskKind.REDUCE]
     figures.bytes_shuffled = capped(sum(stage.totals.bytes_read for stage in reduces))
     figures.bytes_returned = capped(reduces[-1].totals.bytes_written)
-    figures.workers = sorted({*figures.workers, *scheduled.usage.workers.values(), *_cars(job)})
+    cars = (job.cars.names[car] for car in job.cars.outputs())
+    figures.workers = sorted({*figures.workers, *scheduled.usage.workers.values(), *cars})
     return figures
 
 
-def summary(job: FleetJob, now: float) -> Summary:
+def summary(job: FleetJob, members: Mapping[NodeId, Member], now: float) -> Summary:
     scheduled = job.scheduled
     tallies = [output.tally for stage in scheduled.stages for output in _in_input_order(stage)]
     parts = [output.part for output in scheduled.with_parts.outputs() if output.part]
@@ -140,7 +142,7 @@ def summary(job: FleetJob, now: float) -> Summary:
         skipped=[record for tally in tallies for record in tally.skipped],
         missing=sorted(job.cars.names[car] for car in job.cars.missing),
         stats=stats(job, now),
-        cars=_cars(job),
+        cars=_cars(job, members),
         matched=sorted({path for part in parts for path in part.matched}),
     )
 
@@ -154,13 +156,15 @@ def _in_input_order(stage: Stage) -> list[Outcome]:
     return [task.output for task in sorted(stage.tasks.values(), key=first_path) if task.output]
 
 
-def _cars(job: FleetJob) -> dict[str, CarTally]:
-    cars = {}
-    for car, name in job.cars.names.items():
-        task = job.cars.part_of(car)
-        if task and task.output and (part := task.output.part):
-            records = task.output.tally.records
-            cars[name] = CarTally(
-                files=part.files, size=part.size, records=records, as_of=part.as_of
-            )
-    return cars
+def _cars(job: FleetJob, members: Mapping[NodeId, Member]) -> dict[str, CarTally]:
+    return {
+        job.cars.names[car]: CarTally(
+            files=output.part.files,
+            size=output.part.size,
+            records=output.tally.records,
+            as_of=output.part.as_of,
+            labels=members[car].labels if car in members else {},
+        )
+        for car, output in job.cars.outputs().items()
+        if output.part
+    }

@@ -61,7 +61,9 @@ class Membership:
         self.changes: list[
             WorkerGreeted | WorkerGone | WorkerRemoved
         ] = []  # for the broker to empty
-        self.newcomers_until = 0.0  # Until then, more cars with a new share may be about to join.
+        self.newcomers_until = 0.0  # Until then, more new or relabelled cars may be about to join.
+        self.wall_time = 0.0  # The broker's loop keeps this up to date. No timeout goes by it.
+        self.last_seen: dict[NodeId, float] = {}  # by that clock
         self._outbox = outbox
         self._in_session: dict[NodeId, Node] = {}  # the workers and standbys, without those away
         self._lives: defaultdict[NodeId, Lives] = defaultdict(Lives)
@@ -89,7 +91,8 @@ class Membership:
 
     def _enrol(self, key: NodeId, address: Address, hello: Hello, now: float) -> Member | None:
         known = self.roster.members.get(key)
-        if set(hello.machine.shares).difference(known.shares if known else ()):
+        has_new_share = set(hello.machine.shares).difference(known.shares if known else ())
+        if has_new_share or (known and known.labels != hello.machine.labels):
             self.newcomers_until = now + limits.SETTLE
         member = self.roster.enrol(key, hello, address)
         if node := self.nodes.get(key):
@@ -139,6 +142,8 @@ class Membership:
     def hear_heartbeat(self, node: Node, members_hash: int, now: float) -> None:
         if members_hash != self._notice.members_hash:
             self._outbox.send(node.id, self._welcome(node))
+        if node.role is Role.WORKER:
+            self.last_seen[node.id] = self.wall_time
         if node.present:
             return
         node.present = True

@@ -1,6 +1,6 @@
 """Who belongs to the fleet: the tokens' secrets, and each enrolled machine. This is stored."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from hmac import compare_digest
 
 from msgspec.structs import replace
@@ -39,12 +39,15 @@ class Roster:
     def remembers(self, key: NodeId) -> bool:
         """Whether a job after a restart would still know to wait for this member's shares."""
         stored = self._stored.get(key)
-        return stored is not None and set(self.members[key].shares) <= set(stored.shares)
+        member = self.members[key]
+        if stored is None or stored.labels != member.labels:
+            return False
+        return set(member.shares) <= set(stored.shares)
 
     def node(self, key: NodeId) -> Node:
         """A member as it stands before it has been heard from."""
         car = self.members[key]
-        machine = Machine(car.name, shares=car.shares)
+        machine = Machine(car.name, shares=car.shares, labels=car.labels)
         return Node(id=key, role=car.role, name=car.name, address=car.address, machine=machine)
 
     def refusal(self, node: NodeId, hello: Hello) -> str:
@@ -75,7 +78,12 @@ class Roster:
         shares = tuple(sorted({*hello.machine.shares, *(old.shares if old else ())}))
         revision = old.revision if old else 0
         member = Member(
-            role=hello.role, name=name, shares=shares, address=address, revision=revision
+            role=hello.role,
+            name=name,
+            shares=shares,
+            address=address,
+            revision=revision,
+            labels=hello.machine.labels,
         )
         if member != old:
             member.revision += 1
@@ -97,13 +105,3 @@ class Roster:
 
     def named(self, name: str) -> NodeId | None:
         return self._names.get(name)
-
-    def holders(self, shares: Collection[str]) -> dict[NodeId, str]:
-        """Every car that has had one of them, here or not. None, unless each share has a car."""
-        cars = {
-            key: car
-            for key, car in (sorted(self.members.items()) if shares else ())
-            if not car.removed and set(car.shares).intersection(shares)
-        }
-        complete = all(any(share in car.shares for car in cars.values()) for share in shares)
-        return {key: car.name for key, car in cars.items()} if complete else {}

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterable
 
+from zmr.core import choice
 from zmr.core.broker.fleet_job import FleetJob
 from zmr.core.broker.members import Membership
 from zmr.core.broker.roster import Roster
@@ -12,8 +13,9 @@ from zmr.protocol.model import NodeId
 
 def enlist(job: FleetJob, members: Membership, *, cars: dict[NodeId, str], now: float) -> None:
     """`cars` are those that an earlier broker enlisted, if one did."""
-    if not cars and now >= members.newcomers_until:
-        cars = members.roster.holders(job.spec.shares)
+    roster = members.roster.members
+    if not cars and now >= members.newcomers_until and not choice.mistake(roster, job.spec):
+        cars = choice.chosen(roster, job.spec)
     job.cars.enlist(cars)
     for car in cars:
         if (node := members.nodes.get(car)) and node.session_open:
@@ -22,8 +24,7 @@ def enlist(job: FleetJob, members: Membership, *, cars: dict[NodeId, str], now: 
 
 def vet(job: FleetJob, car: Node, roster: Roster) -> None:
     """A car that comes without a share may only have been started wrongly."""
-    withheld = set(roster.members[car.id].shares) - set(car.machine.shares)
-    if share := min(withheld.intersection(job.spec.shares), default=""):
+    if share := choice.withheld_share(roster.members[car.id], car.machine.shares, job.spec):
         reason = (
             f"it no longer shares {share}; restart it with --share {share}=DIR, pass partial=True "
             f"to do without, or `zmr remove {shlex.quote(car.name)} --share {share}`"

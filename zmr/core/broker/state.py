@@ -29,12 +29,17 @@ class BrokerState:
         self.just_ended: list[tuple[FleetJob, JobStatus]] = []  # since the last step
         self.recent: deque[Facts] = deque(maxlen=limits.RECENT_JOBS)
         self.unsaved = 0  # of `recent`
-        self.wall_time = 0.0  # Its loop keeps this up to date. No timeout goes by it.
         self._ended: OrderedDict[JobId, JobStatus | None] = OrderedDict()  # None: it may resume.
         self._unknown_since: OrderedDict[JobId, float] = OrderedDict()
 
     def begin(self, request: JobRequest, *, owner: NodeId, now: float) -> FleetJob:
-        job = FleetJob(request, owner=owner, index=self.scheduler.attempts, now=now)
+        job = FleetJob(
+            request,
+            owner=owner,
+            index=self.scheduler.attempts,
+            now=now,
+            wall_time=self.members.wall_time,
+        )
         self.jobs[job.id] = job
         self.scheduler.add(job.scheduled)
         self._ended.pop(job.id, None)

@@ -13,14 +13,20 @@ from zmr.core.jobs.totals import add_counters
 from zmr.core.nodes import Node
 from zmr.protocol.messages import JobState, JobStatus
 from zmr.protocol.model import JobId, Phase, TaskId, TaskKind
-from zmr.text import one_line, printable
+from zmr.text import iso_time, one_line, printable
 
 Facts = dict[str, Any]
 _SHOWN = 20  # of a job's skipped records, or of a lost worker's tasks
 
 
 def worker(
-    node: Node, *, attempts: Collection[Attempt], sending: int, had: list[str], now: float
+    node: Node,
+    *,
+    attempts: Collection[Attempt],
+    sending: int,
+    had: list[str],
+    last_seen: float | None,
+    now: float,
 ) -> Facts:
     if node.present:
         state = "busy" if attempts else "idle"
@@ -31,9 +37,11 @@ def worker(
         "name": node.name,
         "state": state,
         "heard": round(now - node.heard, 1) if node.session >= 0 else None,
+        "last_seen": iso_time(last_seen) if last_seen else None,
         "address": one_line(f"{node.address.host}:{node.address.port}"),
         "slots": machine.slots,
         "shares": list(machine.shares),
+        "labels": {one_line(key): one_line(value) for key, value in machine.labels.items()},
         "python": one_line(machine.python),
         "sandbox": one_line(machine.sandbox),
         "version": one_line(machine.version),
@@ -139,6 +147,7 @@ def job(job: FleetJob, now: float, *, end: JobStatus | None = None, slots: int =
         "id": job.id,
         "name": one_line(job.spec.name),
         "sender": one_line(job.spec.sender),
+        "started": iso_time(job.started),
         "state": end.state if end else JobState.RUNNING,
         "phase": None if end else phase,
         "waiting": "" if end else job.waits.what,

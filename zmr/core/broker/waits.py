@@ -15,6 +15,7 @@ progress.
 from collections.abc import Iterable
 from itertools import islice
 
+from zmr.core import choice
 from zmr.core.broker.fleet_job import FleetJob
 from zmr.core.broker.members import Membership
 from zmr.core.jobs.job import ScheduledJob
@@ -22,7 +23,6 @@ from zmr.core.jobs.stage import ANYWHERE
 from zmr.protocol import limits
 from zmr.protocol.messages import Role
 from zmr.protocol.model import Cause, Fault, NodeId, Phase, TaskKind
-from zmr.text import one_line
 
 _NAMED = 20  # cars, in a status or an error
 
@@ -30,7 +30,7 @@ _NAMED = 20  # cars, in a status or an error
 def overdue(job: FleetJob, members: Membership, now: float) -> Fault | None:
     """Call once a tick. With `partial`, this leaves cars out instead of giving a fault."""
     if job.spec.shares and not job.cars.names:
-        return _unknown_share(job, members, now)
+        return _without_cars(job, members, now)
     away = list(islice(job.cars.away(members.workers.by_id), _NAMED + 1))
     lacks_a_worker = _lacks_a_worker(job.scheduled, members)
     if away:
@@ -91,19 +91,14 @@ def _is_working(job: FleetJob, now: float) -> bool:
 # Cars
 
 
-def _unknown_share(job: FleetJob, members: Membership, now: float) -> Fault | None:
+def _without_cars(job: FleetJob, members: Membership, now: float) -> Fault | None:
     """A fleet with other shares has been set up, so the name is wrong. A new one may yet get it."""
-    known = sorted({share for node in members.nodes.values() for share in node.machine.shares})
-    unknown = [one_line(share) for share in job.spec.shares if share not in known]
-    names = " and ".join(unknown)[:1000]
-    job.waits.what = f"a car that shares {names}" if unknown else ""
-    may_yet_come = not known and now - job.began < job.spec.wait
-    if not unknown or may_yet_come:
-        return None
-    fix = f"start a worker with --share {unknown[-1]}=DIR"
-    if known:
-        fix = f"the fleet shares {', '.join(known)[:1000]}; for another, {fix}"
-    return Fault(Cause.INPUT, f"no car shares {names}; {fix}")
+    roster = members.roster.members
+    unknown = choice.unknown_shares(roster, job.spec)
+    job.waits.what = f"a car that shares {' and '.join(unknown)[:1000]}" if unknown else ""
+    may_yet_come = not choice.shares_of(roster) and now - job.began < job.spec.wait
+    mistake = choice.mistake(roster, job.spec)
+    return Fault(Cause.INPUT, mistake) if mistake and not may_yet_come else None
 
 
 def _with_a_part_to_do(job: FleetJob, *, lasting: bool) -> list[NodeId]:

@@ -52,6 +52,7 @@ class WorkerTalk:
             attempts=self._attempts.on(worker.id).values(),
             sending=self._sessions[worker.id].sending if worker.present else 0,
             had=[] if worker.present else self._had_when_lost.get(worker.id, []),
+            last_seen=self._state.members.last_seen.get(worker.id),
             now=now,
         )
 
@@ -181,7 +182,7 @@ class WorkerTalk:
     def _order(self, worker: Node, order: Assignment, now: float) -> None:
         self._sessions[worker.id].ordered_at[order.attempt] = now
         if order.task.kind is TaskKind.PART:
-            order.wall_time = self._state.wall_time
+            order.wall_time = self._state.members.wall_time
         if len(order.inputs) > limits.LARGE_ORDER:
             self._state.outbox.send(worker.id, WorkerOrders(session=worker.session, start=[order]))
         else:
