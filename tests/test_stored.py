@@ -67,11 +67,11 @@ def test_a_journal_is_read_as_far_as_it_is_whole_and_one_of_another_version_is_r
         assert whole.startswith(b"zmr journal, format 1, ")
         for torn in (whole[:-1], whole[:-1] + b"?", whole[:-4] + bytes(4096)):
             path.write_bytes(torn)
-            assert journals.recover() == [entries[:1]]
+            assert journals.recover() == {"a1": entries[:1]}
             journals.write("a1", entries[1])
-            assert journals.recover() == [entries]
+            assert journals.recover() == {"a1": entries}
         path.write_bytes(whole.replace(b"format 1", b"format 2"))
-        assert journals.recover() == []
+        assert journals.recover() == {}
         assert list(tmp_path.iterdir()) == []
 
 

@@ -15,6 +15,7 @@ if _sys.platform == "win32":
 
 if TYPE_CHECKING:
     from zmr.client.api import run, submit
+    from zmr.client.detached import attach
     from zmr.client.fleet import connect
     from zmr.client.job import Job
     from zmr.client.local import LocalCluster
@@ -36,6 +37,7 @@ __all__ = [
     "LocalCluster",
     "Result",
     "TaskError",
+    "attach",
     "connect",
     "count",
     "csv",
@@ -54,6 +56,7 @@ _HOMES = {
     "Job": "client.job",
     "LocalCluster": "client.local",
     "Result": "client.result",
+    "attach": "client.detached",
     "connect": "client.fleet",
     "count": "engine.counters",
     "csv": "inputs.csv.reader",

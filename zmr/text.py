@@ -2,9 +2,11 @@
 
 import re
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from itertools import islice
 
+NAMED = 20  # cars, in a status or an error
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 160
@@ -36,6 +38,11 @@ def listed(names: Sequence[str], most: int = 150) -> str:
     if len(names) > most:
         shown.append("...")
     return f"[{', '.join(shown)}]"
+
+
+def some_of(names: Iterable[str]) -> str:
+    first = list(islice(names, NAMED + 1))
+    return ", ".join(first[:NAMED]) + (" and more" if len(first) > NAMED else "")
 
 
 def size(count: float) -> str:

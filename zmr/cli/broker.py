@@ -1,5 +1,6 @@
 """`zmr-broker`."""
 
+import os
 import socket
 import sys
 import threading
@@ -16,9 +17,11 @@ from zmr import home, log, membership
 from zmr.cli import common
 from zmr.daemons.broker_database import BrokerDatabase
 from zmr.daemons.fleet_broker import FleetBroker
+from zmr.daemons.keeper_process import KeeperPlan, KeeperProcess
 from zmr.daemons.standby import StandbyDaemon
 from zmr.errors import Error
 from zmr.net import credentials
+from zmr.net.keys import Keys
 from zmr.net.loop import Loop
 from zmr.net.sockets import BROKER_PORT, Identity
 from zmr.protocol.messages import Role
@@ -65,6 +68,33 @@ def _invite(database: BrokerDatabase, url: str) -> None:
         log.write("info", "to add a car, run `zmr token worker` here and `zmr-worker --join` there")
 
 
+def _serve(
+    daemon: common.DaemonLoop,
+    database: BrokerDatabase,
+    address: Address,
+    *,
+    web: int | None,
+    disk: int | None,
+) -> None:
+    keys = Keys.new()
+    with closing(FleetBroker(daemon.loop, database, address, keeper=keys.public)) as service:
+        plan = KeeperPlan(
+            keys=keys,
+            broker_key=database.keys().public,
+            broker=Address(address.host, service.socket.port),
+            folder=os.fsencode(home.broker() / "keeper"),
+            disk=disk,
+        )
+        _invite(database, _show_page(daemon.loop, lambda: service, web))
+        with closing(KeeperProcess(daemon.loop, plan)) as keeper:
+
+            def turn() -> None:
+                keeper.keep_running()
+                service.turn()
+
+            daemon.run(turn)
+
+
 def _stand_by(
     daemon: common.DaemonLoop, database: BrokerDatabase, address: Address, web: int | None
 ) -> None:
@@ -96,14 +126,22 @@ def _stand_by(
     help="The status page's, on loopback.  [default: 7469]",
 )
 @click.option(
+    "--disk",
+    metavar="SIZE",
+    type=common.size,
+    help="For detached jobs, their parts and their results.  [default: half of what is free]",
+)
+@click.option(
     "--standby",
     is_flag=True,
     help="Serve only while the fleet's broker is silent. The first time, set ZMR_TOKEN to what "
     "`zmr token standby` prints.",
 )
 @common.version
-def main(bind: str, port: int, web: int | None, standby: bool) -> None:
+def main(bind: str, port: int, web: int | None, disk: int | None, standby: bool) -> None:
     """Coordinate a fleet. Run this on one car."""
+    if standby and disk:
+        raise ValueError("a standby keeps no detached jobs, so it takes no --disk")
     _claim_home()
     daemon = common.DaemonLoop()
     database = BrokerDatabase()
@@ -111,6 +149,4 @@ def main(bind: str, port: int, web: int | None, standby: bool) -> None:
     if standby:
         _stand_by(daemon, database, address, web)
         return
-    with closing(FleetBroker(daemon.loop, database, address)) as service:
-        _invite(database, _show_page(daemon.loop, lambda: service, web))
-        daemon.run(service.turn)
+    _serve(daemon, database, address, web=web, disk=disk)

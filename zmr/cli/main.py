@@ -4,11 +4,13 @@ import json
 import sys
 from contextlib import closing, suppress
 from functools import partial
+from pathlib import Path
 
 import click
 
 from zmr import home, membership
 from zmr.cli import common
+from zmr.client.detached import attach
 from zmr.client.fleet import connect, given
 from zmr.errors import Error
 from zmr.net import credentials
@@ -105,8 +107,58 @@ def remove(worker: str, share: str | None) -> None:
 @command
 @click.argument("job")
 def cancel(job: str) -> None:
-    """Cancel a running job."""
-    _ask(AdminAction.CANCEL, job)
+    """Cancel a running job, or remove a detached one with its result."""
+    with connect() as fleet:
+        jobs = json.loads(fleet.ask(AdminAction.STATUS))["jobs"]
+        kept = [each for each in jobs if each["detached"] and each["state"] != "cancelled"]
+        if any(job in (each["id"], each["name"]) for each in kept):
+            attach(job, fleet).cancel()
+        else:
+            fleet.ask(AdminAction.CANCEL, job)
+
+
+@command
+@click.argument("job")
+@click.option("--so-far", is_flag=True, help="Don't wait for the cars that have yet to answer.")
+@click.option(
+    "--out",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write it as .csv, .jsonl or .parquet.",
+)
+def result(job: str, so_far: bool, out: Path | None) -> None:
+    """Show the result of a detached job, given its name or id."""
+    from zmr.cli import results
+
+    write = results.writer(out)
+    with connect() as fleet:
+        attached = attach(job, fleet)
+        answer = attached.so_far() if so_far else attached.result()
+    write(answer)
+    for note in results.left_out(answer):
+        click.echo(note, err=True)
+
+
+@command
+@click.argument("job")
+def refresh(job: str) -> None:
+    """Ask every car of a detached job to bring its answer up to date."""
+    with connect() as fleet:
+        attach(job, fleet).refresh()
+
+
+@command
+@click.argument("path", required=False, metavar="[fleet://SHARE[/PATTERN]]")
+@click.option("--json", "as_json", is_flag=True, help="Print it as JSON.")
+def ls(path: str | None, as_json: bool) -> None:
+    """List the shares, or the files that match on the cars that are on."""
+    from zmr.cli import shares
+
+    with connect() as fleet:
+        if path is None:
+            shares.show_shares(fleet, as_json=as_json)
+        else:
+            shares.show_files(fleet, path, as_json=as_json)
 
 
 @command

@@ -10,10 +10,12 @@ from typing import Any, TypedDict, Unpack
 from zmr import spawn
 from zmr.client import default
 from zmr.client.backend import Backend
+from zmr.client.call import Call
 from zmr.client.cluster import Cluster
 from zmr.client.feeder import Feeder
 from zmr.client.job import Job
 from zmr.client.options import Fold, Options
+from zmr.client.own_job import OwnJob
 from zmr.client.packing import Packer
 from zmr.client.progress import Bars
 from zmr.client.result import Result
@@ -21,7 +23,7 @@ from zmr.client.run import Run
 from zmr.client.stage import new_step, unwind
 from zmr.engine.program import Program
 from zmr.errors import InputError
-from zmr.inputs import paths, splits
+from zmr.inputs import splits
 from zmr.inputs.databases import Query
 from zmr.inputs.files import FileInput
 from zmr.inputs.items import Items, check_pair, refuse_readers
@@ -48,6 +50,8 @@ class Keywords(TypedDict, total=False):
     progress: bool | None
     cars: Iterable[str] | Mapping[str, Any] | None
     name: str | None
+    detach: bool
+    every: float | None
 
 
 def run(
@@ -76,9 +80,12 @@ def run(
         cars: whose shares to read: a list of names, or a dict of label to one or several values.
         name: what the status and `zmr.attach` call the job. By default, the name of `fn_map`.
     """
-    run, backend, feeder = _prepare(fn_map, fn_reduce, inputs, dict(options), snapshot=False)
-    feeder.run()  # In this thread, to which the inputs may be tied.
-    job = Job(run, backend)
+    if options.get("detach"):
+        raise ValueError("zmr.run waits for its result, so detach=True is for zmr.submit")
+    call, backend = _prepare(fn_map, fn_reduce, inputs, dict(options), snapshot=False)
+    run = _adopted(call, backend)
+    Feeder(run, backend=backend, call=call).run()  # In this thread: the inputs may be tied to it.
+    job = OwnJob(run, backend)
     try:
         return job.result()
     finally:
@@ -88,20 +95,35 @@ def run(
 def submit(
     fn_map: Callable[..., Any], fn_reduce: Fold | None, inputs: Inputs, **options: Unpack[Keywords]
 ) -> Job:
-    """Start a job as `zmr.run` does, and return at once."""
-    run, backend, feeder = _prepare(fn_map, fn_reduce, inputs, dict(options), snapshot=True)
+    """Start a job as `zmr.run` does, and return at once.
+
+    More options, on a fleet:
+        detach: return once the fleet has the job on disk. The caller may then go, and any client
+            may `zmr.attach` to it. It waits for its cars without limit, unless `wait` is given.
+        every: seconds after which each car of a detached job brings its part up to date.
+    """
+    call, backend = _prepare(fn_map, fn_reduce, inputs, dict(options), snapshot=True)
+    if call.spec.detached:
+        from zmr.client import detached
+
+        assert isinstance(backend, Cluster)
+        return detached.hand_over(call, backend)
+    run = _adopted(call, backend)
+    feeder = Feeder(run, backend=backend, call=call)
     thread = threading.Thread(target=feeder.run, name=f"zmr {run.id}", daemon=True)
     thread.start()
-    return Job(run, backend, feeder=thread)
+    return OwnJob(run, backend, feeder=thread)
 
 
 def _prepare(
     fn_map: Any, fn_reduce: Any, inputs: Any, keywords: dict[str, Any], *, snapshot: bool
-) -> tuple[Run, Backend, Feeder]:
+) -> tuple[Call, Backend]:
     cluster = keywords.pop("cluster", None)
     if unknown := keywords.keys() - Keywords.__annotations__.keys():
         known = ", ".join(Keywords.__annotations__)
         raise TypeError(f"no option {min(unknown)!r}; there are {known}")
+    if keywords.get("detach"):
+        keywords.setdefault("wait", limits.FOREVER)
     options = Options(**keywords)
     last_step = new_step(fn_map, fn_reduce, inputs, combine=options.combine, batch=options.batch)
     steps, inputs = unwind(last_step, inputs)
@@ -118,8 +140,15 @@ def _prepare(
     shares = reader.shares if reader else ()
     if options.cars and not shares:
         raise ValueError("cars= chooses whose shares to read, so it needs a fleet:// path")
+    if options.every and not shares:
+        raise ValueError("every= has the cars read their shares again, so it needs a fleet:// path")
     backend = _backend(cluster, options, on_cars=bool(shares))
     on_fleet = backend.remote and isinstance(backend, Cluster)
+    if options.detach and not on_fleet:
+        raise ValueError(
+            "detach=True needs a fleet to keep the job; leave it out to try the job here, "
+            "or start zmr-broker, or run `zmr login`"
+        )
     packer = Packer(remote=backend.remote, ship=on_fleet)
     program = Program(
         steps=steps,
@@ -142,27 +171,26 @@ def _prepare(
         wait=options.wait,
         partial=options.partial,
         cars=options.cars or CarChoice(),
+        detached=options.detach,
+        every=options.every or 0,
     )
-    patterns = enumerate(reader.patterns if reader and shares else ())
+    call = Call(
+        spec=spec, options=options, inputs=source, files=files, packer=packer, program=packed
+    )
+    return call, backend
+
+
+def _adopted(call: Call, backend: Backend) -> Run:
     run = Run(
-        spec,
-        shared_paths={place: pattern for place, pattern in patterns if paths.in_share(pattern)},
-        codec=packer.codec,
-        bars=Bars(options.progress),
+        call.spec,
+        shared_paths=call.shared_paths,
+        codec=call.packer.codec,
+        bars=Bars(call.options.progress),
         changed=backend.changed,
         answering=lambda: backend.answering,
     )
     backend.adopt(run)
-    feeder = Feeder(
-        run,
-        backend=backend,
-        inputs=source,
-        files=files,
-        packer=packer,
-        program=packed,
-        options=options,
-    )
-    return run, backend, feeder
+    return run
 
 
 def _name_of(fn: Any) -> str:

@@ -14,8 +14,11 @@ from pathlib import Path
 from typing import Self
 
 from zmr import home
+from zmr.client.errand import Errand
 from zmr.client.run import Run
-from zmr.core.owner import Feed, JobEnded, JobNews, NoBroker, Owner, OwnerCommand
+from zmr.core.errands import ErrandEnded, ErrandNews
+from zmr.core.faults import NoBroker
+from zmr.core.owner import Feed, JobEnded, JobNews, Owner, OwnerCommand
 from zmr.errors import Cancelled, ClusterError, Error, explain
 from zmr.net import keys, sockets
 from zmr.net.loop import Loop
@@ -45,7 +48,7 @@ def _as_failure(error: BaseException) -> Error:
 
 
 class Cluster:
-    """Where jobs run. A context manager; closing it cancels those that are still running."""
+    """Where jobs run. A context manager; closing it cancels those that aren't detached."""
 
     def __init__(self, connection: ConnectionConfig, scratch: home.Scratch) -> None:
         self.name = _who()
@@ -63,6 +66,7 @@ class Cluster:
         self._numbers = count()
         self._questions: dict[int, tuple[float, Future[bytes]]] = {}  # guarded by `changed`
         self._runs: dict[str, Run] = {}
+        self._errands: dict[int, Errand] = {}  # guarded by `changed`, by id
         self._submitted: set[JobId] = set()  # those that the core has been given
         self._pid = os.getpid()
         self._thread = threading.Thread(target=self._run, name="zmr", daemon=True)
@@ -116,6 +120,33 @@ class Cluster:
 
     def end(self, run: Run, error: Error) -> None:
         self._call(partial(self._end, run, error))
+
+    def begin_so_far(self, run: Run, *, of: Run) -> None:
+        self.adopt(run)
+        self._call(partial(self._begin_so_far, run, of))
+
+    def begin_errand(self, errand: Errand) -> None:
+        with self.changed:
+            self._require_open()
+            self._errands[id(errand)] = errand
+            self._call(partial(self._begin_errand, errand))
+
+    def withdraw(self, errand: Errand) -> None:
+        self._call(partial(self._core.errands.end, id(errand), Cancelled()))
+
+    def _begin_so_far(self, run: Run, of: Run) -> None:
+        if of.id in self._core.jobs:  # If not, its caller takes that job's end instead.
+            self._submitted.add(run.id)
+            self._core.submit_so_far(run.id, of=of.id, now=self._loop.now)
+
+    def _begin_errand(self, errand: Errand) -> None:
+        self._core.errands.begin(
+            id(errand),
+            errand.question,
+            patience=errand.patience,
+            bundle=errand.bundle,
+            now=self._loop.now,
+        )
 
     def _call(self, action: Callable[[], object], *, closing: bool = False) -> None:
         """Have the cluster's thread do something, since only that may touch the core."""
@@ -175,8 +206,11 @@ class Cluster:
             self.closed = True
             for job in self._runs.values():
                 job.conclude(end, [])
+            closed = self.failure or ClusterError("the cluster was closed")
             for _, reply in self._questions.values():
-                reply.set_exception(self.failure or ClusterError("the cluster was closed"))
+                reply.set_exception(closed)
+            for errand in self._errands.values():
+                errand.conclude(closed, [])
             self.changed.notify_all()
 
     def _give_up_questions(self) -> None:
@@ -207,6 +241,8 @@ class Cluster:
         for command in commands:
             if isinstance(command, AdminReply):
                 self._answer(command)
+            elif isinstance(command, ErrandNews | ErrandEnded):
+                self._follow_errand(command)
             elif not isinstance(command, JobNews | JobEnded):
                 self._sockets.carry_out(command)
         self._sockets.flush()
@@ -222,6 +258,17 @@ class Cluster:
                         self._conclude(item)
                 if wake:
                     self.changed.notify_all()
+
+    def _follow_errand(self, news: ErrandNews | ErrandEnded) -> None:
+        with self.changed:
+            if isinstance(news, ErrandNews):
+                self._errands[news.errand].news = news.reply
+                return
+            end = self._with_advice(news.end) if isinstance(news.end, Error) else news.end
+            self._errands.pop(news.errand).conclude(end, news.results)
+            self.changed.notify_all()
+        if news.folder:
+            home.remove(self.folder(news.folder))
 
     def _conclude(self, ended: JobEnded) -> None:
         end = ended.end

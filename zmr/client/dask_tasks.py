@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from msgspec import msgpack
 
 from zmr import home, spawn
-from zmr.core.owner import error_for
+from zmr.core.faults import error_for
 from zmr.engine import layout
 from zmr.errors import TaskError
 from zmr.protocol.allowance import Allowance

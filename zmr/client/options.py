@@ -29,7 +29,7 @@ def _seconds(name: str, value: Any, *, zero: bool) -> float:
         raise TypeError(f"{name} must be a number of seconds, not {value!r}")
     if not (float(value) > 0 or (zero and value == 0)):
         raise ValueError(f"{name} must be more than 0 seconds, not {value}")
-    return min(float(value), 1e9)
+    return min(float(value), limits.FOREVER)
 
 
 def _several(name: str, value: Any, kind: Any) -> tuple[Any, ...]:
@@ -116,6 +116,8 @@ class Options:
     progress: bool | None = None
     cars: CarChoice | None = None
     name: str | None = None
+    detach: bool = False
+    every: float | None = None
 
     def __post_init__(self) -> None:
         if self.reducers is not None:
@@ -137,6 +139,11 @@ class Options:
             self.cars = _car_choice(self.cars)
         if self.name is not None:
             self.name = _plain_name("name", self.name)
+        self.detach = bool(self.detach)
+        if self.every is not None:
+            self.every = _seconds("every", self.every, zero=False)
+            if not self.detach:
+                raise ValueError("every= is for a job that the fleet keeps; pass detach=True too")
         self.files = tuple(map(os.fsdecode, _several("files", self.files, str | os.PathLike)))
         self.requirements = _several("requirements", self.requirements, str)
         for wanted in self.requirements:

@@ -1,4 +1,4 @@
-"""Progress bars for map and reduce, on a terminal or in a notebook."""
+"""Progress bars, on a terminal or in a notebook."""
 
 import html
 import shutil
@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from zmr.protocol.messages import TaskCount
 from zmr.text import one_line
 
 _SHORT = 1.0  # seconds: a job that ends sooner shows nothing
@@ -15,18 +16,14 @@ _WIDTH = 16
 
 
 class Standing(NamedTuple):
-    mapped: int
-    maps: int
-    planned: bool  # if not, more maps are coming
-    reduced: int
-    reduces: int
+    counts: dict[str, TaskCount]  # by the name of each bar
     waiting: str
+    growing: str = ""  # the name of one whose total isn't known yet
 
     def bars(self) -> list[tuple[str, float, str]]:
-        more = "" if self.planned else "+"
         return [
-            ("map", self.mapped / (self.maps or 1), f"{self.mapped}/{self.maps}{more}"),
-            ("reduce", self.reduced / (self.reduces or 1), f"{self.reduced}/{self.reduces}"),
+            (name, done / (total or 1), f"{done}/{total}{'+' if name == self.growing else ''}")
+            for name, (done, total) in self.counts.items()
         ]
 
     def line(self) -> str:

@@ -49,6 +49,17 @@ class Run:
     def ended(self) -> bool:
         return self.end is not None
 
+    def sibling(self) -> "Run":
+        """For another job with the same program."""
+        return Run(
+            self.spec,
+            shared_paths={},
+            codec=self._codec,
+            bars=self.bars,
+            changed=self._changed,
+            answering=self._answering,
+        )
+
     def inform(self, news: JobNews) -> bool:
         """True if whoever waits should look."""
         self.status = news.status
@@ -89,11 +100,8 @@ class Run:
     def _standing(self) -> Standing:
         status = self.status
         return Standing(
-            mapped=status.maps.done,
-            maps=status.maps.total,
-            planned=self.fully_fed,
-            reduced=status.reduces.done,
-            reduces=status.reduces.total,
+            counts={"map": status.maps, "reduce": status.reduces},
+            growing="" if self.fully_fed else "map",
             waiting=status.waiting if self._answering() else "the broker",
         )
 

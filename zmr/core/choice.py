@@ -1,5 +1,6 @@
 """Which cars a job over shares reads, going by the roster and the job's `cars=`."""
 
+import shlex
 from collections.abc import Mapping
 
 from zmr.protocol.messages import Member
@@ -55,6 +56,13 @@ def mistake(members: Members, spec: JobSpec) -> str:
     return ""
 
 
-def withheld_share(car: Member, offered: tuple[str, ...], spec: JobSpec) -> str:
-    """One of the job's shares that the car has had, and has been started without."""
-    return min(set(car.shares).difference(offered).intersection(spec.shares), default="")
+def withholding(car: Member, offered: tuple[str, ...], spec: JobSpec) -> str:
+    """What is wrong, if the car has had one of the job's shares and has been started without it."""
+    withheld = set(car.shares).difference(offered).intersection(spec.shares)
+    if not withheld:
+        return ""
+    share = min(withheld)
+    return (
+        f"it no longer shares {share}; restart it with --share {share}=DIR, pass partial=True "
+        f"to do without, or `zmr remove {shlex.quote(car.name)} --share {share}`"
+    )

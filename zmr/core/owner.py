@@ -17,9 +17,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from zmr.core.errands import ErrandCommand, Errands
+from zmr.core.faults import NoBroker, error_for, unmatched_path
 from zmr.core.session import Session
 from zmr.core.transfer import Arrival, Transfers
-from zmr.errors import Cancelled, ClusterError, Error, FileChanged, InputError, TaskError
+from zmr.errors import Cancelled, ClusterError, Error, FileChanged
 from zmr.protocol import limits
 from zmr.protocol.commands import Log, Redial, SendToBroker, SendToPeer
 from zmr.protocol.messages import (
@@ -29,6 +31,7 @@ from zmr.protocol.messages import (
     ClientHeartbeat,
     ClientUpdate,
     DeliveredPart,
+    Forwarded,
     FromBroker,
     Hello,
     JobEnding,
@@ -66,6 +69,13 @@ class Feed(NamedTuple):
     last: bool
 
 
+class HeldPart(NamedTuple):
+    car: NodeId
+    name: str
+    outcome: Outcome
+    blobs: list[LocalBlob]
+
+
 class JobNews(NamedTuple):
     """For whoever waits on the job."""
 
@@ -79,7 +89,9 @@ class JobEnded(NamedTuple):
     results: list[LocalBlob]
 
 
-OwnerCommand = SendToBroker | SendToPeer | Redial | Log | JobNews | JobEnded | AdminReply
+OwnerCommand = (
+    SendToBroker | SendToPeer | Redial | Log | JobNews | JobEnded | AdminReply | ErrandCommand
+)
 
 
 @dataclass(kw_only=True)
@@ -94,6 +106,7 @@ class OwnedJob:
     total: int | None = None
     cars: dict[NodeId, str] = field(default_factory=dict)
     parts: dict[NodeId, Outcome] = field(default_factory=dict)  # collected, in that order
+    missing: list[str] = field(default_factory=list)  # cars that the broker isn't told of
     results: dict[bytes, None] = field(default_factory=dict)  # the digests that have arrived
     checkpoint: Checkpoint | None = None
     fetching: set[bytes] = field(default_factory=set)
@@ -112,6 +125,7 @@ class Owner:
         self.jobs: dict[JobId, OwnedJob] = {}
         self.endings: dict[JobId, JobEnding] = {}  # told until they are acknowledged
         self.questions: dict[int, AdminRequest] = {}  # asked until they are answered
+        self.errands = Errands(self.session, store, self.transfers)
         self.slots = 0
         self._store = store
         self._commands: list[OwnerCommand] = []
@@ -126,6 +140,36 @@ class Owner:
         self.jobs[job] = OwnedJob(id=job, spec=spec, began=now, shared_paths=shared_paths)
         self._store.open(job)
         self._heartbeat_due = 0
+
+    def submit_parts(self, name: JobId, spec: JobSpec, parts: list[HeldPart], now: float) -> None:
+        """Begin a job that reads no share, but only these parts and whatever it is fed."""
+        self.submit(name, replace(spec, shares=()), shared_paths={}, now=now)
+        job = self.jobs[name]
+        try:
+            for part in parts:
+                for local in part.blobs:
+                    self._store.put(name, local)
+                job.cars[part.car] = part.name
+                job.parts[part.car] = part.outcome
+        except NoRoom as error:
+            self.end(name, ClusterError(str(error)))
+
+    def submit_so_far(self, name: JobId, *, of: JobId, now: float) -> None:
+        """Begin a job over what another has collected. That one must have had all its feeds."""
+        job = self.jobs[of]
+
+        def held(blobs: list[Blob]) -> list[LocalBlob]:
+            return self._all_here(job, blobs) or []
+
+        parts = [
+            HeldPart(car=car, name=job.cars[car], outcome=outcome, blobs=held(outcome.blobs))
+            for car, outcome in job.parts.items()
+        ]
+        self.submit_parts(name, job.spec, parts, now)
+        splits = list(zip(job.splits, held([split.blob for split in job.splits]), strict=True))
+        self.feed(name, Feed(job.reducers, program=held(job.program), splits=splits, last=True))
+        if so_far := self.jobs.get(name):
+            so_far.missing = sorted(job.cars[car] for car in job.cars if car not in job.parts)
 
     def feed(self, name: JobId, feed: Feed) -> None:
         if (job := self.jobs.get(name)) is None:
@@ -174,6 +218,8 @@ class Owner:
         if self.session.welcome:
             self.transfers.removed = self.session.welcome.removed
         match message:
+            case Forwarded(session=self.session.id):
+                self.errands.hear(message, now)
             case AdminReply(number=number) if number in self.questions:
                 del self.questions[number]
                 self._commands.append(message)
@@ -239,12 +285,10 @@ class Owner:
                 self._heartbeat_due = 0
         if (summary := status.summary) is None:
             return
-        unmatched = job.shared_paths.keys() - summary.matched
-        if unmatched and not summary.missing:
-            path = job.shared_paths[min(unmatched)]
-            self.end(job.id, InputError(f"no file on any car matches {path!r}"))
+        if error := unmatched_path(summary, job.shared_paths):
+            self.end(job.id, error)
         elif (results := self._all_here(job, summary.results)) is not None:
-            self.end(job.id, summary, results)
+            self.end(job.id, replace(summary, missing=summary.missing + job.missing), results)
 
     def _all_here(self, job: OwnedJob, blobs: list[Blob]) -> list[LocalBlob] | None:
         found = []
@@ -276,6 +320,8 @@ class Owner:
             if job := self.jobs.get(arrival.job):
                 self._take(job, arrival)
                 self._heartbeat_due = now
+            else:
+                self.errands.take(arrival, now)
         for job in list(self.jobs.values()):
             if error := self.without_broker(since=job.began, wait=job.spec.wait, now=now):
                 self.end(job.id, error)
@@ -294,6 +340,7 @@ class Owner:
             commands.append(SendToBroker(heartbeat))
             for question in self.questions.values():
                 commands.append(SendToBroker(replace(question, session=self.session.id)))
+        commands += self.errands.step(now)
         return commands
 
     def without_broker(self, *, since: float, wait: float, now: float) -> ClusterError | None:
@@ -360,27 +407,9 @@ class Owner:
 
     def check(self) -> None:
         self.transfers.check()
-        assert self.jobs.keys() == self._store.jobs.keys()
+        assert self.jobs.keys() <= self._store.jobs.keys()
         assert self.jobs.keys().isdisjoint(self.endings)
         for job in self.jobs.values():
             assert job.splits_sent <= len(job.splits)
             for part in job.parts.values():
                 assert self._all_here(job, part.blobs) is not None, "it claims a part that it lacks"
-
-
-class NoBroker(ClusterError):
-    """Whoever has the sockets may know what to try."""
-
-
-def error_for(fault: Fault, *, worker: str) -> Error:
-    error = printable(fault.error)
-    where = one_line(fault.where)
-    record = one_line(fault.record)
-    if fault.cause in (Cause.INPUT, Cause.CHANGED):
-        return InputError(": ".join(filter(None, [where, error, record])))
-    if fault.cause in (Cause.UNFIT, Cause.FLEET):
-        return ClusterError(error)
-    traceback = printable(fault.traceback)
-    return TaskError(
-        error, where=where, record=record, worker=one_line(worker), traceback=traceback
-    )

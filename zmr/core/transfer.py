@@ -122,11 +122,14 @@ class Transfers:
             if download := line.downloads.get((message.job, message.digest)):
                 self._take(download, message, now)
 
-    def arrivals(self) -> list[Arrival]:
-        """The downloads that have ended, well or not, since the last call."""
+    def arrivals(self, of: Container[str] | None = None) -> list[Arrival]:
+        """The downloads that have ended, well or not, since the last call: all, or some jobs'."""
         arrived = self._arrived
         self._arrived = []
-        return arrived
+        if of is None:
+            return arrived
+        self._arrived = [arrival for arrival in arrived if arrival.job not in of]
+        return [arrival for arrival in arrived if arrival.job in of]
 
     def step(self, now: float) -> list[SendToPeer | Redial | Log]:
         self._busy = sum(bool(line.downloads) for line in self._lines.values())
@@ -156,6 +159,11 @@ class Transfers:
         return commands
 
     # The holder's side
+
+    def offer(self, job: str, blob: Blob, *, reader: NodeId) -> Source:
+        """For mail, in which the holder is always the sender."""
+        ticket = tickets.issue(self._ticket_key, reader=reader, job=job, digest=blob.digest)
+        return Source(blob, holder=0, ticket=ticket)
 
     def _serve(self, peer: Peer, want: ChunkRequest, now: float) -> None:
         key = self._ticket_key

@@ -19,10 +19,13 @@ _SAVE_SEEN_EVERY = 300.0  # for a car that stays on, to spare the broker's flash
 
 
 class FleetBroker(BrokerDaemon):
-    def __init__(self, loop: Loop, database: BrokerDatabase, address: Address) -> None:
+    def __init__(
+        self, loop: Loop, database: BrokerDatabase, address: Address, *, keeper: str = ""
+    ) -> None:
+        """`keeper` is the keeper's public key, if there is one."""
         keys = database.keys()
         save_members = partial(self._write, database.save_members)
-        roster = Roster(database.secrets(), database.members(), save_members)
+        roster = Roster(database.secrets(), database.members(), save_members, keeper=keeper)
         super().__init__(loop, keys, roster, address)
         self.core.state.recent += database.jobs()
         self._saved_seen = database.last_seen()

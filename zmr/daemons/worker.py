@@ -1,14 +1,18 @@
 """A worker's loop: pass events to its core, and carry out the core's commands."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from zmr import log
 from zmr.core.worker.commands import (
     ClearJob,
+    HeardOf,
     JobArrived,
     KillTask,
+    RecordRound,
     ReleaseJob,
+    RewriteJournal,
     StartTask,
     SuspendJob,
     WriteJournal,
@@ -23,7 +27,6 @@ from zmr.process.record import OwnersRecord
 from zmr.process.settings import Settings
 from zmr.protocol import limits
 from zmr.protocol.commands import Log, Redial, SendToBroker, SendToPeer
-from zmr.protocol.journal import JournalEntry
 from zmr.protocol.messages import Machine
 from zmr.protocol.model import JobId
 from zmr.spawn import PYTHON
@@ -62,8 +65,8 @@ class WorkerDaemon:
         self._record = OwnersRecord(settings)
         self._journals = Journals(store)
         self._pool = ProcessPool(loop, store, settings)
-        for journal in self._journals.recover():
-            self.core.restore(journal, loop.now)
+        for job, journal in self._journals.recover().items():
+            self.core.restore(journal, loop.now, silence=self._journals.silence(job))
         self.sockets = NodeSockets(loop, connection, self.core)
 
     def turn(self) -> None:
@@ -74,7 +77,9 @@ class WorkerDaemon:
         self._step()
         while self._pool.events:  # A task may fail as soon as it is started.
             self._step()
-        self._loop.turn(limits.TICK / 2 if self.core.jobs else limits.TICK)
+        self._loop.turn(
+            limits.TICK / 2 if self.core.jobs or self.core.slots.attempts else limits.TICK
+        )
 
     def close(self) -> None:
         self._step()  # A task that has just finished belongs in the journal.
@@ -93,7 +98,6 @@ class WorkerDaemon:
         now = self._loop.now
         if session.welcome and session.id != self._joined_session:
             self._joined_session = session.id
-            self._settings.name = session.welcome.name
             log.write("info", "joined", name=session.welcome.name)
         if session.deferral != self._deferral:
             self._deferral = session.deferral
@@ -117,7 +121,17 @@ class WorkerDaemon:
                     self._record.began(order)
                     self._pool.keep(order.job)
                 case WriteJournal(job, entry):
-                    self._write_journal(job, entry)
+                    with _despite_the_disk(job):
+                        self._journals.write(job, entry)
+                case RewriteJournal(job, entries):
+                    # The files go first, since the new journal may need their room.
+                    self._pool.discard(job, self._journals.unneeded(job, entries))
+                    with _despite_the_disk(job):
+                        self._journals.rewrite(job, entries)
+                case HeardOf(job):
+                    self._journals.note_heard(job)
+                case RecordRound(job, event, facts):
+                    self._record.note(job, event, facts)
                 case ClearJob(job):
                     self._pool.clear(job)
                 case SuspendJob(job, bytes_sent):
@@ -128,8 +142,11 @@ class WorkerDaemon:
                     self._pool.release(job)
         self.sockets.flush()
 
-    def _write_journal(self, job: JobId, entry: JournalEntry) -> None:
-        try:
-            self._journals.write(job, entry)
-        except OSError as error:
-            log.write("error", "can't add to a part's journal", job=job, error=str(error))
+
+@contextmanager
+def _despite_the_disk(job: JobId) -> Iterator[None]:
+    """A part can go on without its journal, for as long as the car has power."""
+    try:
+        yield
+    except OSError as error:
+        log.write("error", "can't add to a part's journal", job=job, error=str(error))

@@ -19,9 +19,9 @@ from zmr.engine.purity import PurityCheck
 from zmr.engine.reducer import Reducer
 from zmr.errors import FileChanged, InputError
 from zmr.inputs import earlier_steps, items, splits
-from zmr.inputs.listing import list_shares
+from zmr.inputs.listing import list_by_file, list_shares
 from zmr.protocol.model import Cause, Fault, LocalBlob, TaskKind
-from zmr.protocol.tasks import ProcessSetup, TaskOrder, TaskResult
+from zmr.protocol.tasks import Listing, ProcessSetup, TaskOrder, TaskResult
 from zmr.store import blobs
 from zmr.store.blobs import Damaged, NoRoom, Spool
 from zmr.text import brief, printable
@@ -57,7 +57,8 @@ class Runner:
 
     def _run(self, order: TaskOrder) -> TaskResult:
         self._cursor.move(NOWHERE, 0)
-        spool = Spool(str(layout.output(self._folder, order.attempt)))
+        # A car may keep thousands of outputs for months, so none of those stays in memory.
+        spool = Spool(str(layout.output(self._folder, order.attempt)), to_disk=order.by_file)
         try:
             return self._attempt(order, spool)
         except Failed as failed:
@@ -139,13 +140,20 @@ class Runner:
         for name, path in self._shares.items():
             if not os.path.isdir(path):
                 raise Failed(Fault(Cause.UNFIT, f"the folder that it shares as {name} is gone"))
-        listing = list_shares(
-            context.reader,
-            car=self._setup.worker,
-            shares=self._shares,
-            slots=self._setup.slots,
-            size=self._loader.program.split_size,
-        )
+        order = context.order
+        size = self._loader.program.split_size
+        if order.by_file:
+            earlier = Listing()
+            if order.inputs:
+                earlier = msgpack.decode(blobs.read_all(order.inputs[0]), type=Listing)
+            listing = list_by_file(
+                context.reader, car=order.car, shares=self._shares, size=size, earlier=earlier
+            )
+        else:
+            slots = self._setup.slots
+            listing = list_shares(
+                context.reader, car=order.car, shares=self._shares, slots=slots, size=size
+            )
         return [blobs.hold([context.spool.append(msgpack.encode(listing))])]
 
     def _purity_check(self, context: TaskContext, function: str) -> PurityCheck:

@@ -26,6 +26,7 @@ class Piece(Wire):
     outline: bytes = b""  # what the reader learned of it while cutting the file
     grown: bool = False  # the file had grown by the time that the piece was sent
     astray: bool = False  # it is a link out of its share, or to nothing, and is only reported
+    version: bytes = b""  # It sets apart the splits of two versions of a file, where that matters.
 
     @property
     def ends_file(self) -> bool:

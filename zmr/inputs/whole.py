@@ -2,12 +2,14 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from zmr.errors import InputError
 from zmr.inputs.chunks import Chunk, Reading
 from zmr.inputs.file_format import Opened
+from zmr.inputs.file_versions import DATABASE_LOGS
 from zmr.inputs.files import FileInput
 from zmr.inputs.paths import Paths as Patterns
 from zmr.inputs.pieces import Piece, check_not_replaced
@@ -37,7 +39,7 @@ class Paths(FileInput):
 
     def check_sendable(self, files: list[Piece]) -> None:
         for file in files:
-            for log in (os.fsdecode(file.path) + end for end in ("-wal", "-journal", ".wal")):
+            for log in (os.fsdecode(file.path) + end for end in DATABASE_LOGS):
                 if _is_in_use(log):
                     raise InputError(
                         f"{file.label} is a database whose log a copy would lack; "
@@ -70,3 +72,9 @@ def _is_in_use(log: str) -> bool:
     with suppress(OSError), descriptors.reading(log) as file:
         return any(file.read(8))
     return False
+
+
+def describe(name: str, path: Path) -> Iterator[tuple[str, tuple[int, float]]]:
+    """The map of `zmr ls`."""
+    status = path.stat()
+    yield name, (status.st_size, status.st_mtime)

@@ -38,3 +38,10 @@ class JobFolders:
         with suppress(FileNotFoundError):
             litter = folder.rename(self._root / f"litter-{next(self._numbers)}")
             threading.Thread(target=home.remove, args=[litter]).start()
+
+    def discard_files(self, job: JobId, files: list[Path]) -> None:
+        with suppress(OSError):  # They are still unneeded after the next round.
+            litter = home.private(self.of(job) / "litter")
+            for file in files:
+                file.rename(litter / file.name)
+            self.discard(litter)

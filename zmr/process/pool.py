@@ -11,6 +11,7 @@ from collections import deque
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from pathlib import Path
 
 from zmr import home
 from zmr.core.worker.commands import PoolEvent, StartTask, TaskEnded, TaskMoved, TaskPrinted
@@ -36,6 +37,7 @@ _LOOK_EVERY = limits.TICK / 3
 _SPARES_KEPT = 10.0  # seconds
 _BOUND_KEPT = 60.0  # A job that waits for a car shouldn't hold memory on the others.
 _NOTE_DISKS_EVERY = 10.0
+_ENFORCE_IDLE_EVERY = 60.0  # while no job has a process, as between a detached job's rounds
 
 
 class ProcessPool:
@@ -49,6 +51,7 @@ class ProcessPool:
         self._awaiting_packages: set[int] = set()  # attempts
         self._looked_at = 0.0
         self._noted_disks_at = 0.0
+        self._enforced_at = 0.0
         self._folders = JobFolders(store.root)
         self._environments = Environments(settings.environments, settings.disk, loop.call)
         self._guard = None
@@ -92,9 +95,16 @@ class ProcessPool:
         if self._guard:
             self._guard.forget()
 
+    def discard(self, job: JobId, files: list[Path]) -> None:
+        if files:
+            self._folders.discard_files(job, files)
+            if self._guard:
+                self._guard.forget()
+
     def keep(self, job: JobId) -> None:
         """A job that was released has come back, perhaps before its folder has gone."""
         self._folders.keep(job)
+        self._enforced_at = -_ENFORCE_IDLE_EVERY
 
     def look(self) -> None:
         """Read the cursors and hold the tasks to their limits, a few times a second."""
@@ -112,7 +122,10 @@ class ProcessPool:
         if now - self._noted_disks_at > _NOTE_DISKS_EVERY:
             self._noted_disks_at = now
             self._shares.note_disks()
-        if self._guard and self._store.jobs:
+        is_busy = any(process.job for process in self._processes.values())
+        is_due = is_busy or now - self._enforced_at >= _ENFORCE_IDLE_EVERY
+        if self._guard and self._store.jobs and is_due:
+            self._enforced_at = now
             self._enforce(self._guard, now)
 
     def close(self) -> None:
@@ -166,6 +179,8 @@ class ProcessPool:
             groups=order.groups,
             retry=order.retry,
             skips=order.spec.skips,
+            car=order.car,
+            by_file=order.spec.has_rounds,
         )
         process.send(task)
 
@@ -194,7 +209,6 @@ class ProcessPool:
         settings = self._settings
         return ProcessSetup(
             folder=os.fsencode(self._folders.of(job)),
-            worker=settings.name,
             slots=settings.slots,
             shares={name: os.fsencode(path) for name, path in shares.items()},
             budget=settings.budget,

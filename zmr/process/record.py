@@ -1,4 +1,4 @@
-"""The owner's record of the jobs that ran here: a line when each begins, and one when it ends."""
+"""The owner's record: a line when each job or round begins here, and one when it ends."""
 
 import json
 import time
@@ -21,15 +21,20 @@ class OwnersRecord:
 
     def began(self, order: Assignment) -> None:
         if self._settings.record and order.job not in self._jobs:
+            owner = order.peers[order.program[0].holder].id
             self._jobs[order.job] = {
                 "job": order.job,
                 "sender": order.spec.sender,
-                "sender_key": order.peers[order.program[0].holder].id[:KEY_LENGTH],
+                "sender_key": order.spec.sender_key if order.spec.detached else owner[:KEY_LENGTH],
                 "program": order.program[0].blob.digest.hex(),
                 "shares": [name for name in order.spec.shares if name in self._settings.shares],
                 "requirements": order.spec.requirements,
             }
             self._write(self._settings.record, "job began", self._jobs[order.job])
+
+    def note(self, job: str, event: str, facts: dict[str, object]) -> None:
+        if self._settings.record and job in self._jobs:
+            self._write(self._settings.record, event, self._jobs[job] | facts)
 
     def ended(self, job: str, sent: int) -> None:
         if self._settings.record and (facts := self._jobs.pop(job, None)):

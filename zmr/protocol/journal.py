@@ -1,6 +1,17 @@
 """What a car writes down about its part of a job, so that it can go on after a power cut."""
 
-from zmr.protocol.model import Assignment, Count, Fault, LocalBlob, Outcome, Seconds, Wire
+from zmr.protocol.model import (
+    Assignment,
+    Count,
+    Digest,
+    Fault,
+    LocalBlob,
+    Outcome,
+    Round,
+    Seconds,
+    Tally,
+    Wire,
+)
 
 
 class PartBegan(Wire, tag=True, kw_only=True):
@@ -24,4 +35,32 @@ class PartFailed(Wire, tag=True):
     fault: Fault
 
 
-JournalEntry = PartBegan | TaskFinished | PartFailed
+class KeptMap(Wire, kw_only=True):
+    tally: Tally
+    outputs: list[LocalBlob]
+
+
+class Kept(Wire, kw_only=True):
+    """What one round of a detached job leaves for the next."""
+
+    listing: LocalBlob | None = None
+    maps: dict[Digest, KeptMap] = {}  # by their splits, which change whenever their files do
+
+
+class RoundBegan(Wire, tag=True, kw_only=True):
+    """The tasks that follow it are this round's."""
+
+    refresh: Count
+    wall_time: Seconds
+
+
+class RoundsSoFar(Wire, tag=True, kw_only=True):
+    """Between rounds, a journal is cut back to its `PartBegan` and one of these."""
+
+    kept: Kept
+    latest: Round | None = None
+    blobs: list[LocalBlob] = []  # its `Outcome`, and then the blobs that this names
+    made_from: bytes = b""  # the digest of its listing, unless those blobs are in doubt
+
+
+JournalEntry = PartBegan | TaskFinished | PartFailed | RoundBegan | RoundsSoFar

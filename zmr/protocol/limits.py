@@ -17,6 +17,8 @@ RELIST = 2.0  # between tries to list a share whose disk isn't mounted
 LEASE = 30.0  # the least time for which a job outlasts its client's silence, or its broker
 ORPHANED = 600.0  # a worker with no broker drops every job, bar its parts...
 PART_KEPT = 30 * 86_400.0  # ...which it keeps for this long
+FOREVER = 1e9
+KEEPER_PATIENCE = 10.0  # before a question that the keeper can answer at once is given up
 BROKER_PATIENCE = 5.0  # before a command gives up on a broker, or a worker warns of none
 
 # Messages and transfers
@@ -65,6 +67,13 @@ MAX_NAME = 100  # characters in a job's name, or in a label's key or value
 SKIPS = 1000  # what `skip_bad_records=True` allows
 MAX_SKIPS = 50_000
 RECENT_JOBS = 50
+
+# Detached jobs
+DETACHED_REDUCERS = 4  # by default, since there may be no worker to count when one is submitted
+DETACHED_SLOTS = 8  # for which the caller's own inputs are split
+FILE_SPLIT = 32 * MB  # the largest automatic split whose output a car keeps
+SMALL_ANSWER = 1 * MB  # of parts and inputs, up to which an answer is worked out unasked
+RELISTS = 5  # in one round, whose files keep changing under it
 
 # Retries and backups
 TRIES = 2  # for exceptions and timeouts, and for a record that may be skipped

@@ -96,6 +96,7 @@ class Welcome(Message, kw_only=True):
     members_hash: Count = 0  # of these two lists, which heartbeats repeat
     standbys: list[Address] = []
     removed: list[NodeId] = []
+    keeper: NodeId = ""  # A standby has none, and nor has a local cluster.
 
 
 class Unknown(Message):
@@ -165,6 +166,7 @@ class WorkerOrders(Message, kw_only=True):
     heard: list[Count] = []  # attempts whose outcomes need not be repeated
     printed: Count = 0  # the last `Printed` that arrived
     drop: list[JobId] = []
+    keeper_edition: Count = 0  # 0 while the keeper is away
 
 
 # Between a client and the broker
@@ -335,6 +337,64 @@ class AdminReply(Message):
     error: Text = ""
 
 
+# Between the keeper and the others
+
+
+class Mail(Message, kw_only=True):
+    """For the broker to pass on unread. `mail.py` has what it may hold."""
+
+    session: Count
+    body: bytes
+    to: NodeId = ""  # Only the keeper says. All others write to the keeper.
+
+
+class Forwarded(Message, kw_only=True):
+    session: Count
+    number: Count  # in the order in which the broker got them
+    sender: Peer
+    role: Role
+    body: bytes
+    roster_revision: Count  # The keeper can't judge mail from a roster that it has yet to get.
+    roster_is_settled: bool  # No car has just brought a new share or label.
+
+
+class DetachedStatus(Wire, kw_only=True):
+    """A detached job, as `zmr status` shows it."""
+
+    job: JobId
+    spec: JobSpec
+    started: Seconds
+    state: JobState
+    seconds: Seconds | None  # that it took, if it has come to rest
+    waiting: Text
+    error: Text
+    cars: TaskCount  # those that have a part in, of those chosen
+    missing: list[Name]
+    troubles: dict[Name, Text]  # why some of those are
+    working: dict[NodeId, float]  # the cars that are in a round, and how far each is
+    answer_job: str  # the job that is working out its answer just now, if any
+    stats: Stats  # This and the next two are of its latest answer.
+    counters: dict[Text, int | float]
+    skipped: Count
+
+
+class KeeperHeartbeat(Message, kw_only=True):
+    """The keeper also sends a `ClientHeartbeat`, as the owner of the jobs that make its answers."""
+
+    session: Count
+    number: Count
+    edition: Count  # It changes whenever a car may have something new to hear.
+    roster_revision: Count | None  # of its copy
+    jobs: list[DetachedStatus] | None = None  # sent until the broker has them
+
+
+class KeeperUpdate(Message, kw_only=True):
+    session: Count
+    jobs_heard: Count  # the number of the last heartbeat that had them
+    roster_revision: Count
+    members: dict[NodeId, Member] | None = None  # unless the keeper has this revision
+
+
 # Between a standby and the broker
 
 
@@ -381,7 +441,17 @@ class BlobMissing(Message):
     digest: Digest
 
 
-ToBroker = Ping | Hello | Goodbye | WorkerHeartbeat | ClientHeartbeat | AdminRequest | Follow
+ToBroker = (
+    Ping
+    | Hello
+    | Goodbye
+    | WorkerHeartbeat
+    | ClientHeartbeat
+    | AdminRequest
+    | Follow
+    | Mail
+    | KeeperHeartbeat
+)
 FromBroker = (
     Ping
     | Welcome
@@ -393,6 +463,8 @@ FromBroker = (
     | Probe
     | AdminReply
     | Replica
+    | Forwarded
+    | KeeperUpdate
 )
 BetweenPeers = ChunkRequest | BlobChunk | BlobMissing
 

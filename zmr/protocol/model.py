@@ -113,6 +113,14 @@ class JobSpec(Wire, kw_only=True):
     wait: Seconds = 30
     partial: bool = False
     cars: CarChoice = field(default_factory=CarChoice)
+    detached: bool = False
+    every: Seconds = 0  # between a detached job's rounds; with 0, only when they are asked for
+    sender_key: Name = ""  # of the client that handed a detached job to the keeper
+
+    @property
+    def has_rounds(self) -> bool:
+        """Each car keeps the job, with each file's output, to bring its part up to date."""
+        return self.detached and bool(self.shares)
 
     @property
     def first_fleet_step(self) -> int:
@@ -181,6 +189,8 @@ class Assignment(Wire, kw_only=True):
     retry: Retry | None = None
     groups: list[Count] = []  # for a merge or a pack: how many of `inputs` make each partition
     wall_time: Seconds = 0  # the broker's, from which a car dates its part
+    car: Name = ""  # what the fleet calls the car of a part, which begins the names of its files
+    refresh: Count = 0  # how often a detached job's cars have been asked to answer again
 
     @property
     def concatenates(self) -> bool:
@@ -287,3 +297,14 @@ class Outcome(Wire, kw_only=True):
     seconds: Seconds = 0  # spent running
     fetched: Count = 0  # bytes
     part: PartSummary | None = None
+
+
+class Round(Wire, kw_only=True):
+    """How one car's round of a detached job ended: with a part, or with a fault."""
+
+    series: Count  # It is new whenever the car begins the job from nothing.
+    number: Count  # within the series
+    refresh: Count  # that of the order which it answers
+    as_of: Seconds
+    content: bytes = b""  # the digest of the part's `Outcome`, which names its blobs
+    fault: Fault | None = None

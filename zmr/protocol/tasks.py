@@ -39,7 +39,6 @@ class ProcessSetup(Wire, kw_only=True):
     """Binds a fresh process to one job, for good."""
 
     folder: bytes  # the job's
-    worker: str = ""
     slots: int = 1
     shares: dict[str, bytes] = {}
     budget: int = limits.TASK_BUDGET
@@ -62,6 +61,8 @@ class TaskOrder(Wire, kw_only=True):
     groups: list[int] = []
     retry: Retry | None = None
     skips: int = 0
+    car: str = ""
+    by_file: bool = False  # Its output will be kept, for as long as its file stays as it is.
 
 
 class Logged(Wire, tag=True):
@@ -90,6 +91,7 @@ class TaskResult(Wire, tag=True):
 class ListedSplit(Wire, kw_only=True):
     split: Split
     data: bytes  # its blob, which only names pieces of files
+    version: bytes = b""  # of its one file, in a listing by file
 
 
 class Listing(Wire, kw_only=True):

@@ -100,7 +100,8 @@ function timeline(spans) {
 function jobCard(job) {
   if (!job) return el("section", el("h2", "No jobs yet"), el("p.soft", "Start one with zmr.run."));
   const counters = Object.entries(job.counters).map(([name, n]) => [name, number(n)]);
-  const leftOut = [...job.missing.map((car) => [car, "away"]), ...Object.entries(job.left_out)];
+  const absent = Object.fromEntries(job.missing.map((car) => [car, "away"]));
+  const leftOut = Object.entries({ ...absent, ...job.left_out });
   const about = el("small", `${job.phase ? `in ${job.phase} · ` : ""}${job.id} · ${job.sender}`);
   return el(
     "section",
@@ -109,6 +110,7 @@ function jobCard(job) {
     job.error && el("pre", job.error, job.failed_on && `\non ${job.failed_on}`),
     el("div.phases", phase("Map", job.maps), phase("Reduce", job.reduces)),
     figures([
+      ...(job.detached?.cars ? [["Cars", `${job.detached.answered} of ${job.detached.cars}`]] : []),
       ["Time", time(job.seconds)],
       ...(job.phase ? [[`Left in ${job.phase}`, time(job.seconds_left)]] : []),
       ["Records/s", number(job.records_per_second)],

@@ -11,16 +11,23 @@ from zmr.text import one_line
 Facts = dict[str, Any]
 _COLOURS = {"busy": "green", "running": "green", "late": "yellow", "lost": "red", "failed": "red"}
 _JOBS = 10
+_TROUBLES = 3  # cars, for each job
 
 
-def _table(*headings: str) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="bold")
+def table(*headings: str) -> Table:
+    made = Table(box=None, pad_edge=False, header_style="bold")
     for heading in headings:
-        table.add_column(heading, overflow="fold", no_wrap=heading != headings[-1])
-    return table
+        made.add_column(heading, overflow="fold", no_wrap=heading != headings[-1])
+    return made
 
 
-def _add(table: Table, *cells: object) -> None:
+def new_console() -> Console:
+    console = Console(highlight=False)
+    console.width = console.width if console.is_terminal else 1000
+    return console
+
+
+def add_row(table: Table, *cells: object) -> None:
     """As `Text`, in which nothing is markup."""
     table.add_row(*(Text(one_line(str(cell)), _COLOURS.get(str(cell), "")) for cell in cells))
 
@@ -32,6 +39,15 @@ def _doing(worker: Facts) -> str:
 
 
 def _note(job: Facts) -> str:
+    notes = [_what_now(job)]
+    if (kept := job["detached"]) and kept["cars"]:
+        notes.insert(0, f"{kept['answered']} of {kept['cars']} cars")
+        if not job["error"]:
+            notes += [f"{car}: {why}" for car, why in list(job["left_out"].items())[:_TROUBLES]]
+    return "; ".join(filter(None, notes))
+
+
+def _what_now(job: Facts) -> str:
     if job["error"]:
         return " | ".join(job["error"].splitlines()[:2])
     if job["waiting"]:
@@ -39,18 +55,21 @@ def _note(job: Facts) -> str:
     return "" if job["seconds_left"] is None else f"{job['seconds_left']} s left in {job['phase']}"
 
 
+def _is_current(job: Facts) -> bool:
+    return job["state"] == "running" or bool(job["detached"] and job["state"] != "cancelled")
+
+
 def show(fleet: Facts) -> None:
-    console = Console(highlight=False)
-    console.width = console.width if console.is_terminal else 1000
-    workers = _table("WORKER", "STATE", "SLOTS", "SHARES", "PYTHON", "SANDBOX", "TASKS")
+    console = new_console()
+    workers = table("WORKER", "STATE", "SLOTS", "SHARES", "LABELS", "PYTHON", "SANDBOX", "TASKS")
     for car in fleet["workers"]:
-        about = car["slots"], ",".join(car["shares"]), car["python"], car["sandbox"]
-        _add(workers, car["name"], car["state"], *about, _doing(car))
-    jobs = _table("JOB", "NAME", "STATE", "MAPS", "REDUCES", "TIME", "NOTE")
-    running = sum(job["state"] == "running" for job in fleet["jobs"])
-    for job in fleet["jobs"][: max(_JOBS, running)]:
+        labels = ",".join(f"{key}={value}" for key, value in car["labels"].items())
+        about = car["slots"], ",".join(car["shares"]), labels, car["python"], car["sandbox"]
+        add_row(workers, car["name"], car["state"], *about, _doing(car))
+    jobs = table("JOB", "NAME", "STATE", "MAPS", "REDUCES", "TIME", "NOTE")
+    for job in fleet["jobs"][: max(_JOBS, sum(map(_is_current, fleet["jobs"])))]:
         tasks = (f"{of['finished']}/{sum(of.values())}" for of in (job["maps"], job["reduces"]))
-        _add(
+        add_row(
             jobs,
             job["id"],
             job["name"],

@@ -1,6 +1,7 @@
 """The blobs that one node holds, job by job."""
 
 import os
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,6 +65,10 @@ class BlobStore:
             local = LocalBlob(local.blob, [self._on_disk(job, extent) for extent in local.extents])
         kept.local[local.blob.digest] = local
 
+    def hold(self, job: str, local: LocalBlob) -> None:
+        """Serve a blob that is kept elsewhere, just as it is."""
+        self.jobs[job].local[local.blob.digest] = local
+
     def read(self, job: str, digest: bytes, start: int, size: int) -> bytes:
         local = self.get(job, digest)
         if local is None:
@@ -123,6 +128,16 @@ class BlobStore:
         self.release(job, digest)
         self.jobs[job].local.pop(digest, None)
 
+    def keep_only(self, job: str, digests: Container[bytes]) -> None:
+        """Forget a job's other blobs. Their files are for the caller to remove."""
+        kept = self.jobs[job]
+        kept.local = {digest: local for digest, local in kept.local.items() if digest in digests}
+        kept.copies = {digest: copy for digest, copy in kept.copies.items() if digest in digests}
+        extents = (extent for local in kept.local.values() for extent in local.extents)
+        in_memory = sum(len(extent) for extent in extents if isinstance(extent, bytes))
+        self._in_memory += in_memory - kept.in_memory
+        kept.in_memory = in_memory
+
     def _fits(self, kept: JobBlobs, size: int) -> bool:
         if self._in_memory + size > limits.SMALL_BLOBS:
             return False
@@ -136,7 +151,7 @@ class BlobStore:
     def _append(self, job: str, name: str, data: bytes | memoryview) -> FileRange:
         folder = self.folder(job)
         if len(data) > self.room:
-            raise NoRoom(f"{self.root} has reached the worker's --disk limit")
+            raise NoRoom(f"{self.root} has reached its --disk limit")
         try:
             with open(home.private(folder) / name, "ab") as file:
                 start = file.tell()

@@ -60,6 +60,19 @@ def hold(extents: list[Extent]) -> LocalBlob:
     return LocalBlob(name(extents), extents)
 
 
+def stretch(local: LocalBlob, start: int, size: int) -> Extent:
+    """Some of a blob that lies in one piece."""
+    [whole] = local.extents
+    if isinstance(whole, bytes):
+        return whole[start : start + size]
+    return FileRange(whole.path, whole.start + start, size)
+
+
+def files_of(many: Iterable[LocalBlob]) -> set[bytes]:
+    extents = (extent for local in many for extent in local.extents)
+    return {extent.path for extent in extents if isinstance(extent, FileRange)}
+
+
 def read_all(local: LocalBlob) -> bytes:
     return BlobReader(local.extents).read()
 
@@ -96,14 +109,15 @@ class BlobReader(io.BufferedIOBase):
 class Spool:
     """A file to append to, which isn't made unless more than a little is written."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, to_disk: bool = False) -> None:
         self.path = os.fsencode(path)
         self._file: Any = None
-        self._kept = self._written = 0
+        self._room = 0 if to_disk else limits.SMALL_BLOB  # in memory
+        self._written = 0
 
     def append(self, data: bytes) -> Extent:
-        if self._kept + len(data) <= limits.SMALL_BLOB:
-            self._kept += len(data)
+        if len(data) <= self._room:
+            self._room -= len(data)
             return data
         try:
             if not self._file:

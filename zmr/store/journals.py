@@ -1,4 +1,4 @@
-"""The journals of a car's parts: one file in each job's folder, to which entries are only added.
+"""The journals of a car's parts: one file in each job's folder, to which entries are added.
 
 An entry is written at once, so it survives the worker's death. It reaches the disk a moment later,
 on a thread, since a slow card would hold up the heartbeats. Each entry has a checksum, and a
@@ -11,6 +11,7 @@ of another format or protocol is not migrated, but deleted with its part.
 import os
 import struct
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
@@ -20,13 +21,15 @@ from msgspec import msgpack
 from xxhash import xxh3_64_intdigest
 
 from zmr import home
-from zmr.protocol.journal import JournalEntry, PartBegan, PartFailed
+from zmr.protocol.journal import JournalEntry, PartBegan, RoundsSoFar, TaskFinished
 from zmr.protocol.messages import VERSION
-from zmr.protocol.model import FileRange, JobId
+from zmr.protocol.model import JobId
+from zmr.store import blobs
 from zmr.store.blob_store import BlobStore
 
 FORMAT = 1
 _NAME = "journal"
+_HEARD = "heard"  # an empty file, whose time is when the keeper last confirmed a detached job
 _HEADER = f"zmr journal, format {FORMAT}, protocol {VERSION}\n".encode()
 _FRAME = struct.Struct("<QQ")  # an entry's size and checksum
 
@@ -37,27 +40,52 @@ class Journals:
         self._unsynced = SimpleQueue[list[bytes] | None]()
         self._syncer: threading.Thread | None = None
 
-    def recover(self) -> list[list[JournalEntry]]:
+    def recover(self) -> dict[JobId, list[JournalEntry]]:
         """Read every journal, and delete whatever else the worker's last life has left."""
-        journals = []
+        journals = {}
         for folder in self._store.root.glob("*"):
             if entries := _read(folder / _NAME, job=folder.name):
-                journals.append(entries)
+                journals[folder.name] = entries
                 self._keep_only_outputs(folder, entries)
             else:
                 home.remove(folder)
         return journals
 
     def write(self, job: JobId, entry: JournalEntry) -> None:
-        """Raises `OSError`. The part can go on without its journal, for as long as it has power."""
+        """Raises `OSError`."""
         folder = home.private(self._store.root / job)
-        data = msgpack.encode(entry)
         with open(folder / _NAME, "ab") as file:
-            header = b"" if file.tell() else _HEADER
-            file.write(header + _FRAME.pack(len(data), xxh3_64_intdigest(data)) + data)
-        # A new file's name is on the disk only once its folder is.
-        folders = [self._store.folder(job), folder, folder.parent, folder.parent.parent]
-        self._sync_soon([*_files_of(entry), *map(os.fsencode, [folder / _NAME, *folders])])
+            file.write((b"" if file.tell() else _HEADER) + _framed(entry))
+        self._sync_with(job, _files_of(entry))
+
+    def rewrite(self, job: JobId, entries: list[JournalEntry]) -> None:
+        """Raises `OSError`, and the old journal then stays."""
+        folder = home.private(self._store.root / job)
+        draft = folder / f"{_NAME}.new"
+        draft.write_bytes(_HEADER + b"".join(map(_framed, entries)))
+        draft.replace(folder / _NAME)
+        self._sync_with(job, set())  # Each output was synced with the entry that first named it.
+
+    def unneeded(self, job: JobId, entries: list[JournalEntry]) -> list[Path]:
+        needed = {path for entry in entries for path in _files_of(entry)}
+        if in_store := self._store.jobs.get(job):
+            needed |= blobs.files_of(in_store.local.values())
+        files = self._store.folder(job).glob("*")
+        return [file for file in files if os.fsencode(file) not in needed]
+
+    def note_heard(self, job: JobId) -> None:
+        with suppress(OSError):
+            (home.private(self._store.root / job) / _HEARD).touch()
+
+    def silence(self, job: JobId) -> float:
+        """Seconds since `note_heard`. Only the car's own clock ran while it was off.
+
+        If that clock is wrong, the car gives a job up too soon and does it again, or too late.
+        """
+        try:
+            return max(time.time() - (self._store.root / job / _HEARD).stat().st_mtime, 0)
+        except OSError:
+            return 0
 
     def remove(self, job: JobId) -> None:
         with suppress(OSError):
@@ -73,13 +101,17 @@ class Journals:
                 home.remove(folder)
 
     def _keep_only_outputs(self, folder: Path, entries: list[JournalEntry]) -> None:
-        blobs = self._store.folder(folder.name)
-        for other in set(folder.iterdir()) - {blobs, folder / _NAME}:
-            home.remove(other)
-        named = {path for entry in entries for path in _files_of(entry)}
-        for file in blobs.glob("*"):
-            if os.fsencode(file) not in named:
-                file.unlink()
+        job = folder.name
+        for other in set(folder.iterdir()) - {self._store.folder(job)}:
+            home.remove(other)  # It leaves plain files, such as the journal.
+        for file in self.unneeded(job, entries):
+            file.unlink()
+
+    def _sync_with(self, job: JobId, files: set[bytes]) -> None:
+        # A new file's name is on the disk only once its folder is.
+        folder = self._store.root / job
+        folders = [self._store.folder(job), folder, folder.parent, folder.parent.parent]
+        self._sync_soon([*files, *map(os.fsencode, [folder / _NAME, *folders])])
 
     def _sync_soon(self, paths: list[bytes]) -> None:
         if self._syncer is None:
@@ -123,9 +155,18 @@ def _read(path: Path, *, job: str) -> list[JournalEntry]:
     return entries
 
 
+def _framed(entry: JournalEntry) -> bytes:
+    data = msgpack.encode(entry)
+    return _FRAME.pack(len(data), xxh3_64_intdigest(data)) + data
+
+
 def _files_of(entry: JournalEntry) -> set[bytes]:
-    if isinstance(entry, PartFailed):
-        return set()
-    blobs = entry.program if isinstance(entry, PartBegan) else entry.outputs
-    extents = (extent for local in blobs for extent in local.extents)
-    return {extent.path for extent in extents if isinstance(extent, FileRange)}
+    match entry:
+        case PartBegan():
+            return blobs.files_of(entry.program)
+        case TaskFinished():
+            return blobs.files_of(entry.outputs)
+        case RoundsSoFar(kept=kept):
+            outputs = [local for each in kept.maps.values() for local in each.outputs]
+            return blobs.files_of([*entry.blobs, *outputs, *filter(None, [kept.listing])])
+    return set()

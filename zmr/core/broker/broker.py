@@ -17,6 +17,7 @@ from msgspec import json
 from zmr.core.broker import probes, shares, view, waits
 from zmr.core.broker.clients import ClientTalk
 from zmr.core.broker.fleet_job import FleetJob
+from zmr.core.broker.keeper import KeeperTalk
 from zmr.core.broker.members import WorkerGone, WorkerRemoved
 from zmr.core.broker.roster import Roster
 from zmr.core.broker.state import BrokerState
@@ -36,6 +37,8 @@ from zmr.protocol.messages import (
     Hello,
     JobState,
     JobStatus,
+    KeeperHeartbeat,
+    Mail,
     Role,
     ToBroker,
     WorkerHeartbeat,
@@ -55,6 +58,7 @@ class Broker:
         self.members = self.state.members
         self._workers = WorkerTalk(self.state)
         self._clients = ClientTalk(self.state)
+        self._keeper = KeeperTalk(self.state)
         self._secret = secret
         self._swept_at = 0.0
 
@@ -75,6 +79,10 @@ class Broker:
                 self._clients.hear(node, message, now)
             case AdminRequest() if node.role is Role.CLIENT:
                 self.state.outbox.send(node.id, self._reply(node, message, now))
+            case KeeperHeartbeat() if node.id == self.members.roster.keeper:
+                self._keeper.hear(node, message, now)
+            case Mail() if node.role is not Role.STANDBY:
+                self._keeper.forward(node, message, now)
             case Follow() if node.role is Role.STANDBY:
                 self.members.hear_heartbeat(node, message.members_hash, now)
                 self.members.brief(node, message, secret=self._secret)
@@ -120,7 +128,7 @@ class Broker:
             state.scheduler.use_idle_slots(now)
         self._workers.asking.clear()
 
-        self._workers.send(now)
+        self._workers.send(now, keeper_edition=self._keeper.edition)
         self._clients.send(now)
         attempts = state.scheduler.attempts
         for attempt in attempts.ended:
@@ -200,8 +208,12 @@ class Broker:
 
     def facts(self, now: float, chosen: str = "") -> Facts:
         """With the timeline of one job: the chosen one, or with "latest" the first in the list."""
-        running = self.state.jobs
+        running = {name: job for name, job in self.state.jobs.items() if not job.spec.detached}
         jobs = [view.job(job, now, slots=self.members.workers.slots) for job in running.values()]
+        for detached in self._keeper.jobs:
+            jobs.append(self._keeper.facts(detached, now))
+            if answering := self.state.jobs.get(detached.answer_job):
+                running[detached.job] = answering
         jobs += map(dict, reversed(self.state.recent))
         if jobs and chosen == "latest":
             chosen = jobs[0]["id"]
@@ -209,12 +221,18 @@ class Broker:
             kept = facts.pop("timeline", None)
             if facts["id"] == chosen and kept:
                 facts["timeline"] = json.decode(kept)
-            elif facts["id"] == chosen:
-                job = running[chosen]
+            elif facts["id"] == chosen and (job := running.get(chosen)):
                 facts["timeline"] = job.timeline.spans(job.scheduled.attempts.values(), now)
+            elif facts["id"] == chosen:
+                facts["timeline"] = []
         nodes = sorted(self.members.nodes.values(), key=lambda node: node.name)
+        rounds = view.rounds_by_car(self._keeper.jobs)
         return {
-            "workers": [self._workers.facts(n, now) for n in nodes if n.role is Role.WORKER],
+            "workers": [
+                self._workers.facts(node, now, rounds=rounds.get(node.id, []))
+                for node in nodes
+                if node.role is Role.WORKER
+            ],
             "standbys": [
                 {"name": node.name, "ready": node.session_open}
                 for node in nodes

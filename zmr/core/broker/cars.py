@@ -6,6 +6,9 @@ collected it. docs/architecture.md has the whole table.
 
 Once the job has had to wait for any car, the owner collects every part. Until then, partitions go
 worker to worker.
+
+A job may also have cars but no shares. It works out an answer from parts that its owner already
+has, so it never orders a part or waits for a car.
 """
 
 from collections.abc import Container, Iterator
@@ -50,7 +53,7 @@ class Cars:
     def away(self, present: Container[NodeId]) -> Iterator[NodeId]:
         """Those that the job can't go on without, and that aren't here with their disks."""
         stage = self._job.with_parts
-        if not self.names or not self._job.needs(stage):
+        if not (self.names and self._job.spec.shares and self._job.needs(stage)):
             return
         for car in stage.queues:
             if car != ANYWHERE and car not in present:

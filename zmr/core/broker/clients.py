@@ -79,11 +79,13 @@ class ClientTalk:
         told.printed = request.printed
         told.knows_cars = request.knows_cars
         job.lease_renewed_at = now
-        if job.spec.shares and not job.cars.names and (request.cars or not request.knows_cars):
+        may_choose = bool(job.spec.shares) and not request.knows_cars
+        if not job.cars.names and (request.cars or may_choose):
             shares.enlist(job, members, cars=request.cars, now=now)
         job.extend(request)
         for car in job.cars.hear_delivered(request.parts, first=request.first_part):
-            self._state.outbox.log("part delivered", job=job.id, car=car)
+            if job.spec.shares:
+                self._state.outbox.log("part delivered", job=job.id, car=car)
         for fault in request.faults:
             retries.fetch_failed(
                 job.scheduled, fault, reader=client, kind=None, nodes=members.nodes, now=now

@@ -73,7 +73,8 @@ class FleetJob:
     def extend(self, request: JobRequest) -> None:
         """Take in what the owner holds."""
         job = self.scheduled
-        if not request.reducers or (self.spec.shares and not self.cars.names):
+        has_cars = self.spec.shares or request.knows_cars
+        if not request.reducers or (has_cars and not self.cars.names):
             return  # The owner will say it all again.
         if not job.stages[-1].has_all_tasks:
             plan.add_partitions(job.stages, request.reducers)

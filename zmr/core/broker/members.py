@@ -248,7 +248,12 @@ class Membership:
         ]
         members_hash = crc32(msgpack.encode((standbys, removed)))
         return Welcome(
-            session=0, name="", members_hash=members_hash, standbys=standbys, removed=removed
+            session=0,
+            name="",
+            members_hash=members_hash,
+            standbys=standbys,
+            removed=removed,
+            keeper=self.roster.keeper,
         )
 
     def check(self) -> None:

@@ -20,7 +20,12 @@ class Roster:
         secrets: dict[Role, bytes],
         members: dict[NodeId, Member],
         store: SaveMembers | None = None,
+        *,
+        keeper: NodeId = "",
     ) -> None:
+        """The broker makes its keeper's key, so that needs no token."""
+        self.keeper = keeper
+        self.revision = 0
         self.secrets = secrets
         self.members = members
         self._store = store
@@ -54,6 +59,8 @@ class Roster:
         """Why this node may not join, if there is a reason."""
         if hello.version != VERSION:
             return "the broker runs another version of zmr; install the same on both machines"
+        if node == self.keeper and hello.role is Role.CLIENT:
+            return ""
         member = self.members.get(node[:KEY_LENGTH])
         if member and member.removed:
             return "this machine was removed from the fleet"
@@ -101,6 +108,7 @@ class Roster:
             if not member.removed:
                 self._names[member.name] = node
             self.members[node] = self._changed[node] = member
+            self.revision += 1
         return member
 
     def named(self, name: str) -> NodeId | None:

@@ -1,6 +1,5 @@
 """Match jobs with the cars that have their shares."""
 
-import shlex
 from collections.abc import Iterable
 
 from zmr.core import choice
@@ -24,11 +23,7 @@ def enlist(job: FleetJob, members: Membership, *, cars: dict[NodeId, str], now: 
 
 def vet(job: FleetJob, car: Node, roster: Roster) -> None:
     """A car that comes without a share may only have been started wrongly."""
-    if share := choice.withheld_share(roster.members[car.id], car.machine.shares, job.spec):
-        reason = (
-            f"it no longer shares {share}; restart it with --share {share}=DIR, pass partial=True "
-            f"to do without, or `zmr remove {shlex.quote(car.name)} --share {share}`"
-        )
+    if reason := choice.withholding(roster.members[car.id], car.machine.shares, job.spec):
         job.scheduled.exclude(car, reason, lasting=True)
 
 

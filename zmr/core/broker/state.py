@@ -56,12 +56,16 @@ class BrokerState:
                 job.timeline.add(attempt, now)
         self.remember_end(job.id, end if for_good else None)
         self.just_ended.append((job, end))
-        # As text, a timeline takes far less memory than as lists.
-        timeline = json.encode(job.timeline.spans((), now)).decode()
-        self.recent.append(view.job(job, now, end=end) | {"timeline": timeline})
-        self.unsaved += 1
+        if not job.spec.detached:  # The status shows its detached job instead.
+            # As text, a timeline takes far less memory than as lists.
+            timeline = json.encode(job.timeline.spans((), now)).decode()
+            self.add_recent(view.job(job, now, end=end) | {"timeline": timeline})
         seconds = round(now - job.began, 3)
         self.outbox.log("job ended", job=job.id, state=end.state.value, seconds=seconds)
+
+    def add_recent(self, facts: Facts) -> None:
+        self.recent.append(facts)
+        self.unsaved += 1
 
     def fail(self, job: FleetJob, failure: Failure, now: float) -> None:
         fault, worker = failure

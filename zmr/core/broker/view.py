@@ -11,8 +11,8 @@ from zmr.core.jobs.attempts import Attempt, Purpose
 from zmr.core.jobs.stage import ANYWHERE
 from zmr.core.jobs.totals import add_counters
 from zmr.core.nodes import Node
-from zmr.protocol.messages import JobState, JobStatus
-from zmr.protocol.model import JobId, Phase, TaskId, TaskKind
+from zmr.protocol.messages import DetachedStatus, JobState, JobStatus
+from zmr.protocol.model import JobId, NodeId, Phase, TaskId, TaskKind
 from zmr.text import iso_time, one_line, printable
 
 Facts = dict[str, Any]
@@ -23,13 +23,14 @@ def worker(
     node: Node,
     *,
     attempts: Collection[Attempt],
+    rounds: list[Facts],
     sending: int,
     had: list[str],
     last_seen: float | None,
     now: float,
 ) -> Facts:
     if node.present:
-        state = "busy" if attempts else "idle"
+        state = "busy" if attempts or rounds else "idle"
     else:
         state = "lost" if node.is_lost(now) else "late"
     machine = node.machine
@@ -45,10 +46,19 @@ def worker(
         "python": one_line(machine.python),
         "sandbox": one_line(machine.sandbox),
         "version": one_line(machine.version),
-        "tasks": [_attempt(attempt) for attempt in attempts],
+        "tasks": [_attempt(attempt) for attempt in attempts] + rounds,
         "sending": sending,
         "held": had,
     }
+
+
+def rounds_by_car(jobs: list[DetachedStatus]) -> dict[NodeId, list[Facts]]:
+    rounds = defaultdict[NodeId, list[Facts]](list)
+    for job in jobs:
+        for car, done in job.working.items():
+            task = {"job": job.job, "task": "round", "doing": "running", "backup": False}
+            rounds[car].append(task | {"done": round(done, 2)})
+    return rounds
 
 
 def tasks_by_job(attempts: Iterable[Attempt]) -> list[str]:
@@ -172,4 +182,55 @@ def job(job: FleetJob, now: float, *, end: JobStatus | None = None, slots: int =
         "left_out": {name: one_line(why) for name, why in stats.left_out.items()},
         "error": printable(error, 4000) if error else None,
         "failed_on": end.worker if end and end.worker else None,
+        "detached": None,
+    }
+
+
+def detached_job(
+    job: DetachedStatus, *, answering: Facts | None, keeper_is_here: bool, wall_time: float
+) -> Facts:
+    """Its figures are those of the answer that is being worked out, or else of the latest."""
+    waiting = job.waiting if keeper_is_here else "the keeper"
+    seconds = max(wall_time - job.started, 0) if job.seconds is None else job.seconds
+    figures = answering or _figures_of_last_answer(job)
+    return figures | {
+        "id": job.job,
+        "name": one_line(job.spec.name),
+        "sender": one_line(job.spec.sender),
+        "started": iso_time(job.started),
+        "state": job.state,
+        "waiting": waiting or figures["waiting"],
+        "advice": f"Waiting for {waiting}." if waiting else figures["advice"],
+        "seconds": round(seconds, 2),
+        "missing": job.missing,
+        "left_out": {name: one_line(why) for name, why in job.troubles.items()},
+        "error": printable(job.error, 4000) or None,
+        "failed_on": None,
+        "detached": {
+            "every": job.spec.every or None,
+            "cars": job.cars.total,
+            "answered": job.cars.done,
+        },
+    }
+
+
+def _figures_of_last_answer(job: DetachedStatus) -> Facts:
+    stats = job.stats
+    unfinished = {"unassigned": 0, "assigned": 0, "running": 0}
+    return {
+        "phase": None,
+        "waiting": "",
+        "advice": "",
+        "seconds_left": None,
+        "records_per_second": 0,
+        "maps": unfinished | {"finished": stats.maps},
+        "reduces": unfinished | {"finished": stats.reduces},
+        "retries": stats.retries,
+        "backups": stats.backups,
+        "bytes_read": stats.bytes_read,
+        "bytes_shuffled": stats.bytes_shuffled,
+        "bytes_returned": stats.bytes_returned,
+        "counters": {one_line(name): amount for name, amount in job.counters.items()},
+        "skipped": job.skipped,
+        "skipped_records": [],
     }

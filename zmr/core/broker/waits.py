@@ -12,7 +12,6 @@ In the last two something is always being tried, so there `wait` is plain time s
 progress.
 """
 
-from collections.abc import Iterable
 from itertools import islice
 
 from zmr.core import choice
@@ -23,19 +22,18 @@ from zmr.core.jobs.stage import ANYWHERE
 from zmr.protocol import limits
 from zmr.protocol.messages import Role
 from zmr.protocol.model import Cause, Fault, NodeId, Phase, TaskKind
-
-_NAMED = 20  # cars, in a status or an error
+from zmr.text import NAMED, some_of
 
 
 def overdue(job: FleetJob, members: Membership, now: float) -> Fault | None:
     """Call once a tick. With `partial`, this leaves cars out instead of giving a fault."""
     if job.spec.shares and not job.cars.names:
         return _without_cars(job, members, now)
-    away = list(islice(job.cars.away(members.workers.by_id), _NAMED + 1))
+    away = list(islice(job.cars.away(members.workers.by_id), NAMED + 1))
     lacks_a_worker = _lacks_a_worker(job.scheduled, members)
     if away:
         job.cars.start_collecting()
-        job.waits.what = _listed(job.cars.names[car] for car in away)
+        job.waits.what = some_of(job.cars.names[car] for car in away)
     else:
         job.waits.what = "a worker" if lacks_a_worker else ""
     is_idle = bool(job.waits.what) and not _is_working(job, now)
@@ -104,6 +102,8 @@ def _without_cars(job: FleetJob, members: Membership, now: float) -> Fault | Non
 def _with_a_part_to_do(job: FleetJob, *, lasting: bool) -> list[NodeId]:
     """The cars that are excluded from the job, though it needs their parts."""
     scheduled = job.scheduled
+    if not job.spec.shares:
+        return []
     return [
         car
         for car, exclusion in scheduled.exclusions.items()
@@ -128,7 +128,7 @@ def _give_up_on(away: list[NodeId], job: FleetJob) -> Fault | None:
         return _leave_out(away, job)
     names = job.cars.names
     return _fault(
-        f"{_listed(names[car] for car in away)} stayed away for {job.spec.wait:g} s, with files "
+        f"{some_of(names[car] for car in away)} stayed away for {job.spec.wait:g} s, with files "
         "that the job needs; raise wait=, pass partial=True to do without, "
         "or `zmr remove` a car that has left",
         *(f"{names[car]}: {why}" for car in away if (why := job.cars.blocked(car))),
@@ -141,7 +141,7 @@ def _leave_out(cars: list[NodeId], job: FleetJob) -> Fault | None:
         job.cars.leave_out(car)
     if len(job.cars.missing) < len(job.cars.names):
         return None
-    needed = _listed(job.cars.names.values())
+    needed = some_of(job.cars.names.values())
     error = f"no car gave its part, so there is no partial result; it needs {needed}"
     return _fault(error, *reasons(job))
 
@@ -165,7 +165,7 @@ def _going_round(job: FleetJob, now: float) -> Fault | None:
         return _leave_out(cars, job)
     names = [job.cars.names[car] for car in cars] or sorted(job.scheduled.usage.workers.values())
     return _fault(
-        f"{_listed(names)} kept leaving too soon: {hopeless[0]} was lost {limits.SETBACKS} times, "
+        f"{some_of(names)} kept leaving too soon: {hopeless[0]} was lost {limits.SETBACKS} times, "
         f"and the job got no further in {job.spec.wait:g} s; raise wait=, or lower split_size="
     )
 
@@ -204,14 +204,9 @@ def _every_worker_is_excluded(job: ScheduledJob, members: Membership, now: float
         for node in members.nodes.values()
         if node.role is Role.WORKER and node.id not in job.exclusions
     )
-    if job.spec.shares:
+    if job.spec.shares or job.spec.detached:
         return bool(job.exclusions) and not any(others)
     return bool(job.exclusions) and all(node.is_lost(now) for node in others)
-
-
-def _listed(names: Iterable[str]) -> str:
-    first = list(islice(names, _NAMED + 1))
-    return ", ".join(first[:_NAMED]) + (" and more" if len(first) > _NAMED else "")
 
 
 def _fault(*lines: str) -> Fault:

@@ -41,15 +41,17 @@ class WorkerTalk:
         self._sessions: defaultdict[NodeId, _Session] = defaultdict(_Session)
         self._orders: dict[NodeId, WorkerOrders] = {}  # to be sent
         self._unconfirmed: list[Attempt] = []  # to be ordered again
+        self._keeper_edition = 0
         self._had_when_lost: dict[NodeId, list[str]] = {}
 
     def probed(self, worker: NodeId) -> Probed | None:
         return self._sessions[worker].probed
 
-    def facts(self, worker: Node, now: float) -> Facts:
+    def facts(self, worker: Node, now: float, *, rounds: list[Facts]) -> Facts:
         return view.worker(
             worker,
             attempts=self._attempts.on(worker.id).values(),
+            rounds=rounds if worker.present else [],
             sending=self._sessions[worker.id].sending if worker.present else 0,
             had=[] if worker.present else self._had_when_lost.get(worker.id, []),
             last_seen=self._state.members.last_seen.get(worker.id),
@@ -163,8 +165,12 @@ class WorkerTalk:
         self._sessions[worker.id].stopping.add(attempt)
         self._orders_for(worker).stop.append(attempt)
 
-    def send(self, now: float) -> None:
+    def send(self, now: float, *, keeper_edition: int) -> None:
         present = self._state.members.workers.by_id
+        if keeper_edition != self._keeper_edition:
+            self._keeper_edition = keeper_edition
+            for node in present.values():
+                self._orders_for(node)
         for job, _ in self._state.just_ended:
             for worker in filter(present.__contains__, job.scheduled.usage.workers):
                 self._orders_for(present[worker]).drop.append(job.id)
@@ -176,6 +182,7 @@ class WorkerTalk:
                 self._order(present[attempt.worker], attempt.order, now)
         self._unconfirmed.clear()
         for worker, orders in self._orders.items():
+            orders.keeper_edition = keeper_edition
             self._state.outbox.send(worker, orders)
         self._orders.clear()
 
@@ -183,7 +190,11 @@ class WorkerTalk:
         self._sessions[worker.id].ordered_at[order.attempt] = now
         if order.task.kind is TaskKind.PART:
             order.wall_time = self._state.members.wall_time
+            order.car = worker.name
         if len(order.inputs) > limits.LARGE_ORDER:
-            self._state.outbox.send(worker.id, WorkerOrders(session=worker.session, start=[order]))
+            alone = WorkerOrders(
+                session=worker.session, start=[order], keeper_edition=self._keeper_edition
+            )
+            self._state.outbox.send(worker.id, alone)
         else:
             self._orders_for(worker).start.append(order)

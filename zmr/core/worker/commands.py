@@ -49,6 +49,27 @@ class WriteJournal(NamedTuple):
     entry: JournalEntry
 
 
+class RewriteJournal(NamedTuple):
+    """Also remove the job's files that neither these entries nor the store have any use for."""
+
+    job: JobId
+    entries: list[JournalEntry]
+
+
+class HeardOf(NamedTuple):
+    """The keeper still has this job."""
+
+    job: JobId
+
+
+class RecordRound(NamedTuple):
+    """For the record that the car's owner keeps."""
+
+    job: JobId
+    event: str
+    facts: dict[str, object]
+
+
 class TaskMoved(NamedTuple):
     attempt: int
     reading: CursorReading

@@ -17,10 +17,12 @@ The broker may order the same part many times, since it forgets a car that is ou
 
 The exception is a failure that another try may well get past, such as packages that couldn't be
 installed out of range. Then the worker forgets the whole part, and the next order begins it afresh.
+
+For a detached job, `rounds.py` makes a new part for each round, from what the last has kept.
 """
 
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 import msgspec
 from msgspec import msgpack
@@ -34,7 +36,8 @@ from zmr.core.jobs.stage import Stage, TaskState
 from zmr.core.jobs.totals import add_counters, capped
 from zmr.core.nodes import Node, PresentWorkers
 from zmr.protocol import limits
-from zmr.protocol.journal import JournalEntry, PartBegan, PartFailed, TaskFinished
+from zmr.protocol.journal import JournalEntry, Kept, KeptMap, PartBegan, PartFailed, TaskFinished
+from zmr.protocol.messages import Machine
 from zmr.protocol.model import (
     Assignment,
     Blob,
@@ -47,6 +50,7 @@ from zmr.protocol.model import (
     Phase,
     Progress,
     Skipped,
+    Split,
     Tally,
     TaskId,
     TaskKind,
@@ -65,6 +69,7 @@ class Part:
         store: BlobStore,
         attempt_ids: Iterator[int],
         now: float,
+        kept: Kept | None = None,
     ) -> None:
         self.order = began.order
         # The broker may call it off, for now or for good. Nor does it go on if the car has been
@@ -73,6 +78,7 @@ class Part:
         self.outcome: Outcome | None = None
         self.journal: list[JournalEntry] = []  # for the worker to empty
         self._began = began
+        self._kept = kept or Kept()
         self._me = me
         self._store = store
         self._attempt_ids = attempt_ids
@@ -105,13 +111,17 @@ class Part:
         self._job.program = [local.blob for local in self._began.program]
         self._scheduler.add(self._job)
         [self._pack] = stages[-1].tasks.values()
+        [self._list] = stages[0].tasks.values()
+        if earlier := self._kept.listing:
+            self._list.split = Split(blob=earlier.blob)
         self._listing = Listing()
+        self._listing_blob: LocalBlob | None = None
         self._listed_at = 0.0  # by the broker's wall clock
         self._may_list_again = False  # The car has restarted, or lost its disk, since it listed.
         self._restored: set[bytes] = set()  # outputs that may not have reached the disk whole
         self._seconds = 0.0  # that its finished tasks took
 
-    def restore(self, entries: list[TaskFinished | PartFailed], now: float) -> None:
+    def restore(self, entries: Iterable[JournalEntry], now: float) -> None:
         """Go on from what the journal has after its last `PartBegan`."""
         latest: dict[TaskId, TaskFinished] = {}
         for entry in entries:
@@ -119,8 +129,9 @@ class Part:
                 self._job.fail(Failure(entry.fault))
                 self._failure_is_written = True
                 return
-            latest[entry.outcome.task] = entry
-            self._wall_offset = max(self._wall_offset, entry.wall_time - now)
+            if isinstance(entry, TaskFinished):
+                latest[entry.outcome.task] = entry
+                self._wall_offset = max(self._wall_offset, entry.wall_time - now)
         for local in self._began.program:
             self._store.put(self.order.job, local)
         # The listing comes first, since it makes the tasks of the next stage.
@@ -135,6 +146,28 @@ class Part:
                 self._job.commit(task, entry.outcome, holder=self._me.id)
                 self._job.usage.attempts += 1
                 self._seconds += entry.outcome.seconds
+        self._reuse_kept_maps()
+
+    def kept(self) -> Kept:
+        """All that a later round could use."""
+        if self._listing_blob is None:
+            return self._kept
+        maps = {}
+        for task in self._job.first_maps.tasks.values():
+            output = task.output
+            if task.split and output and output.input_version == self._job.stages[0].version:
+                found = [self._store.get(self.order.job, blob.digest) for blob in output.blobs]
+                if all(found):
+                    outputs = list(filter(None, found))
+                    maps[task.split.blob.digest] = KeptMap(tally=output.tally, outputs=outputs)
+        return Kept(listing=self._listing_blob, maps=maps)
+
+    @property
+    def has_listed(self) -> bool:
+        return self._listing_blob is not None
+
+    def wall_time(self, now: float) -> float:
+        return max(now + self._wall_offset, 0)
 
     # From the broker
 
@@ -166,12 +199,13 @@ class Part:
     def hear(self, outcome: Outcome, outputs: list[LocalBlob], now: float) -> None:
         """Of one of its attempts. Raises `NoRoom` if the splits can't be stored."""
         task = self._job.stage_of(outcome.task).tasks[outcome.task]
-        began_at = max(now - outcome.seconds + self._wall_offset, 0)
+        began_at = self.wall_time(now - outcome.seconds)
         entry = TaskFinished(outcome=outcome, outputs=outputs, wall_time=began_at)
         if _is_listing(outcome) and not outcome.fault and not self._take_listing(entry):
             outcome.fault = Fault(Cause.DAMAGED, "its listing can't be read", holder=self._me.id)
         fault = outcome.fault
-        if fault and fault.cause is Cause.CHANGED and self._may_list_again:
+        may_list_again = self._may_list_again and not self.order.spec.has_rounds
+        if fault and fault.cause is Cause.CHANGED and may_list_again:
             self._start_over()
             return
         self._scheduler.hear_outcome(self._job, task, outcome, worker=self._me, now=now)
@@ -179,6 +213,8 @@ class Part:
             self.journal.append(entry)
             self._seconds += outcome.seconds
             self._unmounted_at = -math.inf
+            if task is self._list:
+                self._reuse_kept_maps()
         elif fault and fault.cause is Cause.UNMOUNTED:
             self._unmounted = fault.error
             self._unmounted_at = now
@@ -196,6 +232,7 @@ class Part:
             self._listing = msgpack.decode(blobs.read_all(entry.outputs[0]), type=Listing)
         except msgspec.DecodeError:
             return False
+        [self._listing_blob] = entry.outputs
         self._listed_at = entry.wall_time
         for listed in self._listing.splits:
             self._store.put(self.order.job, LocalBlob(listed.split.blob, [listed.data]))
@@ -204,6 +241,25 @@ class Part:
         pack = self._job.stages[-1]
         pack.partitions = len(self._paths()) * self._began.order.partitions
         return True
+
+    def _reuse_kept_maps(self) -> None:
+        """Nothing checks their bytes here. The task that next reads them does."""
+        for task in self._job.first_maps.tasks.values() if self._kept.maps else ():
+            kept = self._kept.maps.get(task.split.blob.digest) if task.split else None
+            if kept is None or not task.unfinished:
+                continue
+            for local in kept.outputs:
+                self._store.put(self.order.job, local)
+                self._restored.add(local.blob.digest)
+            outcome = Outcome(
+                attempt=0,
+                job=self.order.job,
+                task=task.id,
+                input_version=self._job.stages[0].version,
+                blobs=[local.blob for local in kept.outputs],
+                tally=kept.tally,
+            )
+            self._job.commit(task, outcome, holder=self._me.id)
 
     def _start_over(self) -> None:
         """A logger may well rotate its files when the car starts. That is nobody's mistake."""
@@ -221,6 +277,8 @@ class Part:
         attempts = self._scheduler.attempts
         orders = [attempt.order for attempt in attempts.started if attempt.order]
         attempts.started.clear()
+        for order in orders:
+            order.car = self.order.car
         to_stop = self._to_stop + self._stopped()
         self._to_stop = []
         return orders, to_stop
@@ -310,7 +368,7 @@ class Part:
     def _skipped(self) -> Iterator[Skipped]:
         """A file's name says which car it is on, but a key doesn't."""
         for stage in self._job.stages:
-            place = "" if stage is self._job.first_maps else f", on {self._me.name}"
+            place = "" if stage is self._job.first_maps else f", on {self.order.car}"
             for output in stage.outputs():
                 for record in output.tally.skipped:
                     yield record._replace(where=record.where + place)
@@ -349,6 +407,15 @@ class Part:
             self._scheduler.check()
         assert all(attempt in in_slots for attempt in self._job.attempts)
         assert not (self._job.attempts and (self.paused or self.outcome))
+
+
+def first_entry(order: Assignment, program: list[LocalBlob], machine: Machine) -> PartBegan:
+    return PartBegan(
+        order=order,
+        program=program,
+        shares=[share for share in order.spec.shares if share in machine.shares],
+        car_partitions=min(machine.slots, limits.AUTO_REDUCERS),
+    )
 
 
 def _is_listing(outcome: Outcome) -> bool:

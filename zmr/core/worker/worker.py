@@ -10,6 +10,8 @@ may have forgotten this worker while it was out of range.
 
 A job stays until a broker says to drop it. With no broker, it goes after ten minutes, unless the
 car has a part of it. That also outlives the worker's process.
+
+Detached jobs are the keeper's and not the broker's, so `detached.py` has those.
 """
 
 from collections import deque
@@ -33,15 +35,17 @@ from zmr.core.worker.commands import (
     TaskPrinted,
     WriteJournal,
 )
-from zmr.core.worker.part import Part
+from zmr.core.worker.detached import DetachedCommand, DetachedParts
+from zmr.core.worker.part import Part, first_entry
 from zmr.core.worker.prober import Prober
 from zmr.core.worker.slots import Ended, Slots
 from zmr.protocol import limits
 from zmr.protocol.allowance import Allowance
 from zmr.protocol.commands import Log, Redial, SendToBroker, SendToPeer
-from zmr.protocol.journal import JournalEntry, PartBegan, PartFailed, TaskFinished
+from zmr.protocol.journal import JournalEntry, PartBegan
 from zmr.protocol.messages import (
     PROBE_JOB,
+    Forwarded,
     FromBroker,
     Goodbye,
     Hello,
@@ -77,6 +81,7 @@ WorkerCommand = (
     | ClearJob
     | SuspendJob
     | WriteJournal
+    | DetachedCommand
 )
 
 _OWN_ATTEMPTS = 1 << 61  # The numbers of a broker's attempts are all below this.
@@ -111,21 +116,35 @@ class Worker:
         self._prober = Prober(self.transfers, store)
         # An attempt's number names its output's file, so those of no earlier life may come again.
         self._own_attempts = count(_OWN_ATTEMPTS + (hello.session << 30))
+        self.detached = DetachedParts(
+            self._me,
+            session=self.session,
+            store=store,
+            slots=self.slots,
+            transfers=self.transfers,
+            attempt_ids=self._own_attempts,
+        )
         self._printed: deque[Printed] = deque()
         self._commands: list[WorkerCommand] = []
         self._heartbeats = 0
         self._prints = 0
         self._heartbeat_due = 0.0
 
-    def restore(self, journal: list[JournalEntry], now: float) -> None:
-        """Go on with a part from before the restart. The journal starts with a `PartBegan`."""
-        later: list[TaskFinished | PartFailed] = []
+    def restore(self, journal: list[JournalEntry], now: float, *, silence: float = 0) -> None:
+        """Go on with a part from before the restart. The journal starts with a `PartBegan`.
+
+        `silence` is how long ago the car last heard of a detached job.
+        """
+        later: list[JournalEntry] = []
         for entry in journal:
             if isinstance(entry, PartBegan):
                 began = entry
                 later.clear()
             else:
                 later.append(entry)
+        if began.order.spec.has_rounds:
+            self.detached.restore(began, later, silence=silence, now=now)
+            return
         part = self._new_part(self._job_for(began.order), began, now)
         try:
             part.restore(later, now)
@@ -137,6 +156,7 @@ class Worker:
     def hear(self, message: FromBroker, now: float) -> None:
         if self.session.handle(message, now):
             self.untold.clear()
+            self.detached.begin_session()
             self._heartbeat_due = now
             for job in self.jobs.values():
                 outcomes = [job.part.outcome] if job.part and job.part.outcome else []
@@ -149,6 +169,10 @@ class Worker:
                 self._prober.start(message, now)
             case WorkerOrders(session=self.session.id):
                 self._obey(message, now)
+                self.detached.hear_edition(message.keeper_edition, now)
+            case Forwarded(session=self.session.id):
+                self.detached.hear(message, now)
+                self._flush_slots()
 
     def _obey(self, orders: WorkerOrders, now: float) -> None:
         for attempt in orders.heard:
@@ -198,6 +222,8 @@ class Worker:
         """Its tasks must be killed before a job's files are removed."""
         self._commands += self.slots.commands
         self.slots.commands.clear()
+        self._commands += self.detached.commands
+        self.detached.commands.clear()
 
     # From the process pool
 
@@ -218,6 +244,8 @@ class Worker:
             case DiskLimitPassed(job, reason) if job in self.jobs:
                 if part := self.jobs[job].part:
                     part.run_out_of_room(reason)
+            case DiskLimitPassed(job, reason) if job in self.detached.jobs:
+                self.detached.run_out_of_room(job, reason, now)
 
     # The car's own parts
 
@@ -235,13 +263,7 @@ class Worker:
             self.untold.pop(job.part.order.attempt, None)
             job.part.resume(order, now)
             return
-        machine = self._me.machine
-        began = PartBegan(
-            order=order,
-            program=program,
-            shares=[share for share in order.spec.shares if share in machine.shares],
-            car_partitions=min(machine.slots, limits.AUTO_REDUCERS),
-        )
+        began = first_entry(order, program, self._me.machine)
         self._commands.append(WriteJournal(order.job, began))
         self._new_part(job, began, now)
 
@@ -285,7 +307,7 @@ class Worker:
             for name, job in list(self.jobs.items()):
                 if not job.part or silence > limits.PART_KEPT:
                     self._drop(name)
-        if self.jobs:
+        if self.jobs or self.detached.jobs:
             self._run_attempts(now)
         commands = self._commands
         self._commands = []
@@ -293,6 +315,7 @@ class Worker:
         commands += self.session.step(now)
         if self.session.welcome and now >= self._heartbeat_due:
             commands.append(SendToBroker(self._heartbeat(now)))
+        commands += self.detached.report(now)
         return commands
 
     def _run_attempts(self, now: float) -> None:
@@ -300,12 +323,15 @@ class Worker:
         slots = self.slots
         while True:
             while slots.fetched_parts:
-                self._begin_part(*slots.fetched_parts.pop(0), now)
+                order, program = slots.fetched_parts.pop(0)
+                begin = self.detached.begin if order.spec.has_rounds else self._begin_part
+                begin(order, program, now)
             while slots.ended:
                 self._route(slots.ended.pop(0), now)
             for job in list(self.jobs.values()):
                 if job.part:
                     self._step_part(job.part, now)
+            self.detached.step(now)
             slots.fill(now)
             if not (slots.ended or slots.fetched_parts):
                 self._flush_slots()
@@ -313,8 +339,9 @@ class Worker:
 
     def _route(self, ended: Ended, now: float) -> None:
         outcome = ended.outcome
-        job = self.jobs[outcome.job]
-        if outcome.attempt < _OWN_ATTEMPTS:
+        if (job := self.jobs.get(outcome.job)) is None:
+            self.detached.route(ended, now)
+        elif outcome.attempt < _OWN_ATTEMPTS:
             if not outcome.fault:
                 job.outputs.append(outcome)
             # Quick tasks are told in batches, while more are queued here than have ended.
@@ -370,13 +397,19 @@ class Worker:
                 self._commands.append(SuspendJob(name, bytes_sent=self.transfers.drop(name)))
             else:
                 self._drop(name)
+        self.detached.leave()
+        self._flush_slots()
         return [*self._commands, SendToBroker(Goodbye(self.session.id))]
 
     def check(self) -> None:
         self.transfers.check()
         self.slots.check()
-        assert self.jobs.keys() == self._store.jobs.keys() - {PROBE_JOB}
+        self.detached.check()
+        assert {*self.jobs, *self.detached.jobs} == self._store.jobs.keys() - {PROBE_JOB}
         for number, attempt in self.slots.attempts.items():
+            if attempt.order.job in self.detached.jobs:
+                assert self.detached.owns(attempt.order), "nobody wants it"
+                continue
             part = self.jobs[attempt.order.job].part
             assert number < _OWN_ATTEMPTS or (part and part.owns(number)), "nobody wants it"
         for job in self.jobs.values():
