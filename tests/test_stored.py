@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 import zmr
+from zmr import spawn
 from zmr.daemons.broker_database import BrokerDatabase
+from zmr.daemons.keeper_database import KeeperDatabase
 from zmr.net import credentials
 from zmr.net.keys import Token
 from zmr.process.shares import Shares, Unmounted
@@ -21,11 +23,15 @@ from zmr.store.journals import Journals
 STORED = Path(__file__).with_name("stored")
 
 
+def restore(dump, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript((STORED / dump).read_text())
+
+
 def test_format_1(tmp_path, monkeypatch):
     monkeypatch.setenv("ZMR_HOME", str(tmp_path))
-    (tmp_path / "broker").mkdir()
-    with closing(sqlite3.connect(tmp_path / "broker" / "state.sqlite")) as database:
-        database.executescript((STORED / "state-1.sql").read_text())
+    restore("state-1.sql", tmp_path / "broker/state.sqlite")
     shutil.copy(STORED / "credentials-1.json", tmp_path / "credentials.json")
     stored = credentials.load(tmp_path)
     with closing(BrokerDatabase()) as state:
@@ -35,6 +41,54 @@ def test_format_1(tmp_path, monkeypatch):
         car, sold = state.members()[stored.keys.public], state.members()["55" * 32]
         assert (car.name, car.shares, car.removed) == (stored.name, ("trips", "maps"), False)
         assert (sold.removed, state.jobs()[0]["id"]) == (True, "a1")
+        assert (car.labels, state.last_seen(), state.jobs()[0]["started"]) == ({}, {}, None)
+        car.labels = {"model": "van"}
+        state.save_members({stored.keys.public: car})
+    with closing(BrokerDatabase()) as state:
+        assert state.members()[stored.keys.public] == car
+
+
+def test_the_brokers_state_of_format_2(tmp_path, monkeypatch):
+    monkeypatch.setenv("ZMR_HOME", str(tmp_path))
+    restore("state-2.sql", tmp_path / "broker/state.sqlite")
+    with closing(BrokerDatabase()) as state:
+        assert state.members()["33" * 32].labels == {"model": "van"}
+        assert state.last_seen() == {"33" * 32: 1_790_000_000.5}
+
+
+def restore_keeper(folder):
+    restore("keeper-1/jobs.sql", folder / "jobs.sqlite")
+    shutil.copytree(STORED / "keeper-1/files", folder / "files")
+
+
+def test_the_keepers_archive_of_format_1(fleet):
+    restore_keeper(fleet.folder / "broker/home/broker/keeper")
+    fleet.broker()
+    read = """
+        import zmr
+        class Total: pass
+        result = zmr.attach("answered").result()
+        print({word: total.count for word, total in result.items()}, result.missing)
+        print(result.cars["ada"].records, result.stats.left_out["cyd"].split(":")[0])
+    """
+    assert fleet.run(read) == "{'ada': 1, 'all': 2, 'bob': 1} ['cyd']\n1 ZeroDivisionError\n"
+
+
+@pytest.mark.skipif(spawn.PYTHON != "3.11", reason="the sample's programs are for Python 3.11")
+def test_programs_and_parts_of_format_1_still_give_their_answers(fleet):
+    restore_keeper(fleet.folder / "broker/home/broker/keeper")
+    with fleet.up(1).connect() as cluster:
+        assert zmr.attach("parts", cluster).result() == {"ada": 1, "all": 2, "bob": 1}
+        assert zmr.attach("items", cluster).result() == {"0": 50, "1": 50, "x" * 400: 100}
+
+
+def test_an_archive_from_a_later_release_is_refused_untouched(tmp_path):
+    restore_keeper(tmp_path)
+    with closing(sqlite3.connect(tmp_path / "jobs.sqlite")) as database:
+        database.executescript("DELETE FROM blobs; PRAGMA user_version = 2")
+    with pytest.raises(zmr.Error, match="from a later zmr"):
+        KeeperDatabase(tmp_path)
+    assert list(tmp_path.glob("files/*/*"))
 
 
 def test_credentials_from_a_later_release_are_refused_untouched(tmp_path):

@@ -39,7 +39,12 @@ class BrokerHost(Host):
         self.core = None
 
     def serve(self):
-        roster = Roster(dict(SECRETS), self.disk.members(), self.disk.save_members)
+        roster = Roster(
+            dict(SECRETS),
+            self.disk.members(),
+            self.disk.save_members,
+            keeper="" if self.rank else "keeper",
+        )
         self.core = Broker(roster, epoch=self.world.rng.getrandbits(29), secret="the fleet's")
         return self
 

@@ -8,8 +8,10 @@ from tests.sim.nodes import NodeHost, spoiled
 from zmr.core.worker.commands import (
     ClearJob,
     DiskLimitPassed,
+    HeardOf,
     KillTask,
     ReleaseJob,
+    RewriteJournal,
     StartTask,
     TaskEnded,
     TaskMoved,
@@ -35,6 +37,9 @@ class Car:
     slots: int
     shares: tuple
     journals: dict = field(default_factory=dict)  # by job: each entry, with when it was written
+    replaced: dict = field(default_factory=dict)  # by job: the journal before it was last rewritten
+    heard_of: dict = field(default_factory=dict)  # by job
+    labels: dict = field(default_factory=dict)
     generation: int = 0  # of its files, which a logger may rotate while the car starts
     mounted: bool = True
     disk_full: bool = False
@@ -44,6 +49,8 @@ class Car:
     def lose_power(self, now, rng):
         """What had not reached the disk is gone, or torn."""
         for job, journal in self.journals.items():
+            if journal and now - journal[0][0] <= _SYNC and rng.random() < 0.5:
+                journal[:] = self.replaced.pop(job, journal)
             safe = sum(now - written > _SYNC for written, _ in journal)
             if safe < len(journal):
                 self.may_redo(job)
@@ -53,6 +60,10 @@ class Car:
                 if isinstance(entry, TaskFinished) and rng.random() < 0.7:
                     entry.outputs = [spoiled(local, rng) for local in entry.outputs]
                     journal[place] = written, msgpack.encode(entry)
+
+    def rewrite_journal(self, job, entries, now):
+        self.replaced[job] = self.journals[job]
+        self.journals[job] = [(now, msgpack.encode(entry)) for entry in entries]
 
     def may_redo(self, job):
         self.maps_finished = {each for each in self.maps_finished if each[0] != job}
@@ -66,12 +77,16 @@ class CarHost(NodeHost):
         self.jobs = jobs
         self.running = {}  # attempt to its start and its length
         self.store.full = car.disk_full
-        hello = self.hello(Role.WORKER, Machine(car.name, slots=car.slots, shares=car.shares))
+        hello = self.hello(
+            Role.WORKER, Machine(car.name, slots=car.slots, shares=car.shares, labels=car.labels)
+        )
         self.core = Worker(car.name, hello, self.store, compress=compress)
         self._looked_at = 0.0
-        for journal in filter(None, car.journals.values()):
+        for job, journal in car.journals.items():
             entries = [msgpack.decode(data, type=JournalEntry) for _, data in journal]
-            self.core.restore(entries, self.now)
+            if entries:
+                silence = world.now - car.heard_of.get(job, world.now)
+                self.core.restore(entries, self.now, silence=silence)
         car.journals = {job: journal for job, journal in car.journals.items() if journal}
 
     def step(self):
@@ -93,18 +108,27 @@ class CarHost(NodeHost):
                 self.running.pop(attempt, None)
             case WriteJournal(job, entry):
                 self._write_journal(job, entry)
+            case RewriteJournal(job, entries):
+                self.car.rewrite_journal(job, entries, self.world.now)
+            case HeardOf(job):
+                self.car.heard_of[job] = self.world.now
             case ClearJob(job):
                 self.car.may_redo(job)
             case ReleaseJob(job):
-                self.car.journals.pop(job, None)
+                for kept in (self.car.journals, self.car.replaced, self.car.heard_of):
+                    kept.pop(job, None)
                 self.car.may_redo(job)
+
+    def _job_of(self, order):
+        """The id of a job that works out an answer begins with that of its detached job."""
+        return self.jobs[order.job[:2] if order.spec.detached else order.job]
 
     def _start(self, command, order):
         car = self.car
-        if order.task.kind is TaskKind.MAP and command.reads_shares:
+        if order.task.kind is TaskKind.MAP and command.reads_shares and not order.spec.has_rounds:
             again = (order.job, car.generation, order.task) in car.maps_finished
             assert not again or (order.job, "excused") in car.maps_finished, "a map runs twice"
-        seconds = self.jobs[order.job].seconds(order.task, self.world.rng) * car.slowness
+        seconds = self._job_of(order).seconds(order.task, self.world.rng) * car.slowness
         if command.reads_shares and not car.mounted:
             seconds = 0.001
         self.running[order.attempt] = self.now, seconds
@@ -115,7 +139,7 @@ class CarHost(NodeHost):
         order = command.order
         if self.running.pop(order.attempt, None) is None:
             return
-        job = self.jobs[order.job]
+        job = self._job_of(order)
         if job.prints:
             self.core.notice(TaskPrinted(order.job, 1, f"{order.task}\n"), self.now)
         result = job.perform(command, self.car, self.world.rng)
@@ -145,5 +169,5 @@ class CarHost(NodeHost):
             self.car.may_redo(job)
 
     def pass_disk_limit(self):
-        for job in list(self.core.jobs)[:1]:
+        for job in [*self.core.jobs, *self.core.detached.jobs][:1]:
             self.core.notice(DiskLimitPassed(job, "it passed the disk limit"), self.now)

@@ -1,9 +1,11 @@
 """A client: the real owner and the real feed window, with made-up inputs."""
 
+import math
 from collections import deque
 from itertools import count
 
 from tests.sim.nodes import NodeHost
+from zmr.core.errands import ErrandEnded
 from zmr.core.feed_window import FeedWindow
 from zmr.core.owner import Feed, JobEnded, JobNews, Owner
 from zmr.errors import Cancelled
@@ -19,6 +21,7 @@ class ClientHost(NodeHost):
         self.ends = {}
         self.replies = []
         self._feeders = {}
+        self._errands = {}
         self._questions = count()
 
     def submit(self, name):
@@ -32,6 +35,12 @@ class ClientHost(NodeHost):
     def ask(self, action, name="", share=""):
         number = next(self._questions)
         self.core.ask(AdminRequest(number=number, action=action, name=name, share=share))
+
+    def ask_keeper(self, question, then, *, bundle=None, patience=math.inf):
+        """`then` is given the `ErrandEnded`."""
+        number = next(self._questions)
+        self._errands[number] = then
+        self.core.errands.begin(number, question, patience=patience, bundle=bundle, now=self.now)
 
     def step(self):
         for name, feeder in list(self._feeders.items()):
@@ -48,6 +57,8 @@ class ClientHost(NodeHost):
                 self.ends[job] = command
             case JobNews(status) if status.job in self._feeders:
                 self._feeders[status.job].mapped = status.splits.done
+            case ErrandEnded(errand):
+                self._errands.pop(errand)(command)
             case AdminReply():
                 self.replies.append(command)
             case _:

@@ -16,6 +16,8 @@ from zmr.protocol.model import LocalBlob
 
 
 class Mishaps:
+    most = 10  # in one story
+
     def __init__(self, story):
         self.story = story
         self.world = story.world

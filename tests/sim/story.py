@@ -241,11 +241,17 @@ class Story:
         if self.in_turn:
             self._next_turn(0)
         for name in self.jobs:
-            world.after(rng.random() * 2, self.client.wake, self.client.submit, name)
-        mishaps = Mishaps(self)
-        for _ in range(rng.randint(0, 10)):
+            world.after(rng.random() * 2, self._submit, name)
+        mishaps = self._mishaps()
+        for _ in range(rng.randint(0, mishaps.most)):
             world.after(rng.random() * self.storm, mishaps.one)
         world.after(self.storm, self._heal)
+
+    def _submit(self, name):
+        self.client.wake(self.client.submit, name)
+
+    def _mishaps(self):
+        return Mishaps(self)
 
     def _run_jobs(self):
         def are_over():

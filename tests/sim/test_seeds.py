@@ -4,29 +4,34 @@ import sys
 import pytest
 
 from tests.conftest import ROOT
+from tests.sim.detached_story import DetachedStory
 from tests.sim.story import Story
 
-SEEDS = 300
+SEEDS = {Story: 300, DetachedStory: 200}
 
 
-@pytest.mark.parametrize("first", range(0, SEEDS, 50))
-def test_fifty_seeds(first):
+@pytest.mark.parametrize(
+    ("story", "first"),
+    [(story, first) for story, seeds in SEEDS.items() for first in range(0, seeds, 50)],
+)
+def test_fifty_seeds(story, first):
     ends = []
     for seed in range(first, first + 50):
         try:
-            ends += Story(seed).play()
+            ends += story(seed).play()
         except Exception as error:
-            error.add_note(f"tools/sim --replay {seed}")
+            error.add_note(f"tools/sim --replay {seed}" + " --detached" * (story is DetachedStory))
             raise
     failed = sum(isinstance(end, Exception) for end in ends)
     assert 0 < failed < len(ends) / 2
 
 
-def test_a_seed_always_tells_the_same_story():
+@pytest.mark.parametrize("options", [[], ["--detached"]])
+def test_a_seed_always_tells_the_same_story(options):
     """Also in another process, whose sets are in another order."""
 
     def transcript(hash_seed):
-        command = [sys.executable, "-m", "tests.sim", "--replay", "7"]
+        command = [sys.executable, "-m", "tests.sim", "--replay", "7", *options]
         out = subprocess.check_output(command, cwd=ROOT, env={"PYTHONHASHSEED": hash_seed})
         return [line.split(b"(")[0] for line in out.splitlines()]
 
@@ -36,7 +41,8 @@ def test_a_seed_always_tells_the_same_story():
 @pytest.mark.slow
 def test_these_seeds_run_nearly_every_line_of_the_core(tmp_path):
     (script := tmp_path / "play.py").write_text(
-        f"from tests.sim.story import Story\nfor seed in range({SEEDS}): Story(seed).play()"
+        "from tests.sim.test_seeds import SEEDS\n"
+        "[story(seed).play() for story in SEEDS for seed in range(SEEDS[story])]"
     )
     env = {"PYTHONPATH": str(ROOT), "COVERAGE_FILE": str(tmp_path / "lines")}
     for command in (

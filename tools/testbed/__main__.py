@@ -32,6 +32,9 @@ parser.add_argument(
     help="who is there, for how long, over and over; such as car1:6,car2+car3:6,:2",
 )
 parser.add_argument("--away", choices=WAYS, default="off", help="what the other cars are meanwhile")
+parser.add_argument(
+    "--kill-broker", action="store_true", help="and restart it, in each turn that has no car"
+)
 parser.add_argument("command", nargs=argparse.REMAINDER, help="by default, a shell")
 options = parser.parse_args()
 names = [f"car{number}" for number in range(1, options.cars + 1)]
@@ -82,7 +85,7 @@ with (
     while client.returncode is None:
         try:
             if options.timetable:
-                timetable.follow(options.timetable, until=client)
+                timetable.follow(options.timetable, until=client, kill_broker=options.kill_broker)
             client.wait(options.cut)
         except subprocess.TimeoutExpired:
             fleet.network.cut([fleet.host(random.choice(names))])

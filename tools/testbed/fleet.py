@@ -13,7 +13,7 @@ import textwrap
 import time
 from contextlib import suppress
 from pathlib import Path
-from signal import SIGCONT
+from signal import SIGCONT, SIGKILL
 
 import psutil
 
@@ -95,6 +95,12 @@ class Fleet:
         )
         self.processes[name] = self.start(name, "zmr-broker", *here, *options, **how)
         return self.processes[name]
+
+    def restart_broker(self):
+        """As if its whole car had lost power."""
+        self.signal("broker", SIGKILL)
+        self.processes["broker"].wait()
+        return self.broker()
 
     def standby(self, name="standby"):
         token, port = {"ZMR_TOKEN": self.token("standby")}, ["--port", 0] * bool(self.address)

@@ -48,10 +48,12 @@ class Timetable:
             if car not in running:
                 fleet.worker(car, *self._cars[car])
 
-    def follow(self, turns, *, until):
+    def follow(self, turns, *, until, kill_broker=False):
         """Over and over, until that process has ended."""
         for here, seconds in cycle(turns):
             self.only(*here)
+            if kill_broker and not here:
+                self._fleet.restart_broker()
             with suppress(subprocess.TimeoutExpired):
                 until.wait(seconds)
                 return

@@ -42,6 +42,7 @@ class BrokerSearch:
         """`leads` gives the addresses where the broker may be."""
         self.address: Address | None = None  # where it last answered
         self.standbys: list[Address] = []
+        self.tries_standbys = True  # The keeper belongs to one broker, and doesn't.
         self._leads = leads
         self._heard = -limits.SEARCH
         self._on_trial: dict[Address, None] = {}
@@ -72,7 +73,7 @@ class BrokerSearch:
         if ping_all:
             self._pinged_at = now
             commands += map(SendPing, self._on_trial)
-        known = [self.address, *self.standbys] if self.address else []
+        known = [self.address, *self.standbys] if self.address and self.tries_standbys else []
         for address in [*known, *self._leads()]:
             if address not in self._on_trial:
                 self._on_trial[address] = None

@@ -49,6 +49,7 @@ class KeeperDaemon:
         )
         self._loop = loop
         self._sockets = NodeSockets(loop, connection, self.core)
+        self._sockets.link.search.tries_standbys = False
         jobs = len(self.core.state.jobs)
         log.write("info", "keeper started", port=self._sockets.port, jobs=jobs, disk=size(limit))
 

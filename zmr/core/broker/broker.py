@@ -18,7 +18,7 @@ from zmr.core.broker import probes, shares, view, waits
 from zmr.core.broker.clients import ClientTalk
 from zmr.core.broker.fleet_job import FleetJob
 from zmr.core.broker.keeper import KeeperTalk
-from zmr.core.broker.members import WorkerGone, WorkerRemoved
+from zmr.core.broker.members import ClientRestarted, WorkerGone, WorkerGreeted, WorkerRemoved
 from zmr.core.broker.roster import Roster
 from zmr.core.broker.state import BrokerState
 from zmr.core.broker.view import Facts
@@ -67,7 +67,7 @@ class Broker:
             self.members.greet(sender, address, message, now)
         elif node := self.members.hear(sender, address, getattr(message, "session", 0), now):
             self._dispatch(node, message, now)
-        self._follow_members()
+        self._follow_members(now)
 
     def _dispatch(self, node: Node, message: ToBroker, now: float) -> None:
         match message:
@@ -92,20 +92,25 @@ class Broker:
                 reason = f"a {node.role} can't send {type(message).__name__}"
                 self.members.refuse(node.id, node.address, reason)
 
-    def _follow_members(self) -> None:
+    def _follow_members(self, now: float) -> None:
+        jobs = self.state.jobs
         while self.members.changes:
-            change = self.members.changes.pop(0)
-            if isinstance(change, WorkerGone):
-                self._workers.lose(change.worker, change.how)
-                continue
-            car = change.worker
-            for job in self.state.jobs.values():
-                if car.id not in job.cars.names:
-                    continue
-                if isinstance(change, WorkerRemoved):
-                    job.scheduled.exclude(car, "it was removed from the fleet", lasting=True)
-                else:
-                    shares.vet(job, car, self.members.roster)
+            match self.members.changes.pop(0):
+                case WorkerGone(worker, how):
+                    self._workers.lose(worker, how)
+                case WorkerGreeted(car):
+                    for job in self._jobs_with(car):
+                        shares.vet(job, car, self.members.roster)
+                case WorkerRemoved(car):
+                    for job in self._jobs_with(car):
+                        job.scheduled.exclude(car, "it was removed from the fleet", lasting=True)
+                case ClientRestarted(client):
+                    # It no longer has the results that it had fetched.
+                    for job in [job for job in jobs.values() if job.owner == client]:
+                        self._cancel(job.id, now)
+
+    def _jobs_with(self, car: Node) -> list[FleetJob]:
+        return [job for job in self.state.jobs.values() if car.id in job.cars.names]
 
     def step(self, now: float) -> list[SendToNode | Log]:
         """Call at least once a tick."""
@@ -114,7 +119,7 @@ class Broker:
         if sweeping:
             self._swept_at = now
             self.members.notice_silence(now, owners={job.owner for job in state.jobs.values()})
-            self._follow_members()
+            self._follow_members(now)
 
         offer_to_all = False
         for job in list(state.jobs.values()):

@@ -50,6 +50,15 @@ class WorkerRemoved(NamedTuple):
     worker: Node
 
 
+class ClientRestarted(NamedTuple):
+    """Only the keeper comes back under the same id."""
+
+    client: NodeId
+
+
+Change = WorkerGreeted | WorkerGone | WorkerRemoved | ClientRestarted
+
+
 class Membership:
     def __init__(self, roster: Roster, outbox: Outbox) -> None:
         self.roster = roster
@@ -58,9 +67,7 @@ class Membership:
         }
         self.workers = PresentWorkers()
         self.clients: dict[NodeId, Node] = {}
-        self.changes: list[
-            WorkerGreeted | WorkerGone | WorkerRemoved
-        ] = []  # for the broker to empty
+        self.changes: list[Change] = []  # for the broker to empty
         self.newcomers_until = 0.0  # Until then, more new or relabelled cars may be about to join.
         self.wall_time = 0.0  # The broker's loop keeps this up to date. No timeout goes by it.
         self.last_seen: dict[NodeId, float] = {}  # by that clock
@@ -84,6 +91,8 @@ class Membership:
             reason = "another running worker has this key, as when a disk is copied"
             self.refuse(sender, address, reason, session=hello.session)
         elif hello.role is Role.CLIENT:
+            if node and node.ticket_key != hello.ticket_key:
+                self.changes.append(ClientRestarted(sender))
             name = one_line(hello.machine.name, 100)[:200]
             self._open_session(sender, address, hello, name=name, now=now)
         elif member := self._enrol(sender, address, hello, now):

@@ -144,6 +144,7 @@ class Answers:
         if reason := state.lack_of_room(sum(each.blob.size for each in results), what="the result"):
             raise NoRoom(reason)
         job.keep_answer(record, results)
+        state.log("answer kept", job=job.id, failed=record.fault is not None)
         self._tries.pop(job.id, None)
 
     def _blame_the_disk(self, job: DetachedJob) -> Error | None:

@@ -81,7 +81,7 @@ class Rounds:
             elif isinstance(entry, TaskFinished):
                 finished.append(entry)
         for local in [*self._began.program, *self.so_far.blobs]:
-            self._store.put(self._job, local)
+            self._store.hold(self._job, local)
         times = [each.wall_time for each in entries if isinstance(each, RoundBegan | TaskFinished)]
         if latest := self.so_far.latest:
             times.append(latest.as_of)
@@ -143,7 +143,7 @@ class Rounds:
             if outcome.fault:
                 self._fail(part, outcome.fault, now, in_range=in_range)
             else:
-                self._succeed(part, outcome, now)
+                self._succeed(part, outcome)
 
     def _is_asked_for(self) -> bool:
         latest = self.so_far.latest
@@ -172,7 +172,7 @@ class Rounds:
         if kept.listing and not blobs.intact(kept.listing):
             kept.listing = None
         elif kept.listing:
-            self._store.put(self._job, kept.listing)
+            self._store.hold(self._job, kept.listing)
         order = replace(self.order, refresh=refresh, wall_time=max(now + self._wall_offset, 0))
         shares = [share for share in order.spec.shares if share in self._me.machine.shares]
         self._began = replace(self._began, order=order, shares=shares)
@@ -202,16 +202,12 @@ class Rounds:
 
     # The end of a round
 
-    def _succeed(self, part: Part, outcome: Outcome, now: float) -> None:
+    def _succeed(self, part: Part, outcome: Outcome) -> None:
         assert outcome.part
         # With nothing in it that tells one round from another, equal parts have equal digests.
         timeless = replace(outcome, attempt=0, seconds=0, part=replace(outcome.part, as_of=0))
         described = blobs.hold([msgpack.encode(timeless)])
-        try:
-            self._store.put(self._job, described)
-        except NoRoom as error:
-            part.run_out_of_room(str(error))
-            return
+        self._store.hold(self._job, described)
         found = [self._store.get(self._job, blob.digest) for blob in outcome.blobs if blob.size]
         kept = part.kept()
         self.so_far = RoundsSoFar(
