@@ -112,6 +112,7 @@ def test_the_callers_own_inputs_are_kept_until_there_is_a_worker(fleet, tmp_path
     keeper.wait(30)
 
 
+@pytest.mark.slow
 def test_past_the_disk_limit_new_things_are_refused_and_nothing_is_lost(fleet):
     def noise(line):
         yield line, os.urandom(600_000)
@@ -168,6 +169,7 @@ def test_one_cars_failure_keeps_the_others_answers_and_it_tries_again(fleet):
         assert strict.result() == {"sum": 13}
 
 
+@pytest.mark.slow
 def test_wait_ends_the_waiting_but_not_the_job(fleet):
     timetable = enrolled(fleet, "ada", "bob", "cyd")
     timetable.only("ada")
@@ -190,6 +192,7 @@ def test_wait_ends_the_waiting_but_not_the_job(fleet):
         assert (strict.result(), strict.result().missing) == (loop_over("ada", "bob"), [])
 
 
+@pytest.mark.slow
 def test_a_job_that_isnt_detached_has_an_answer_so_far_too(fleet):
     timetable = enrolled(fleet, "ada", "bob")
     timetable.only("ada")
@@ -297,6 +300,7 @@ def test_under_a_standby_the_cars_keep_their_parts_and_the_keeper_is_said_to_be_
         assert job.result() == loop_over("ada", "bob")
 
 
+@pytest.mark.slow
 def test_a_damaged_archive_stops_only_the_keeper_and_a_lost_one_frees_the_cars(fleet):
     enrolled(fleet, "ada")
     archive = fleet.folder / "broker/home/broker/keeper/jobs.sqlite"

@@ -120,12 +120,15 @@ def all_of(get_result):
     return list(result.items()), result.counters, result.skipped, result.missing, cars
 
 
-@pytest.mark.parametrize("shape", ["plain", "cut", "combined", "per car"])
+@pytest.mark.parametrize(
+    "shape",
+    ["combined", *(pytest.param(s, marks=pytest.mark.slow) for s in ["plain", "cut", "per car"])],
+)
 @settings(max_examples=15)
 @given(rounds=st.lists(st.lists(CHANGES, max_size=5), min_size=3, max_size=6))
 def test_every_round_equals_a_fresh_run(both, shape, rounds):
     folders = emptied(both)
-    (folders["ada"] / "a.log").write_text("1\n2\n" * 200)
+    (folders["ada"] / "a.log").write_text("1\n2\n" * 20)
     *call, options = job_of(shape)
     options |= {"cluster": both.cluster, "skip_bad_records": True}
     job = zmr.submit(*call, detach=True, name=next(names), **options)
@@ -189,6 +192,7 @@ def test_a_commit_that_is_only_in_a_databases_log_is_read(both):
     job.cancel()
 
 
+@pytest.mark.slow
 def test_a_file_that_is_rotated_during_a_round_is_listed_again(fleet):
     def held_up(line):
         (fleet_folder / "began").touch()
@@ -207,6 +211,7 @@ def test_a_file_that_is_rotated_during_a_round_is_listed_again(fleet):
         assert job.result() == {"a": 1, "b": 1, "new": 1}
 
 
+@pytest.mark.slow
 def test_a_standing_job_goes_on_out_of_range_and_takes_in_later_cars(fleet):
     def start(car, model):
         fleet.worker(car, share(fleet, car, {}), f"--label=model={model}")

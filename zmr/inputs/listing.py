@@ -42,7 +42,9 @@ def list_shares(
         files = [each.piece() for each in found]
         splits.check_split_size(reader, files, shares, size)
         planned = splits.plan(reader, files, shares=shares, slots=slots, size=size)
-        _add(listing, found, _listed(planned), path=path)
+        _add(listing, _listed(planned), path=path)
+        listing.files += sum(not file.astray for file in files)
+        listing.size += splits.weight(files)
     return listing
 
 
@@ -51,6 +53,7 @@ def list_by_file(
 ) -> Listing:
     """A file that is as it was for the `earlier` listing isn't even opened."""
     known = _by_version(earlier)
+    sizes = dict(earlier.file_sizes)
     versions = FileVersions(with_logs=reader.opens_files)
     size = size or limits.FILE_SPLIT
     listing = Listing()
@@ -62,7 +65,11 @@ def list_by_file(
                 splits.check_split_size(reader, whole, shares, size)
                 planned = splits.plan(reader, whole, shares=shares, slots=1, size=size)
                 known[version] = _listed(planned, version=version)
-            _add(listing, [file], known[version], path=path)
+                sizes[version] = splits.weight(whole)
+            _add(listing, known[version], path=path)
+            listing.file_sizes[version] = sizes[version]
+            listing.files += 0 if file.astray else 1
+            listing.size += sizes[version]
     versions.settle()
     return listing
 
@@ -100,9 +107,7 @@ def _by_version(listing: Listing) -> dict[bytes, list[ListedSplit]]:
     return {version: list(its_splits.values()) for version, its_splits in files.items()}
 
 
-def _add(listing: Listing, files: list[_Found], listed: list[ListedSplit], *, path: int) -> None:
+def _add(listing: Listing, listed: list[ListedSplit], *, path: int) -> None:
     listing.splits += [replace(each, split=replace(each.split, path=path)) for each in listed]
     if len(listing.splits) > limits.MAX_SPLITS:
         raise too_many_splits()
-    listing.files += sum(not file.astray for file in files)
-    listing.size += sum(each.split.weight for each in listed)

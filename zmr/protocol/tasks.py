@@ -100,6 +100,7 @@ class Listing(Wire, kw_only=True):
     splits: list[ListedSplit] = []
     files: Count = 0
     size: Count = 0
+    file_sizes: dict[bytes, Count] = {}  # by version, in a listing by file
 
 
 class CursorReading(NamedTuple):

@@ -29,7 +29,7 @@ def judge(job: DetachedJob, wall_time: float) -> Verdict:
     for car, part in job.parts.items():
         if part.round.fault:
             reasons[job.cars[car]] = _brief(part.round.fault)
-    for car in job.gone.intersection(failures):
+    for car in filter(job.owes, job.gone):
         reasons[job.cars[car]] = _GONE
 
     first_failure = failures[min(failures, key=job.cars.__getitem__)] if failures else None

@@ -1,0 +1,217 @@
+"""Detached jobs: a refresh, an answer over 1,000 cars, and what jobs cost while they wait."""
+
+import os
+import tempfile
+import time
+from contextlib import ExitStack, closing, contextmanager
+from unittest import mock
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+import zmr
+from tools.benchmark import data
+from tools.benchmark.compare import race
+from tools.benchmark.daemons import load
+from tools.benchmark.inputs import timed
+from tools.testbed.fleet import Fleet
+from zmr.daemons.broker_database import BrokerDatabase
+from zmr.daemons.keeper_database import KeeperDatabase
+from zmr.data import keys
+from zmr.data.blocks import BlockWriter
+from zmr.data.codec import Codec
+from zmr.protocol import limits
+from zmr.protocol.archive import PartRecord
+from zmr.protocol.model import Outcome
+from zmr.store import blobs
+
+# Each line of its input starts a round. It prints the seconds, and at the end checks the result.
+ROUNDS = """
+    import json, math, sys, time, zmr
+
+    def by_band(row):
+        yield row["VEHICLE_SPEED ()"] // 20 * 20, row["ENGINE_LOAD ()"]
+
+    def words(line):
+        for word in line.split():
+            yield word, 1
+
+    def total(key, values):
+        return sum(values)
+
+    columns = {"VEHICLE_SPEED ()": float, "ENGINE_LOAD ()": float}
+    call = by_band, total, zmr.csv("fleet://trips", columns=columns)
+    if sys.argv[1] == "words":
+        call = words, total, zmr.lines("fleet://trips")
+    job = None
+    while input():
+        began = time.monotonic()
+        if job:
+            job.refresh()
+        job = job or zmr.submit(*call, combine=total, detach=True)
+        result = job.result()
+        print(time.monotonic() - began)
+    began = time.monotonic()
+    fresh = zmr.run(*call, combine=total)
+    print(time.monotonic() - began)
+    assert list(fresh) == list(result) and all(map(math.isclose, fresh.values(), result.values()))
+"""
+
+
+@contextmanager
+def _fleet(**options):
+    with tempfile.TemporaryDirectory(dir=data.ROOT) as folder, Fleet(folder, **options) as fleet:
+        yield fleet
+
+
+def refresh():
+    size = 404 * 2_500_000
+    yield from _refresh("CSV logs", sorted(data.obd_logs(size, 404).iterdir()), "bands")
+    yield from _refresh("word count", sorted(data.prose(size, 404).iterdir()), "words")
+
+
+def _refresh(title, files, job):
+    def give(car, count):
+        for file in (files.pop() for _ in range(count)):
+            os.link(file, fleet.host(car).folder / "trips" / file.name)
+
+    def seconds(line="go"):
+        print(line, file=client.stdin, flush=True)
+        return float(client.stdout.readline() or client.stderr.read())
+
+    with _fleet(namespaces=True) as fleet:
+        fleet.broker()
+        cars = [f"car{number}" for number in range(1, 5)]
+        for car in cars:
+            (trips := fleet.host(car).folder / "trips").mkdir()
+            give(car, 100)
+            fleet.worker(car, f"--share=trips={trips}")
+        fleet.joined(*cars)
+        time.sleep(limits.SETTLE)
+        client = fleet.script(ROUNDS, job)
+        first = seconds()
+        for car in cars:
+            give(car, 1)
+        second = seconds()
+        yield f"{title}: first run", f"{first:.1f} s"
+        yield f"{title}: a new file on each car", f"{second:.2f} s, {second / first:.3f} of that"
+
+        time.sleep(11)  # for idle sockets to close
+        before = [sum(fleet.host(car).traffic()) for car in cars]
+        unchanged = seconds()
+        time.sleep(1)  # for the receipts
+        most = max(
+            sum(fleet.host(car).traffic()) - old for car, old in zip(cars, before, strict=True)
+        )
+        yield f"{title}: no change", f"{unchanged:.2f} s, {most / 1000:.1f} kB to and from a car"
+        yield f"{title}: first run / one that isn't detached", f"{first / seconds(''):.2f}"
+        assert client.wait() == 0, client.stderr.read()
+
+
+def so_far():
+    yield "1,000 cars with the same 1,000 keys", _so_far(lambda car, number: f"key {number}")
+    yield "1,000 cars with 1,000 keys of their own", _so_far(lambda car, number: f"{car} {number}")
+
+
+def _so_far(key_of):
+    """One real car delivers, and 999 more parts like its own are then written into the archive."""
+    total = lambda key, values: sum(values)  # noqa: E731
+    with _fleet() as fleet:
+        (trips := fleet.folder / "trips").mkdir()
+        (trips / "a.log").write_text("\n".join(key_of(0, number) for number in range(1000)))
+        fleet.up(1, f"--share=trips={trips}", "--slots=2")
+        with fleet.connect() as cluster:
+            options = {"combine": total, "cluster": cluster, "detach": True, "every": 86_400}
+            job = zmr.submit(lambda key: [(key, 1)], total, zmr.lines("fleet://trips"), **options)
+            job.result()
+            fleet.processes["broker"].terminate()
+            fleet.processes["broker"].wait()
+            _add_cars(fleet.folder / "broker/home", job.id, key_of)
+            fleet.broker()
+            while job.status() and fleet.status()["workers"][0]["state"] != "idle":
+                time.sleep(0.1)
+            times = []
+            for _ in range(2):
+                began = time.perf_counter()
+                answer = job.so_far()
+                times.append(time.perf_counter() - began)
+        assert (len(answer.cars), sum(answer.values())) == (1000, 1000 + 1000 * sum(range(1000)))
+    return f"{times[0]:.2f} s; asked again, {times[1]:.2f} s"
+
+
+def _add_cars(home, job, key_of):
+    with (
+        mock.patch.dict(os.environ, ZMR_HOME=str(home)),
+        closing(BrokerDatabase()) as state,
+        closing(KeeperDatabase(home / "broker/keeper")) as archive,
+    ):
+        [member] = state.members().values()
+        [record] = [each for _, each in archive.records() if isinstance(each, PartRecord)]
+        outcome = msgpack.decode(blobs.read_all(archive.blobs(job, record.car)[0]), type=Outcome)
+        cars = {f"{number:064x}": number for number in range(1, 1000)}
+        state.save_members({car: replace(member, name=f"made-up {n}") for car, n in cars.items()})
+        for car, number in cars.items():
+            partitions = _part([key_of(number, n) for n in range(1000)], value=number)
+            described = replace(outcome, blobs=[local.blob for local in partitions])
+            contents = [blobs.hold([msgpack.encode(described)]), *partitions]
+            latest = replace(record.round, content=contents[0].blob.digest)
+            archive.put(job, car, replace(record, car=car, round=latest), contents)
+
+
+def _part(found, *, value):
+    homes = list(keys.partitions(found, limits.DETACHED_REDUCERS))
+    partitions = []
+    for partition in range(limits.DETACHED_REDUCERS):
+        its_own = [key for key, home in zip(found, homes, strict=True) if home == partition]
+        writer = BlockWriter(blobs.Spool(os.devnull), Codec(), lambda: None)
+        writer.write(its_own, [value] * len(its_own))
+        partitions.append(blobs.hold([blobs.read_all(writer.local())]))
+    return partitions
+
+
+def waiting():
+    """Two like fleets. In one, twenty jobs have the part of one car and wait for another."""
+    words = lambda line: [(word, 1) for word in line.split()]  # noqa: E731
+    total = lambda word, counts: sum(counts)  # noqa: E731
+    prose = data.prose(20 * data.MB, 4)
+    with ExitStack() as stack:
+        fleets = {jobs: stack.enter_context(_fleet()) for jobs in (0, 20)}
+        clusters = {}
+        for jobs, fleet in fleets.items():
+            (trips := fleet.folder / "trips").mkdir()
+            (trips / "a.log").write_text("one line")
+            fleet.up(2, f"--share=trips={trips}", f"--share=prose={prose}", "--slots=2")
+            fleet.processes["car2"].terminate()
+            clusters[jobs] = cluster = stack.enter_context(fleet.connect())
+            for number in range(jobs):
+                options = {"cluster": cluster, "detach": True, "every": 3600, "name": str(number)}
+                job = zmr.submit(words, total, zmr.lines("fleet://trips"), **options)
+                while not job.so_far():
+                    time.sleep(0.05)
+        cases = {
+            "two records": (["a b", "b"], {}, 200),
+            "500 empty tasks": ([""] * 500, {"split_size": 1}, 40),
+            "word count of 20 MB in a share": (
+                zmr.lines("fleet://prose"),
+                {"combine": total, "cars": ["car1"]},
+                15,
+            ),
+        }
+        for title, (inputs, options, rounds) in cases.items():
+            runs = {
+                jobs: timed(zmr.run, words, total, inputs, cluster=cluster, **options)
+                for jobs, cluster in clusters.items()
+            }
+            seconds = race(runs, dict.fromkeys(runs, rounds))
+            yield f"{title}, beside 20 jobs / alone", f"{seconds[20] / seconds[0]:.3f}"
+        for cluster in clusters.values():
+            cluster.close()
+        time.sleep(11)  # for idle sockets and spare processes to go
+        for jobs, fleet in fleets.items():
+            for name in ("broker", "car1"):
+                family = fleet.family(name)
+                memory = sum(process.memory_info().rss for process in family) / data.MB
+                yield (
+                    f"{name}, idle with {jobs} jobs",
+                    f"{memory:.1f} MB, {load(family):.2%} of a core",
+                )
