@@ -21,6 +21,7 @@ class Guard:
         self._environments = environments
         self._families: dict[int, list[int]] = {}
         self._measured = -_REMEASURE
+        self._at_rest: dict[str, tuple[int, int]] = {}  # by job: bytes fetched, and bytes on disk
         self._floor = 0  # free bytes on the disk, below which the limit may have been reached
 
     def greedy(self, processes: Collection[Process]) -> Iterator[tuple[Process, str]]:
@@ -36,10 +37,19 @@ class Guard:
         if free > self._floor and now - self._measured < _REMEASURE:
             return None
         used = {}
-        for job in self._store.jobs:
+        at_rest = {}
+        for job, kept in self._store.jobs.items():
             leaders = [process.pid for process in processes if process.job == job]
             pids = [pid for leader in leaders for pid in self._families.get(leader, [])]
-            used[job] = usage.disk(root / job, pids)
+            # Detached jobs may rest for hours with thousands of files, not worth counting again.
+            fetched = sum(copy.size for copy in kept.copies.values())
+            fetched_before, size = self._at_rest.get(job, (None, 0))
+            used[job] = (
+                size if fetched == fetched_before and not leaders else usage.disk(root / job, pids)
+            )
+            if not leaders:
+                at_rest[job] = fetched, used[job]
+        self._at_rest = at_rest
         room = self._lent.disk - self._environments.size - sum(used.values())
         self._store.room = max(room, 0)
         self._floor = free - room // 2
@@ -52,7 +62,12 @@ class Guard:
         running = {process.job for process in processes if process.attempt is not None}
         return DiskLimitPassed(max(used, key=lambda job: (job in running, used[job])), why)
 
-    def forget(self) -> None:
-        """Some files have gone."""
+    def wake(self, job: str) -> None:
+        """The job's files may change."""
+        self._at_rest.pop(job, None)
+
+    def forget(self, job: str = "") -> None:
+        """Some files have gone: of this job, or of some that have ended."""
+        self.wake(job)
         self._store.room = self._lent.disk
         self._measured = -_REMEASURE

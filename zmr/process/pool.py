@@ -93,13 +93,13 @@ class ProcessPool:
         self._folders.discard(layout.blobs(self._folders.of(job)))
         self._folders.discard(layout.scratch(self._folders.of(job)))
         if self._guard:
-            self._guard.forget()
+            self._guard.forget(job)
 
     def discard(self, job: JobId, files: list[Path]) -> None:
         if files:
             self._folders.discard_files(job, files)
             if self._guard:
-                self._guard.forget()
+                self._guard.forget(job)
 
     def keep(self, job: JobId) -> None:
         """A job that was released has come back, perhaps before its folder has gone."""
@@ -170,6 +170,8 @@ class ProcessPool:
             return
         process = self._process_for(order.job, environment)
         process.attempt = order.attempt
+        if self._guard:
+            self._guard.wake(order.job)
         task = TaskOrder(
             attempt=order.attempt,
             task=order.task,
@@ -248,7 +250,7 @@ class ProcessPool:
                 if process.job == passed.job:
                     self._end(process, Fault(Cause.UNFIT, passed.reason))
             self._folders.discard(layout.scratch(self._folders.of(passed.job)))
-            guard.forget()
+            guard.forget(passed.job)
 
     def _end(self, process: Process, fault: Fault) -> None:
         if process.attempt is not None:

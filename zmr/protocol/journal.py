@@ -40,11 +40,19 @@ class KeptMap(Wire, kw_only=True):
     outputs: list[LocalBlob]
 
 
+class KeptPack(Wire, kw_only=True):
+    """The outputs of some maps, combined."""
+
+    covers: list[bytes]  # a digest for each of those
+    outputs: list[LocalBlob]
+
+
 class Kept(Wire, kw_only=True):
     """What one round of a detached job leaves for the next."""
 
     listing: LocalBlob | None = None
     maps: dict[Digest, KeptMap] = {}  # by their splits, which change whenever their files do
+    pack: KeptPack | None = None
 
 
 class RoundBegan(Wire, tag=True, kw_only=True):

@@ -168,5 +168,6 @@ def _files_of(entry: JournalEntry) -> set[bytes]:
             return blobs.files_of(entry.outputs)
         case RoundsSoFar(kept=kept):
             outputs = [local for each in kept.maps.values() for local in each.outputs]
+            outputs += kept.pack.outputs if kept.pack else []
             return blobs.files_of([*entry.blobs, *outputs, *filter(None, [kept.listing])])
     return set()

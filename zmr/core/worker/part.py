@@ -35,8 +35,9 @@ from zmr.core.jobs.scheduler import Scheduler
 from zmr.core.jobs.stage import Stage, TaskState
 from zmr.core.jobs.totals import add_counters, capped
 from zmr.core.nodes import Node, PresentWorkers
+from zmr.core.worker.reuse import Reuse
 from zmr.protocol import limits
-from zmr.protocol.journal import JournalEntry, Kept, KeptMap, PartBegan, PartFailed, TaskFinished
+from zmr.protocol.journal import JournalEntry, Kept, PartBegan, PartFailed, TaskFinished
 from zmr.protocol.messages import Machine
 from zmr.protocol.model import (
     Assignment,
@@ -110,6 +111,7 @@ class Part:
         )
         self._job.program = [local.blob for local in self._began.program]
         self._scheduler.add(self._job)
+        self._reuse = Reuse(self._job, self._kept, self._store)
         [self._pack] = stages[-1].tasks.values()
         [self._list] = stages[0].tasks.values()
         if earlier := self._kept.listing:
@@ -146,21 +148,11 @@ class Part:
                 self._job.commit(task, entry.outcome, holder=self._me.id)
                 self._job.usage.attempts += 1
                 self._seconds += entry.outcome.seconds
-        self._reuse_kept_maps()
+        self._restored |= self._reuse.finish_kept_maps()
 
     def kept(self) -> Kept:
         """All that a later round could use."""
-        if self._listing_blob is None:
-            return self._kept
-        maps = {}
-        for task in self._job.first_maps.tasks.values():
-            output = task.output
-            if task.split and output and output.input_version == self._job.stages[0].version:
-                found = [self._store.get(self.order.job, blob.digest) for blob in output.blobs]
-                if all(found):
-                    outputs = list(filter(None, found))
-                    maps[task.split.blob.digest] = KeptMap(tally=output.tally, outputs=outputs)
-        return Kept(listing=self._listing_blob, maps=maps)
+        return self._reuse.to_keep(self._listing_blob) if self._listing_blob else self._kept
 
     @property
     def has_listed(self) -> bool:
@@ -214,7 +206,7 @@ class Part:
             self._seconds += outcome.seconds
             self._unmounted_at = -math.inf
             if task is self._list:
-                self._reuse_kept_maps()
+                self._restored |= self._reuse.finish_kept_maps()
         elif fault and fault.cause is Cause.UNMOUNTED:
             self._unmounted = fault.error
             self._unmounted_at = now
@@ -242,25 +234,6 @@ class Part:
         pack.partitions = len(self._paths()) * self._began.order.partitions
         return True
 
-    def _reuse_kept_maps(self) -> None:
-        """Nothing checks their bytes here. The task that next reads them does."""
-        for task in self._job.first_maps.tasks.values() if self._kept.maps else ():
-            kept = self._kept.maps.get(task.split.blob.digest) if task.split else None
-            if kept is None or not task.unfinished:
-                continue
-            for local in kept.outputs:
-                self._store.put(self.order.job, local)
-                self._restored.add(local.blob.digest)
-            outcome = Outcome(
-                attempt=0,
-                job=self.order.job,
-                task=task.id,
-                input_version=self._job.stages[0].version,
-                blobs=[local.blob for local in kept.outputs],
-                tally=kept.tally,
-            )
-            self._job.commit(task, outcome, holder=self._me.id)
-
     def _start_over(self) -> None:
         """A logger may well rotate its files when the car starts. That is nobody's mistake."""
         self._job.stop_all()
@@ -279,6 +252,8 @@ class Part:
         attempts.started.clear()
         for order in orders:
             order.car = self.order.car
+            if order.task.kind is TaskKind.PACK:
+                self._reuse.shorten_pack(order)
         to_stop = self._to_stop + self._stopped()
         self._to_stop = []
         return orders, to_stop
