@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.conftest import ROOT
+from tests.conftest import ROOT, share
 from zmr.cli import broker, main, worker
 from zmr.client.api import Keywords
 from zmr.protocol.messages import Stats
@@ -23,6 +23,20 @@ def test_the_code_runs(script, code):
     shutil.copy(ROOT / "README.md", script.folder)
     script(code)
     assert script.stderr == ""
+
+
+def test_the_way_from_a_laptop_to_a_standing_question(fleet):
+    page = (ROOT / "docs/detached.md").read_text()
+    trial, one_car, submit, attach = re.findall(r"```py(?:thon)?\n(.*?)```", page, re.DOTALL)
+    fleet.broker()
+    fleet.worker(
+        "ada", share(fleet, "ada", {"a.csv": "Speed,Load\n42,30\n55,50\n"}), "--label=model=van"
+    )
+    fleet.joined("ada")
+    band = "{'mean': 40.0, 'rows': 2}"
+    assert fleet.run(trial + one_car + submit) == f"{{40.0: {band}}}\n"
+    assert fleet.zmr("result", "load").stdout == '"key","mean","rows"\n40.0,40.0,2\n'
+    assert fleet.run(f"import zmr\n{attach}").startswith(f"{band} [] 20")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

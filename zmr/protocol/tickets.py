@@ -1,4 +1,4 @@
-"""Tickets: the broker's leave for one reader to fetch one blob from one holder."""
+"""Tickets: leave for one reader to fetch one blob from one holder."""
 
 from hashlib import blake2b
 from hmac import compare_digest

@@ -204,7 +204,7 @@ def _every_worker_is_excluded(job: ScheduledJob, members: Membership, now: float
         for node in members.nodes.values()
         if node.role is Role.WORKER and node.id not in job.exclusions
     )
-    if job.spec.shares or job.spec.detached:
+    if job.spec.shares:
         return bool(job.exclusions) and not any(others)
     return bool(job.exclusions) and all(node.is_lost(now) for node in others)
 

@@ -73,6 +73,11 @@ class Answers:
         setback = self.setbacks.get(job.id)
         return setback if setback and setback.inputs == job.inputs else None
 
+    def forget_setbacks(self) -> None:
+        for name in self.setbacks:
+            self._state.jobs[name].revision += 1
+        self.setbacks.clear()
+
     def work_out(self, job: DetachedJob, now: float) -> None:
         """One that is under way is left to finish first."""
         if job.id in self.runs or self.is_current(job):

@@ -58,7 +58,8 @@ class Keeper:
         )
         self._stale_since: dict[JobId, float] = {}
         self._swept_at = 0.0
-        self._slots = 0
+        self._slots = 0  # These two are as they were at the last review.
+        self._job_count = 0
         self._edition = 0  # as last told to the broker
         self._heartbeats = 0
         self._heartbeat_due = 0.0
@@ -150,11 +151,15 @@ class Keeper:
             self._answers.end_idle_loans(now)
             self._standings.notice_deadlines()
             state.archive.sweep()
+        self._clients.review(now)
+        # With another worker, or with the room of a cancelled job, an answer may now succeed.
+        if state.owner.slots > self._slots or len(state.jobs) < self._job_count:
+            self._answers.forget_setbacks()
         if bool(state.owner.slots) != bool(self._slots):
             for name in self._answers.runs:
                 state.jobs[name].revision += 1  # It does or doesn't wait for a worker now.
         self._slots = state.owner.slots
-        self._clients.review(now)
+        self._job_count = len(state.jobs)
         stale_since = {}
         for job in state.jobs.values():
             if self._lacks_an_answer(job):
