@@ -1,5 +1,6 @@
 """A detached job's cars map only what is new, and each round equals a fresh run."""
 
+import functools
 import gzip
 import json
 import os
@@ -10,6 +11,7 @@ import time
 from contextlib import closing
 from datetime import UTC, datetime
 from itertools import count
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -174,6 +176,23 @@ def test_only_new_and_changed_files_are_mapped_and_old_outputs_are_removed(both)
     assert next_round() == ({"new": 1, "old": 4}, 0)
     assert kept_files() == files
     assert [line["round"] for line in rounds_of(both, "ada", job)] == [1, 2, 3, 4]
+    job.cancel()
+
+
+def test_what_a_map_has_cached_doesnt_outlast_its_round(both):
+    @functools.cache
+    def load(path):
+        if not (copy := Path("copy")).exists():
+            shutil.copy(path, copy)
+        return copy.read_text()
+
+    (path := emptied(both)["ada"] / "a.log").write_text("old")
+    options = {"cluster": both.cluster, "detach": True, "name": next(names)}
+    job = zmr.submit(lambda path: [(load(path), 1)], None, zmr.paths("fleet://trips"), **options)
+    assert job.result() == {"old": [1]}
+    path.write_text("new")
+    job.refresh()
+    assert job.result() == {"new": [1]}
     job.cancel()
 
 

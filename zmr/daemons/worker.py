@@ -12,6 +12,7 @@ from zmr.core.worker.commands import (
     KillTask,
     RecordRound,
     ReleaseJob,
+    ResetTasks,
     RewriteJournal,
     StartTask,
     SuspendJob,
@@ -132,6 +133,8 @@ class WorkerDaemon:
                     self._journals.note_heard(job)
                 case RecordRound(job, event, facts):
                     self._record.note(job, event, facts)
+                case ResetTasks(job):
+                    self._pool.reset(job)
                 case ClearJob(job):
                     self._pool.clear(job)
                 case SuspendJob(job, bytes_sent):

@@ -89,8 +89,11 @@ class ProcessPool:
         self._sweep()
 
     def clear(self, job: JobId) -> None:
-        self._doom_all_of(job)
         self._folders.discard(layout.blobs(self._folders.of(job)))
+        self.reset(job)
+
+    def reset(self, job: JobId) -> None:
+        self._add_spares(self._doom_all_of(job))
         self._folders.discard(layout.scratch(self._folders.of(job)))
         if self._guard:
             self._guard.forget(job)

@@ -37,6 +37,12 @@ class ClearJob(NamedTuple):
     job: JobId
 
 
+class ResetTasks(NamedTuple):
+    """End the job's processes, and remove the folder that they work in."""
+
+    job: JobId
+
+
 class SuspendJob(NamedTuple):
     """The worker is stopping, and the job's folder stays for when it starts again."""
 

@@ -21,14 +21,12 @@ from zmr.core.transfer import Transfers
 from zmr.core.worker.commands import (
     HeardOf,
     JobArrived,
-    RecordRound,
     ReleaseJob,
-    RewriteJournal,
     SuspendJob,
     WriteJournal,
 )
 from zmr.core.worker.part import first_entry
-from zmr.core.worker.rounds import Rounds
+from zmr.core.worker.rounds import RoundCommand, Rounds
 from zmr.core.worker.slots import Ended, Slots
 from zmr.protocol import limits, mail
 from zmr.protocol.commands import SendToBroker
@@ -39,9 +37,7 @@ from zmr.protocol.model import Assignment, Cause, Fault, JobId, LocalBlob, Peer,
 from zmr.store.blob_store import BlobStore
 from zmr.store.blobs import NoRoom
 
-DetachedCommand = (
-    JobArrived | ReleaseJob | SuspendJob | WriteJournal | RewriteJournal | RecordRound | HeardOf
-)
+DetachedCommand = JobArrived | ReleaseJob | SuspendJob | HeardOf | RoundCommand
 
 _NOTE_HEARD_EVERY = 3600.0  # seconds
 

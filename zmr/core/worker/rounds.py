@@ -15,7 +15,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from zmr.core.nodes import Node
-from zmr.core.worker.commands import RecordRound, RewriteJournal, WriteJournal
+from zmr.core.worker.commands import RecordRound, ResetTasks, RewriteJournal, WriteJournal
 from zmr.core.worker.part import Part
 from zmr.core.worker.slots import Slots
 from zmr.protocol import limits
@@ -31,6 +31,8 @@ from zmr.protocol.model import Assignment, Cause, Fault, LocalBlob, Outcome, Rou
 from zmr.store import blobs
 from zmr.store.blob_store import BlobStore
 from zmr.store.blobs import NoRoom
+
+RoundCommand = WriteJournal | RewriteJournal | RecordRound | ResetTasks
 
 _CLOCK_SET_BACK = 60.0  # seconds by which a round may seem to lie in the future
 
@@ -52,7 +54,7 @@ class Rounds:
         self.part: Part | None = None  # the round that is running
         self.so_far = RoundsSoFar(kept=Kept())
         self.damage = False  # Its blobs keep being damaged, so the job must begin from nothing.
-        self.commands: list[WriteJournal | RewriteJournal | RecordRound] = []  # for its user
+        self.commands: list[RoundCommand] = []  # for its user to empty
         self._job = began.order.job
         self._began = began
         self._me = me
@@ -140,6 +142,8 @@ class Rounds:
         if is_free and (self._is_asked_for() or (not is_delivering and self._is_due(now))):
             self._begin(now)
         while (part := self.part) and (outcome := self._advance(part, now)):
+            # What its tasks have cached may be of files that will change.
+            self.commands.append(ResetTasks(self._job))
             if outcome.fault:
                 self._fail(part, outcome.fault, now, in_range=in_range)
             else:
