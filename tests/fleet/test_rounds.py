@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import sqlite3
+import sys
 import time
 from contextlib import closing
 from datetime import UTC, datetime
@@ -19,6 +20,7 @@ from hypothesis import strategies as st
 
 import zmr
 from tests.conftest import share
+from tests.fleet.test_sandbox import NO_LANDLOCK
 from tests.jobs import total, until, words
 from tools.testbed.fleet import Fleet
 
@@ -209,6 +211,25 @@ def test_a_commit_that_is_only_in_a_databases_log_is_read(both):
         job.refresh()
         assert job.result() == {"km": 3}
     job.cancel()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap isn't installed")
+def test_under_bubblewrap_a_round_sees_the_folder_that_is_shared_now(fleet):
+    fleet.broker()
+    without_landlock = [sys.executable, "-c", NO_LANDLOCK, "/usr/bin/env"]
+    fleet.worker("ada", share(fleet, "ada", {"a.log": "old"}), before=without_landlock)
+    fleet.joined("ada")
+    with fleet.connect() as cluster:
+        job = zmr.submit(words, total, LOGS, cluster=cluster, detach=True)
+        for _ in range(2):
+            assert job.result() == {"old": 1}
+            job.refresh()
+        job.result()
+        (fleet.folder / "ada/trips").rename(fleet.folder / "ada/old trips")
+        share(fleet, "ada", {"b.log": "new"})
+        job.refresh()
+        assert job.result() == {"new": 1}
 
 
 @pytest.mark.slow

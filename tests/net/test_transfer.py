@@ -157,3 +157,14 @@ def test_a_chunk_is_not_decompressed_past_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(pair.stores[1], "receive", lambda *taken: sizes.append(len(taken[2])))
     pair.reader.handle(HOLDER, bomb, 0)
     assert sizes == [limits.MAX_CHUNK]
+
+
+def test_a_blob_that_is_fetched_again_after_its_job_was_dropped_starts_afresh(tmp_path):
+    data = bytes(range(256)) * 1000
+    blob = blobs.name([data])
+    store = BlobStore(tmp_path)
+    for arrived in (data[:1000], data):
+        store.drop("a")
+        store.open("a")
+        store.receive("a", blob, arrived)
+    assert blobs.read_all(store.get("a", blob.digest)) == data

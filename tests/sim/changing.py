@@ -9,7 +9,7 @@ from tests.sim.jobs import OWN, MadeUpJob, lines_of
 from zmr.core import bundles
 from zmr.core.owner import Feed
 from zmr.protocol.mail import JobDescription, Question, Request
-from zmr.protocol.model import Cause, Fault
+from zmr.protocol.model import Cause, Fault, TaskKind
 from zmr.protocol.tasks import TaskResult
 from zmr.store import blobs
 
@@ -42,6 +42,16 @@ class ChangingJob(MadeUpJob):
         new = [f"{car}/{path}/{next(self._numbers)}/0"]
         files[path] = rng.choice([[*files.get(path, []), new], [new], []])
         self.files[car] = {path: file for path, file in files.items() if file}
+
+    def perform(self, start, car, rng):
+        result = super().perform(start, car, rng)
+        if (
+            start.order.task.kind is TaskKind.LIST
+            and start.inputs
+            and result.outputs == start.inputs
+        ):
+            result.outputs = []
+        return result
 
     def _first_map(self, start, car, mark):
         split = start.inputs[0]

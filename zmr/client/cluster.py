@@ -16,7 +16,7 @@ from typing import Self
 from zmr import home
 from zmr.client.errand import Errand
 from zmr.client.run import Run
-from zmr.core.errands import ErrandEnded, ErrandNews
+from zmr.core.errands import ErrandEnded, ErrandNews, RemoveFolder
 from zmr.core.faults import NoBroker
 from zmr.core.owner import Feed, JobEnded, JobNews, Owner, OwnerCommand
 from zmr.errors import Cancelled, ClusterError, Error, explain
@@ -243,6 +243,8 @@ class Cluster:
                 self._answer(command)
             elif isinstance(command, ErrandNews | ErrandEnded):
                 self._follow_errand(command)
+            elif isinstance(command, RemoveFolder):
+                home.remove(self.folder(command.job))
             elif not isinstance(command, JobNews | JobEnded):
                 self._sockets.carry_out(command)
         self._sockets.flush()
@@ -267,8 +269,6 @@ class Cluster:
             end = self._with_advice(news.end) if isinstance(news.end, Error) else news.end
             self._errands.pop(news.errand).conclude(end, news.results)
             self.changed.notify_all()
-        if news.folder:
-            home.remove(self.folder(news.folder))
 
     def _conclude(self, ended: JobEnded) -> None:
         end = ended.end

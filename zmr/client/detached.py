@@ -60,7 +60,7 @@ def hand_over(call: Call, cluster: Cluster) -> Job:
         raise FileChanged.named("an input") from None
     finally:
         home.remove(folder)
-    return DetachedJob(
+    return AttachedJob(
         job, call.spec, cluster=cluster, codec=lambda: codec, progress=call.options.progress
     )
 
@@ -78,14 +78,14 @@ def attach(name_or_id: str, cluster: Cluster | None = None, *, allow: Iterable[A
         cluster = default.cluster() if fleet.given() else fleet.connect()
     if not (isinstance(cluster, Cluster) and cluster.remote):
         raise ValueError("only a fleet keeps detached jobs, so cluster= must be from zmr.connect")
-    question = Question(request=Request.DESCRIBE, job=one_line(name_or_id)[:200])
+    question = Question(request=Request.DESCRIBE, name=one_line(name_or_id)[:200])
     reply = _run(Errand(question=question, patience=limits.KEEPER_PATIENCE), cluster)
     assert reply.description
     codec = partial(namesakes.codec, reply.description, allow=allowed)
-    return DetachedJob(reply.job, reply.description.spec, cluster=cluster, codec=codec)
+    return AttachedJob(reply.job, reply.description.spec, cluster=cluster, codec=codec)
 
 
-class DetachedJob(Job):
+class AttachedJob(Job):
     """It holds nothing, so each call asks the keeper. Ctrl-C ends only the wait."""
 
     def __init__(

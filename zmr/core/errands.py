@@ -36,10 +36,15 @@ class ErrandEnded(NamedTuple):
     errand: int
     end: Reply | Error
     results: list[LocalBlob]
-    folder: JobId  # that of the store in which it had blobs, if it had any
 
 
-ErrandCommand = SendToBroker | ErrandNews | ErrandEnded
+class RemoveFolder(NamedTuple):
+    """Of the store. Any results in it must have been moved out first."""
+
+    job: JobId
+
+
+ErrandCommand = SendToBroker | ErrandNews | ErrandEnded | RemoveFolder
 
 
 @dataclass(kw_only=True)
@@ -85,9 +90,15 @@ class Errands:
 
     def end(self, name: int, end: Reply | Error, results: list[LocalBlob] | None = None) -> None:
         if errand := self.open.pop(name, None):
-            self._commands.append(ErrandEnded(name, end, results or [], errand.folder))
+            self._commands.append(ErrandEnded(name, end, results or []))
+            self._drop_blobs(errand)
+
+    def _drop_blobs(self, errand: _Errand) -> None:
+        if errand.folder:
             self._transfers.drop(errand.folder)
             self._store.drop(errand.folder)
+            self._commands.append(RemoveFolder(errand.folder))
+        errand.folder = ""
 
     def hear(self, forwarded: Forwarded, now: float) -> None:
         if (reply := mail.read(forwarded.body, Reply)) is None:
@@ -109,9 +120,8 @@ class Errands:
         assert reply.answer
         errand = self.open[name]
         folder = reply.answer.job
-        if errand.folder not in ("", folder):
-            self._store.drop(errand.folder)  # What it had of an earlier answer is of no use.
-            errand.folder = ""
+        if errand.folder != folder:
+            self._drop_blobs(errand)  # What it had of an earlier answer is of no use.
         if not errand.folder and folder in self._store.jobs:
             return  # Another thread is fetching the same, and takes the files. This one is next.
         errand.folder = folder

@@ -133,8 +133,8 @@ class WorkerDaemon:
                     self._journals.note_heard(job)
                 case RecordRound(job, event, facts):
                     self._record.note(job, event, facts)
-                case ResetTasks(job):
-                    self._pool.reset(job)
+                case ResetTasks(job, keep_folder):
+                    self._pool.reset(job, keep_folder=keep_folder)
                 case ClearJob(job):
                     self._pool.clear(job)
                 case SuspendJob(job, bytes_sent):

@@ -149,6 +149,8 @@ class Runner:
             listing = list_by_file(
                 context.reader, car=order.car, shares=self._shares, size=size, earlier=earlier
             )
+            if order.inputs and listing == earlier:
+                return []  # This spares the car's flash memory a copy in every round.
         else:
             slots = self._setup.slots
             listing = list_shares(

@@ -1,7 +1,7 @@
 """Hold tasks to the owner's limits, a few times a second."""
 
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from zmr import home, text
 from zmr.core.worker.commands import DiskLimitPassed
@@ -62,12 +62,13 @@ class Guard:
         running = {process.job for process in processes if process.attempt is not None}
         return DiskLimitPassed(max(used, key=lambda job: (job in running, used[job])), why)
 
-    def wake(self, job: str) -> None:
-        """The job's files may change."""
+    def note_activity(self, job: str) -> None:
+        """The job's files may change, so they must be counted again."""
         self._at_rest.pop(job, None)
 
-    def forget(self, job: str = "") -> None:
-        """Some files have gone: of this job, or of some that have ended."""
-        self.wake(job)
+    def note_removal(self, jobs: Iterable[str]) -> None:
+        """Some files of these jobs have gone."""
+        for job in jobs:
+            self.note_activity(job)
         self._store.room = self._lent.disk
         self._measured = -_REMEASURE

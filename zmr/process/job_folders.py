@@ -25,13 +25,13 @@ class JobFolders:
         """The job has come back."""
         self._released.discard(job)
 
-    def sweep(self, *, in_use: set[JobId]) -> bool:
-        """A folder goes once its job's processes have. True if any did."""
+    def sweep(self, *, in_use: set[JobId]) -> set[JobId]:
+        """A folder goes once its job's processes have. Gives the jobs whose folders did."""
         unused = self._released - in_use
         for job in unused:
             self.discard(self.of(job))
         self._released -= unused
-        return bool(unused)
+        return unused
 
     def discard(self, folder: Path) -> None:
         """On a thread, since deleting gigabytes takes long enough to miss a heartbeat."""

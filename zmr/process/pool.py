@@ -92,17 +92,19 @@ class ProcessPool:
         self._folders.discard(layout.blobs(self._folders.of(job)))
         self.reset(job)
 
-    def reset(self, job: JobId) -> None:
+    def reset(self, job: JobId, *, keep_folder: bool = False) -> None:
         self._add_spares(self._doom_all_of(job))
+        if keep_folder:
+            return
         self._folders.discard(layout.scratch(self._folders.of(job)))
         if self._guard:
-            self._guard.forget(job)
+            self._guard.note_removal([job])
 
     def discard(self, job: JobId, files: list[Path]) -> None:
         if files:
             self._folders.discard_files(job, files)
             if self._guard:
-                self._guard.forget(job)
+                self._guard.note_removal([job])
 
     def keep(self, job: JobId) -> None:
         """A job that was released has come back, perhaps before its folder has gone."""
@@ -174,7 +176,7 @@ class ProcessPool:
         process = self._process_for(order.job, environment)
         process.attempt = order.attempt
         if self._guard:
-            self._guard.wake(order.job)
+            self._guard.note_activity(order.job)
         task = TaskOrder(
             attempt=order.attempt,
             task=order.task,
@@ -253,7 +255,7 @@ class ProcessPool:
                 if process.job == passed.job:
                     self._end(process, Fault(Cause.UNFIT, passed.reason))
             self._folders.discard(layout.scratch(self._folders.of(passed.job)))
-            guard.forget(passed.job)
+            guard.note_removal([passed.job])
 
     def _end(self, process: Process, fault: Fault) -> None:
         if process.attempt is not None:
@@ -341,8 +343,8 @@ class ProcessPool:
 
     def _sweep(self) -> None:
         in_use = {process.job for process in self._processes.values()}
-        if self._folders.sweep(in_use=in_use) and self._guard:
-            self._guard.forget()
+        if (removed := self._folders.sweep(in_use=in_use)) and self._guard:
+            self._guard.note_removal(removed)
 
 
 def _obituary(status: int) -> str:

@@ -62,13 +62,19 @@ class RoundBegan(Wire, tag=True, kw_only=True):
     wall_time: Seconds
 
 
-class RoundsSoFar(Wire, tag=True, kw_only=True):
+class RoundsState(Wire, tag=True, kw_only=True):
     """Between rounds, a journal is cut back to its `PartBegan` and one of these."""
 
     kept: Kept
     latest: Round | None = None
-    blobs: list[LocalBlob] = []  # its `Outcome`, and then the blobs that this names
+    blobs: list[LocalBlob] = []  # its `Outcome`, then the blobs that this names; or none
     made_from: bytes = b""  # the digest of its listing, unless those blobs are in doubt
 
 
-JournalEntry = PartBegan | TaskFinished | PartFailed | RoundBegan | RoundsSoFar
+class RoundRepeated(Wire, tag=True, kw_only=True):
+    """It found nothing changed, so the journal needn't be written anew."""
+
+    latest: Round
+
+
+JournalEntry = PartBegan | TaskFinished | PartFailed | RoundBegan | RoundRepeated | RoundsState

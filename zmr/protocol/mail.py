@@ -66,9 +66,13 @@ class CarOrders(Message, kw_only=True):
     start: list[Assignment] = []
     drop: list[JobId] = []
     receipts: list[Receipt] = []
+    no_room: list[JobId] = []  # for the parts that it offers of these
 
 
 # Between a client and the keeper
+
+# It names a folder, and must leave room for the ids of its answers.
+DetachedId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{1,16}\Z")]
 
 
 class OwnName(Wire, kw_only=True):
@@ -105,7 +109,8 @@ class Request(StrEnum):
 class Question(Message, kw_only=True):
     number: Count = 0
     request: Request
-    job: Name  # its id or, to describe it, perhaps its name
+    job: DetachedId = "0"
+    name: Name = ""  # or id, of a job to describe
     description: JobDescription | None = None  # These two are of a job to keep.
     bundle: Source | None = None
     damaged: bool = False  # The answer that it was offered couldn't be read.

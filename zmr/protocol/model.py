@@ -11,6 +11,7 @@ from zmr.protocol import limits
 Count = Annotated[int, Meta(ge=0, le=limits.MAX_COUNT)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 Digest = Annotated[bytes, Meta(min_length=16, max_length=16)]
+AnyDigest = Annotated[bytes, Meta(max_length=16)]  # or none
 JobId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{1,32}\Z")]  # It also names a folder.
 Name = Annotated[str, Meta(max_length=200)]
 Text = Annotated[str, Meta(max_length=100_000)]
@@ -190,7 +191,7 @@ class Assignment(Wire, kw_only=True):
     groups: list[Count] = []  # for a merge or a pack: how many of `inputs` make each partition
     wall_time: Seconds = 0  # the broker's, from which a car dates its part
     car: Name = ""  # what the fleet calls the car of a part, which begins the names of its files
-    refresh: Count = 0  # how often a detached job's cars have been asked to answer again
+    refresh: Count = 0  # It grows each time that a detached job's cars are asked again.
 
     @property
     def concatenates(self) -> bool:
@@ -248,7 +249,7 @@ class Fault(Wire):
     traceback: Text = ""
     position: Count | None = None  # of the record, within its task
     holder: NodeId = ""  # of the blob that is damaged or out of reach
-    digest: bytes = b""
+    digest: AnyDigest = b""
 
 
 class FileTally(Wire, kw_only=True):
@@ -306,5 +307,5 @@ class Round(Wire, kw_only=True):
     number: Count  # within the series
     refresh: Count  # that of the order which it answers
     as_of: Seconds
-    content: bytes = b""  # the digest of the part's `Outcome`, which names its blobs
+    content: AnyDigest = b""  # the digest of the part's `Outcome`, which names its blobs
     fault: Fault | None = None

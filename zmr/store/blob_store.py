@@ -94,6 +94,8 @@ class BlobStore:
         if (copy := kept.copies.get(blob.digest)) is None:
             small = blob.size <= limits.SMALL_BLOB and self._fits(kept, blob.size)
             copy = kept.copies[blob.digest] = _Copy(bytearray() if small else None)
+            if not small:
+                self._unlink(job, blob.digest)  # A job that was dropped may have left its start.
         try:
             if copy.data is None:
                 where = self._append(job, blob.digest.hex(), data)
@@ -120,8 +122,7 @@ class BlobStore:
                 kept.in_memory -= copy.size
                 self._in_memory -= copy.size
             else:
-                with suppress(OSError):
-                    os.unlink(self.folder(job) / digest.hex())
+                self._unlink(job, digest)
 
     def discard(self, job: str, digest: bytes) -> None:
         """Forget a damaged blob, even one that was made here, so that a good one can be fetched."""
@@ -137,6 +138,10 @@ class BlobStore:
         in_memory = sum(len(extent) for extent in extents if isinstance(extent, bytes))
         self._in_memory += in_memory - kept.in_memory
         kept.in_memory = in_memory
+
+    def _unlink(self, job: str, digest: bytes) -> None:
+        with suppress(OSError):
+            os.unlink(self.folder(job) / digest.hex())
 
     def _fits(self, kept: JobBlobs, size: int) -> bool:
         if self._in_memory + size > limits.SMALL_BLOBS:

@@ -21,7 +21,7 @@ from msgspec import msgpack
 from xxhash import xxh3_64_intdigest
 
 from zmr import home
-from zmr.protocol.journal import JournalEntry, PartBegan, RoundsSoFar, TaskFinished
+from zmr.protocol.journal import JournalEntry, PartBegan, RoundsState, TaskFinished
 from zmr.protocol.messages import VERSION
 from zmr.protocol.model import JobId
 from zmr.store import blobs
@@ -166,7 +166,7 @@ def _files_of(entry: JournalEntry) -> set[bytes]:
             return blobs.files_of(entry.program)
         case TaskFinished():
             return blobs.files_of(entry.outputs)
-        case RoundsSoFar(kept=kept):
+        case RoundsState(kept=kept):
             outputs = [local for each in kept.maps.values() for local in each.outputs]
             outputs += kept.pack.outputs if kept.pack else []
             return blobs.files_of([*entry.blobs, *outputs, *filter(None, [kept.listing])])

@@ -84,9 +84,10 @@ class Answers:
             return
         state = self._state
         self.setbacks.pop(job.id, None)
-        # After a restart it gets the same id again, and so keeps what the workers have done.
+        # Its id begins with its detached job's. If the broker's car restarts, it gets the same id
+        # again, and so keeps what the workers have done.
         history = job.inputs, job.answer and job.answer.job, self._tries.get(job.id, 0)
-        run = _Run(job.id[:16] + xxh3_64_hexdigest(msgpack.encode(history))[:8], job.inputs)
+        run = _Run(job.id + xxh3_64_hexdigest(msgpack.encode(history))[:8], job.inputs)
         self.runs[job.id] = run
         job.revision += 1
         try:
@@ -108,7 +109,7 @@ class Answers:
         self._tries.pop(job, None)
         if run := self.runs.pop(job, None):
             self._state.owner.end(run.id, Cancelled())
-        for name in [name for name in self._loans if name.startswith(job[:16])]:
+        for name in [name for name in self._loans if name.startswith(job)]:
             self._end_loan(name)
 
     def hear_end(self, ended: JobEnded, now: float) -> None:

@@ -67,9 +67,11 @@ class CarTalk:
                 continue
             part = parts.pop(job.id, None) or PartReport(job=job.id, refresh=None)
             withheld = choice.withholding(state.members[car.id], report.shares, job.spec)
-            self._note(job, car.id, part, withheld=withheld)
             if part.round and (receipt := self._take(job, car, part.round, part.sources, now)):
                 orders.receipts.append(receipt)
+            self._note(job, car.id, part, withheld=withheld)
+            if (trouble := job.troubles.get(car.id)) and trouble.lasting:
+                orders.no_room.append(job.id)
             if withheld or (part.refresh is not None and part.refresh >= job.record.refresh):
                 continue
             if job.spec.every or job.owes(car.id):
@@ -127,14 +129,18 @@ class CarTalk:
                 receipt.damaged = True
                 return receipt
         if job.has_round(car.id, latest):
+            job.note_trouble(car.id, None)
             return receipt
         earlier = job.delivered.get(car.id)
         if latest.fault:
             self._keep(job, car.id, latest, [])
         elif earlier and earlier.content == latest.content:
             self._keep(job, car.id, latest, None)
-        else:
+        elif sources:
             self._collect(job, car, latest, sources, now)
+        else:
+            receipt.damaged = True  # The car has had to remove it, to make room.
+            return receipt
         return receipt if job.has_round(car.id, latest) else None
 
     def _collect(
@@ -249,7 +255,7 @@ class CarTalk:
 
 def _is_well_formed(contents: list[LocalBlob], latest: Round, *, partitions: int) -> bool:
     """One car must not be able to spoil every answer."""
-    if not contents or contents[0].blob.digest != latest.content:
+    if contents[0].blob.digest != latest.content:
         return False
     try:
         outcome = msgpack.decode(blobs.read_all(contents[0]), type=Outcome)

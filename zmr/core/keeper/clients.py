@@ -109,7 +109,7 @@ class ClientTalk:
         question = asked.question
         reply = Reply(number=question.number, job=question.job)
         if question.request is Request.DESCRIBE:
-            return self._describe(question.job, reply)
+            return self._describe(question.name, reply)
         if (job := state.jobs.get(question.job)) is None:
             return replace(reply, state=JobState.CANCELLED)
         try:
@@ -186,6 +186,5 @@ class ClientTalk:
             name: replace(tally, as_of=attendance.as_of[name], labels=labels.get(name, {}))
             for name, tally in summary.cars.items()
         }
-        reasons = {name: why for name, why in attendance.reasons.items() if name not in cars}
-        stats = replace(summary.stats, left_out=summary.stats.left_out | reasons)
+        stats = replace(summary.stats, left_out=summary.stats.left_out | attendance.reasons)
         return replace(summary, cars=cars, missing=attendance.missing, stats=stats)

@@ -48,6 +48,8 @@ class Handovers:
 
     def _refusal(self, description: JobDescription, *, size: int) -> Fault | None:
         state = self._state
+        if description.index_size + sum(blob.size for blob in description.program) > size:
+            return Fault(Cause.FLEET, "the job's bundle is malformed")
         name = description.spec.name
         coming = (each.description.spec.name for each in self.under_way.values())
         if state.named(name) or name in coming:

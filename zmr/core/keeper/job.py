@@ -89,7 +89,8 @@ class DetachedJob:
         record = replace(
             self.record,
             cars={car: name for car, name in self.record.cars.items() if car not in self.gone},
-            refresh=self.record.refresh + 1,
+            # By the clock, it also passes what the cars have if the archive is from a backup.
+            refresh=max(self.record.refresh + 1, int(wall_time * 1000)),
             asked_at=wall_time,
         )
         self._archive.put(self.id, JOB, record, None)
@@ -104,7 +105,12 @@ class DetachedJob:
         held = self.parts[car].round
         if offered.refresh != held.refresh:
             return offered.refresh < held.refresh
-        return offered == held or (offered.series == held.series and offered.number < held.number)
+        if offered.series != held.series:
+            return False
+        return offered.number < held.number or (offered.number, offered.as_of) == (
+            held.number,
+            held.as_of,
+        )
 
     def keep_round(
         self, car: NodeId, latest: Round, blobs: list[LocalBlob] | None, wall_time: float

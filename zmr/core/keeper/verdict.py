@@ -60,6 +60,8 @@ _GONE = "it has left the fleet, or no longer has the share; refresh() forgets it
 
 def _failure_of(job: DetachedJob, car: NodeId) -> Failure | None:
     name = job.cars[car]
+    if (trouble := job.troubles.get(car)) and trouble.lasting:
+        return _of_the_fleet(f"{name} can't deliver its part: {trouble.reason}")
     if not job.owes(car):
         fault = job.parts[car].round.fault
         if fault and fault.cause is Cause.UNFIT:
@@ -67,8 +69,6 @@ def _failure_of(job: DetachedJob, car: NodeId) -> Failure | None:
         return Failure(fault, name) if fault else None
     if car in job.gone:
         return _of_the_fleet(f"{name} can't answer: {_GONE}")
-    if (trouble := job.troubles.get(car)) and trouble.lasting:
-        return _of_the_fleet(f"{name} can't deliver its part: {trouble.reason}")
     return None
 
 

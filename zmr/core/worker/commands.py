@@ -38,9 +38,14 @@ class ClearJob(NamedTuple):
 
 
 class ResetTasks(NamedTuple):
-    """End the job's processes, and remove the folder that they work in."""
+    """End the job's processes, and remove the folder that they work in.
+
+    A process holds its job's caches. Under bubblewrap it also sees a share's folder as it was, even
+    after another has taken its place.
+    """
 
     job: JobId
+    keep_folder: bool = False
 
 
 class SuspendJob(NamedTuple):

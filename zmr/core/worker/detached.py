@@ -43,7 +43,7 @@ _NOTE_HEARD_EVERY = 3600.0  # seconds
 
 
 @dataclass(kw_only=True)
-class DetachedPart:
+class JobOnCar:
     heard_at: float  # when the keeper last confirmed the job
     noted_at: float = -math.inf  # when the disk was last told so
     order: Assignment  # the one whose program is being fetched, until there are `rounds`
@@ -52,11 +52,12 @@ class DetachedPart:
     retry_at: float = 0  # ...and when to try again
     rounds: Rounds | None = None
     receipt: tuple[int, int] | None = None  # the series and number of a round that the keeper has
+    is_refused: bool = False  # The keeper has no room for the round that it offers.
 
     @property
     def latest(self) -> Round | None:
         if self.rounds:
-            return self.rounds.so_far.latest
+            return self.rounds.state.latest
         if self.trouble and self.trouble.cause is Cause.UNFIT:
             refresh = self.order.refresh
             as_of = self.order.wall_time
@@ -69,7 +70,7 @@ class DetachedPart:
         return latest if latest and (latest.series, latest.number) != self.receipt else None
 
 
-class DetachedParts:
+class DetachedJobs:
     def __init__(
         self,
         me: Node,
@@ -80,7 +81,7 @@ class DetachedParts:
         transfers: Transfers,
         attempt_ids: Iterator[int],
     ) -> None:
-        self.jobs: dict[JobId, DetachedPart] = {}
+        self.jobs: dict[JobId, JobOnCar] = {}
         self.commands: list[DetachedCommand] = []  # for the worker to empty
         self._me = me
         self._session = session
@@ -131,7 +132,8 @@ class DetachedParts:
             self._drop(name)
         for order in orders.start:
             self._accept(order, keeper=forwarded.sender, now=now)
-        for job in self.jobs.values():
+        for name, job in self.jobs.items():
+            job.is_refused = name in orders.no_room
             if job.rounds:
                 job.rounds.hear_time(orders.wall_time, now)
                 job.rounds.note_contact()
@@ -159,9 +161,9 @@ class DetachedParts:
             if receipt.damaged and job.rounds:
                 job.rounds.doubt_part()
 
-    def _job_for(self, order: Assignment, *, heard_at: float) -> DetachedPart:
+    def _job_for(self, order: Assignment, *, heard_at: float) -> JobOnCar:
         if order.job not in self.jobs:
-            self.jobs[order.job] = DetachedPart(order=order, heard_at=heard_at)
+            self.jobs[order.job] = JobOnCar(order=order, heard_at=heard_at)
             self._store.open(order.job)
             self.commands.append(JobArrived(order))
         return self.jobs[order.job]
@@ -194,9 +196,9 @@ class DetachedParts:
             job.retry_at = now + (limits.LEASE if job.latest else limits.RELIST)
             job.receipt = None
 
-    def run_out_of_room(self, name: JobId, reason: str, now: float) -> None:
+    def run_out_of_room(self, name: JobId, reason: str) -> None:
         if rounds := self.jobs[name].rounds:
-            rounds.run_out_of_room(reason, now)
+            rounds.run_out_of_room(reason)
             self._running[name] = None
 
     def _new_rounds(self, began: PartBegan, now: float) -> Rounds:
@@ -240,7 +242,8 @@ class DetachedParts:
         if (rounds := job.rounds) is None:
             return
         in_range = self._in_range(now)
-        rounds.step(now, in_range=in_range, is_delivering=in_range and bool(job.undelivered))
+        is_delivering = in_range and bool(job.undelivered) and not job.is_refused
+        rounds.step(now, in_range=in_range, is_delivering=is_delivering)
         self.commands += rounds.commands
         rounds.commands.clear()
         if rounds.damage:
@@ -285,7 +288,7 @@ class DetachedParts:
             report.progress = part.progress([self._slots.progress(each, now) for each in own], now)
         if report.round:
             offer = self._transfers.offer
-            report.sources = [offer(name, each.blob, reader=keeper) for each in rounds.so_far.blobs]
+            report.sources = [offer(name, each.blob, reader=keeper) for each in rounds.state.blobs]
         return report
 
     def leave(self) -> None:

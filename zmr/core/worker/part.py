@@ -73,9 +73,7 @@ class Part:
         kept: Kept | None = None,
     ) -> None:
         self.order = began.order
-        # The broker may call it off, for now or for good. Nor does it go on if the car has been
-        # started without one of its shares, which would then seem to have no files.
-        self.paused = not set(began.shares).issubset(me.machine.shares)
+        self.paused = lacks_a_share(began, me.machine)  # The broker may also call it off.
         self.outcome: Outcome | None = None
         self.journal: list[JournalEntry] = []  # for the worker to empty
         self._began = began
@@ -391,6 +389,11 @@ def first_entry(order: Assignment, program: list[LocalBlob], machine: Machine) -
         shares=[share for share in order.spec.shares if share in machine.shares],
         car_partitions=min(machine.slots, limits.AUTO_REDUCERS),
     )
+
+
+def lacks_a_share(began: PartBegan, machine: Machine) -> bool:
+    """Started without one of the part's shares, the car would seem to have no files there."""
+    return not set(began.shares).issubset(machine.shares)
 
 
 def _is_listing(outcome: Outcome) -> bool:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from zmr.core.nodes import Node
 from zmr.core.worker.commands import RecordRound, ResetTasks, RewriteJournal, WriteJournal
-from zmr.core.worker.part import Part
+from zmr.core.worker.part import Part, lacks_a_share
 from zmr.core.worker.slots import Slots
 from zmr.protocol import limits
 from zmr.protocol.journal import (
@@ -24,7 +24,8 @@ from zmr.protocol.journal import (
     Kept,
     PartBegan,
     RoundBegan,
-    RoundsSoFar,
+    RoundRepeated,
+    RoundsState,
     TaskFinished,
 )
 from zmr.protocol.model import Assignment, Cause, Fault, LocalBlob, Outcome, Round, TaskKind
@@ -35,6 +36,7 @@ from zmr.store.blobs import NoRoom
 RoundCommand = WriteJournal | RewriteJournal | RecordRound | ResetTasks
 
 _CLOCK_SET_BACK = 60.0  # seconds by which a round may seem to lie in the future
+_MOST_REPEATS = 1000  # in a journal, before it is cut back
 
 
 class Rounds:
@@ -49,10 +51,9 @@ class Rounds:
         now: float,
     ) -> None:
         self.order = began.order
-        # Started without one of its shares, the car would seem to have no files there.
-        self.paused = not set(began.shares).issubset(me.machine.shares)
+        self.paused = lacks_a_share(began, me.machine)
         self.part: Part | None = None  # the round that is running
-        self.so_far = RoundsSoFar(kept=Kept())
+        self.state = RoundsState(kept=Kept())
         self.damage = False  # Its blobs keep being damaged, so the job must begin from nothing.
         self.commands: list[RoundCommand] = []  # for its user to empty
         self._job = began.order.job
@@ -69,23 +70,28 @@ class Rounds:
         self._redo_at_contact = False
         self._relists = 0
         self._maps_run = 0
+        self._repeats = 0
 
     def restore(self, entries: list[JournalEntry], now: float) -> None:
         """Raises `NoRoom`."""
         running: RoundBegan | None = None
         finished: list[TaskFinished] = []
         for entry in entries:
-            if isinstance(entry, RoundsSoFar):
-                self.so_far = entry
+            if isinstance(entry, RoundsState):
+                self.state = entry
             elif isinstance(entry, RoundBegan):
                 running = entry
                 finished = []
+            elif isinstance(entry, RoundRepeated):
+                self.state.latest = entry.latest
+                self._repeats += 1
+                running = None
             elif isinstance(entry, TaskFinished):
                 finished.append(entry)
-        for local in [*self._began.program, *self.so_far.blobs]:
+        for local in [*self._began.program, *self.state.blobs]:
             self._store.hold(self._job, local)
         times = [each.wall_time for each in entries if isinstance(each, RoundBegan | TaskFinished)]
-        if latest := self.so_far.latest:
+        if latest := self.state.latest:
             times.append(latest.as_of)
         self._wall_offset = max([self.order.wall_time, *times]) - now
         if running and not self.paused:
@@ -109,7 +115,7 @@ class Rounds:
 
     def doubt_part(self) -> None:
         """The keeper found the latest part damaged."""
-        self.so_far.made_from = b""
+        self.state.made_from = b""
         self._redo = self._redo or self.part is None
 
     # From the car's slots
@@ -117,12 +123,14 @@ class Rounds:
     def hear(self, outcome: Outcome, outputs: list[LocalBlob], now: float) -> None:
         if not (part := self.part) or not part.owns(outcome.attempt):
             return
-        digests = [blob.digest for blob in outcome.blobs]
-        latest = self.so_far.latest
-        if outcome.task.kind is TaskKind.LIST and digests == [self.so_far.made_from] and latest:
-            as_of = part.wall_time(now - outcome.seconds)
-            self._end(self._round(part, as_of=as_of, content=latest.content))
-            return
+        listing = self.state.kept.listing
+        if outcome.task.kind is TaskKind.LIST and listing and not (outcome.blobs or outcome.fault):
+            # The task has found the earlier listing still true.
+            if listing.blob.digest == self.state.made_from:
+                self._repeat(part, as_of=part.wall_time(now - outcome.seconds))
+                return
+            outcome.blobs = [listing.blob]
+            outputs = [listing]
         if outcome.task.kind is TaskKind.MAP and outcome.task.step == 0 and not outcome.fault:
             self._maps_run += 1
         try:
@@ -130,9 +138,14 @@ class Rounds:
         except NoRoom as error:
             part.run_out_of_room(str(error))
 
-    def run_out_of_room(self, reason: str, now: float) -> None:
-        part = self.part or self._begin(now)
-        part.run_out_of_room(reason)
+    def run_out_of_room(self, reason: str) -> None:
+        """Between rounds, it only gives up its files. The keeper may well have its part."""
+        if self.part:
+            self.part.run_out_of_room(reason)
+        elif self.state.blobs or self.state.kept.listing:
+            self.state = RoundsState(kept=Kept(), latest=self.state.latest)
+            self.commands.append(ResetTasks(self._job))
+            self._tidy()
 
     # As time passes
 
@@ -150,12 +163,12 @@ class Rounds:
                 self._succeed(part, outcome)
 
     def _is_asked_for(self) -> bool:
-        latest = self.so_far.latest
+        latest = self.state.latest
         return latest is None or latest.refresh < self.order.refresh or self._redo
 
     def _is_due(self, now: float) -> bool:
         every = self.order.spec.every
-        if not every or (latest := self.so_far.latest) is None:
+        if not every or (latest := self.state.latest) is None:
             return False
         if self._knows_time and self._guessed_time:
             return True
@@ -164,15 +177,14 @@ class Rounds:
         age = now + self._wall_offset - latest.as_of
         return not -_CLOCK_SET_BACK < age < every
 
-    def _begin(self, now: float) -> Part:
+    def _begin(self, now: float) -> None:
         self._redo = False
         part = self._new_part(self.order.refresh, now)
         began = RoundBegan(refresh=self.order.refresh, wall_time=part.wall_time(now))
         self.commands.append(WriteJournal(self._job, began))
-        return part
 
     def _new_part(self, refresh: int, now: float) -> Part:
-        kept = self.so_far.kept
+        kept = self.state.kept
         if kept.listing and not blobs.intact(kept.listing):
             kept.listing = None
         elif kept.listing:
@@ -214,21 +226,22 @@ class Rounds:
         self._store.hold(self._job, described)
         found = [self._store.get(self._job, blob.digest) for blob in outcome.blobs if blob.size]
         kept = part.kept()
-        self.so_far = RoundsSoFar(
+        self.state = RoundsState(
             kept=kept,
-            latest=self.so_far.latest,
+            latest=self.state.latest,
             blobs=[described, *filter(None, found)],
             made_from=kept.listing.blob.digest if kept.listing else b"",
         )
         ended = self._round(part, as_of=outcome.part.as_of, content=described.blob.digest)
         self._end(ended)
+        self._tidy()
 
     def _fail(self, part: Part, fault: Fault, now: float, *, in_range: bool) -> None:
         if fault.cause is Cause.DAMAGED:
             self.damage = True
             self.part = None
             return
-        self.so_far.kept = Kept() if fault.cause is Cause.UNFIT else part.kept()  # to make room
+        self.state.kept = Kept() if fault.cause is Cause.UNFIT else part.kept()  # to make room
         # A logger may rotate its files at any time, even while they are being listed.
         could_not_list = fault.cause is Cause.INPUT and not part.has_listed
         if (fault.cause is Cause.CHANGED or could_not_list) and self._relists < limits.RELISTS:
@@ -238,13 +251,24 @@ class Rounds:
             return
         if fault.cause is Cause.UNFIT:
             self._redo_at_contact = not in_range  # It may have lacked only the job's packages.
-        self.so_far.blobs = []
-        self.so_far.made_from = b""
+        self.state.blobs = []
+        self.state.made_from = b""
         self._end(self._round(part, as_of=part.wall_time(now), fault=fault))
+        self._tidy()
+
+    def _repeat(self, part: Part, *, as_of: float) -> None:
+        assert self.state.latest
+        ended = self._round(part, as_of=as_of, content=self.state.latest.content)
+        self._end(ended)
+        self._repeats += 1
+        self.commands.append(ResetTasks(self._job, keep_folder=True))
+        self.commands.append(WriteJournal(self._job, RoundRepeated(latest=ended)))
+        if self._repeats > _MOST_REPEATS:
+            self._tidy()
 
     @property
     def _next_number(self) -> int:
-        return self.so_far.latest.number + 1 if self.so_far.latest else 1
+        return self.state.latest.number + 1 if self.state.latest else 1
 
     def _round(
         self, part: Part, *, as_of: float, content: bytes = b"", fault: Fault | None = None
@@ -262,18 +286,19 @@ class Rounds:
         self._record(
             "round ended", round=ended.number, maps=self._maps_run, failed=bool(ended.fault)
         )
-        self.so_far.latest = ended
+        self.state.latest = ended
         self._relists = 0
         self._maps_run = 0
-        self._tidy()
+        self.part = None
 
     def _tidy(self) -> None:
         """Between rounds, the kept outputs are only on the disk."""
         self._slots.drop(self._job)
         self.part = None
-        served = [*self._began.program, *self.so_far.blobs]
+        self._repeats = 0
+        served = [*self._began.program, *self.state.blobs]
         self._store.keep_only(self._job, {local.blob.digest for local in served})
-        snapshot = replace(self.so_far, kept=replace(self.so_far.kept))
+        snapshot = replace(self.state, kept=replace(self.state.kept))
         self.commands.append(RewriteJournal(self._job, [self._began, snapshot]))
 
     def _record(self, event: str, **facts: object) -> None:
@@ -282,5 +307,8 @@ class Rounds:
     def check(self, in_slots: Container[int]) -> None:
         if self.part:
             self.part.check(in_slots)
-        latest = self.so_far.latest
-        assert bool(self.so_far.blobs) == bool(latest and not latest.fault)
+        latest = self.state.latest
+        assert not self.state.blobs or (
+            latest and latest.content == self.state.blobs[0].blob.digest
+        )
+        assert self.state.blobs or not self.state.made_from

@@ -35,7 +35,7 @@ from zmr.core.worker.commands import (
     TaskPrinted,
     WriteJournal,
 )
-from zmr.core.worker.detached import DetachedCommand, DetachedParts
+from zmr.core.worker.detached import DetachedCommand, DetachedJobs
 from zmr.core.worker.part import Part, first_entry
 from zmr.core.worker.prober import Prober
 from zmr.core.worker.slots import Ended, Slots
@@ -116,7 +116,7 @@ class Worker:
         self._prober = Prober(self.transfers, store)
         # An attempt's number names its output's file, so those of no earlier life may come again.
         self._own_attempts = count(_OWN_ATTEMPTS + (hello.session << 30))
-        self.detached = DetachedParts(
+        self.detached = DetachedJobs(
             self._me,
             session=self.session,
             store=store,
@@ -245,7 +245,7 @@ class Worker:
                 if part := self.jobs[job].part:
                     part.run_out_of_room(reason)
             case DiskLimitPassed(job, reason) if job in self.detached.jobs:
-                self.detached.run_out_of_room(job, reason, now)
+                self.detached.run_out_of_room(job, reason)
 
     # The car's own parts
 
