@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import stat
 import subprocess
@@ -186,6 +187,8 @@ def test_wait_ends_the_waiting_but_not_the_job(fleet):
         assert fleet.zmr("remove", "cyd").returncode == 0
         with pytest.raises(zmr.ClusterError, match="cyd can't answer: it has left the fleet"):
             strict.result()
+        lenient.refresh()
+        assert "before the last refresh" in fleet.zmr("result", "lenient").stderr
         timetable.only("ada", "bob")
         fleet.joined("ada")
         strict.refresh()
@@ -243,6 +246,33 @@ def test_the_scripts_classes_are_rebuilt_from_the_attaching_callers(steady):
     assert "the job's own Trip" in steady.run(imposter + attach)
     assert "Gear" in steady.zmr("result", "trips").stderr
     steady.zmr("cancel", "trips")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("namedtuple('Span', 'low high')", "namedtuple('Span', 'high low')"),
+        ("Enum('Span', 'PARK DRIVE')", "Enum('Span', 'PARK REVERSE DRIVE')"),
+    ],
+)
+def test_a_modules_class_that_has_changed_since_is_an_error(steady, before, after):
+    def define(how):
+        imports = "from collections import namedtuple\nfrom enum import Enum\n"
+        (steady.folder / "client").mkdir(exist_ok=True)
+        (steady.folder / "client/spans.py").write_text(f"{imports}Span = {how}\n")
+        shutil.rmtree(steady.folder / "client/__pycache__", ignore_errors=True)
+
+    value = "spans.Span(2)" if "Enum" in before else "spans.Span(1, 9)"
+    read = f"import spans, zmr; assert zmr.attach('span').result() == {{0: [{value}]}}"
+    define(before)
+    submit = f"zmr.submit(lambda n: [(n, {value})], None, [0], name='span', detach=True)"
+    steady.run(f"import spans, zmr; {submit}")
+    steady.run(read)
+    assert "a script that has imported spans" in steady.zmr("result", "span").stderr
+    define(after)
+    assert "but this caller's has" in steady.script(read).communicate()[1]
+    steady.zmr("cancel", "span")
 
 
 def test_what_the_submitter_allowed_is_not_allowed_for_whoever_attaches(steady, tmp_path):

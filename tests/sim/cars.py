@@ -11,6 +11,7 @@ from zmr.core.worker.commands import (
     HeardOf,
     KillTask,
     ReleaseJob,
+    ResetTasks,
     RewriteJournal,
     StartTask,
     TaskEnded,
@@ -75,7 +76,7 @@ class CarHost(NodeHost):
         super().__init__(world, car.name, leads)
         self.car = car
         self.jobs = jobs
-        self.running = {}  # attempt to its start and its length
+        self.running = {}  # attempt to its job, its start and its length
         self.store.full = car.disk_full
         hello = self.hello(
             Role.WORKER, Machine(car.name, slots=car.slots, shares=car.shares, labels=car.labels)
@@ -92,7 +93,7 @@ class CarHost(NodeHost):
     def step(self):
         if self.running and self.now - self._looked_at > limits.TICK / 2:
             self._looked_at = self.now
-            for attempt, (began, seconds) in list(self.running.items()):
+            for attempt, (_, began, seconds) in list(self.running.items()):
                 done = min(1.0, (self.now - began) / seconds)
                 reading = CursorReading((int(done * 50), 0), None, done, "", "")
                 self.core.notice(TaskMoved(attempt, reading), self.now)
@@ -110,6 +111,8 @@ class CarHost(NodeHost):
                 self._write_journal(job, entry)
             case RewriteJournal(job, entries):
                 self.car.rewrite_journal(job, entries, self.world.now)
+            case ResetTasks(job):
+                assert all(each[0] != job for each in self.running.values()), "it ends a task"
             case HeardOf(job):
                 self.car.heard_of[job] = self.world.now
             case ClearJob(job):
@@ -131,7 +134,7 @@ class CarHost(NodeHost):
         seconds = self._job_of(order).seconds(order.task, self.world.rng) * car.slowness
         if command.reads_shares and not car.mounted:
             seconds = 0.001
-        self.running[order.attempt] = self.now, seconds
+        self.running[order.attempt] = order.job, self.now, seconds
         assert len(self.running) <= car.slots
         self.world.after(seconds, self.wake, self._finish, command)
 

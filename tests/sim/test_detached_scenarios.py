@@ -58,7 +58,7 @@ class KeptFleet(CalmFleet):
         return ends[0]
 
 
-@pytest.mark.parametrize("every", [0, 1])
+@pytest.mark.parametrize("every", [0, 1, 1000])
 def test_a_car_that_has_lost_its_last_rounds_doesnt_set_the_keeper_back(every):
     fleet = KeptFleet(1)
     fleet.start(CAR)
@@ -66,7 +66,7 @@ def test_a_car_that_has_lost_its_last_rounds_doesnt_set_the_keeper_back(every):
     fleet.ask(Request.RESULT, name)
     synced = deepcopy(fleet.cars[CAR].journals)
     fleet.add_a_file(name)
-    if not every:
+    if every != 1:
         fleet.ask(Request.REFRESH, name)
     fleet.wait(5)
     fleet.world.machines[CAR].crash()

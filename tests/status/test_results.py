@@ -2,9 +2,11 @@
 
 import csv
 import json
+import math
 from collections import Counter
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -43,6 +45,11 @@ def written(result, path):
             {1: pl.DataFrame({"a": range(99)})},
             {"key": [1], "value": [[{"a": n} for n in range(99)]]},
         ),
+        (
+            {1: pd.NA, 2: pd.NaT, 3: bytearray(b"a")},
+            {"key": [1, 2, 3], "value": [None, None, b"a"]},
+        ),
+        ({1: {"\udcff": np.longdouble("1.5")}}, {"key": [1], "\\udcff": ["1.5"]}),
         ({"bad \udcff": timedelta(minutes=1)}, {"key": ["bad \\udcff"], "value": [60.0]}),
     ],
 )
@@ -71,6 +78,19 @@ def test_json_lines_and_parquet_hold_the_same_table(tmp_path):
         (date(2026, 1, 2), 1.0, str(10**30), "a", "0.10"),
         (date(2026, 1, 3), 2.5, "1", "[1]", None),
     ]
+
+
+def test_no_time_is_shifted_and_no_infinity_is_lost(tmp_path):
+    noon = datetime(2026, 1, 2, 12)
+    in_tokyo = noon.replace(tzinfo=ZoneInfo("Asia/Tokyo"))
+    fine = pd.Timestamp("2026-01-02 12:00:00.000000001")
+    result = {noon: (in_tokyo, fine), noon + timedelta(1): (noon, None)}
+    assert pl.read_parquet(written(result, tmp_path / "out.parquet")).rows() == [
+        (noon, "2026-01-02T12:00:00+09:00", "2026-01-02T12:00:00.000000001"),
+        (noon + timedelta(1), "2026-01-02T12:00:00", None),
+    ]
+    odd = written({1: [-math.inf, math.nan, Decimal("NaN")]}, tmp_path / "out.jsonl")
+    assert json.loads(odd.read_text())["value"] == ["-Infinity", None, None]
 
 
 def test_the_command(steady, tmp_path):

@@ -18,7 +18,7 @@ def columns(result: Mapping[Any, Any]) -> Columns:
     values = _spread("value", list(result.values()))
     if not keys.keys().isdisjoint(values):
         values = {f"value.{name}": cells for name, cells in values.items()}
-    return {name: list(map(_plain, cells)) for name, cells in (keys | values).items()}
+    return {_plain(name): list(map(_plain, cells)) for name, cells in (keys | values).items()}
 
 
 def _spread(name: str, cells: list[Any]) -> Columns:
@@ -36,6 +36,8 @@ def _spread(name: str, cells: list[Any]) -> Columns:
 
 def _plain(value: Any) -> Any:
     """Numbers, text, bytes, dates and times stay. All else becomes those, in lists and dicts."""
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas's missing values
+        return None
     match value:
         case enum.Enum():
             return _plain(value.value)
@@ -43,6 +45,8 @@ def _plain(value: Any) -> Any:
             return float(value)
         case None | int() | Decimal() | bytes() | datetime.date() | datetime.time():
             return value
+        case bytearray():
+            return bytes(value)
         case str():
             return value.encode(errors="backslashreplace").decode()
         case datetime.timedelta():
@@ -65,8 +69,8 @@ def _from_library(value: Any) -> Any:
     library = type(value).__module__.partition(".")[0]
     is_table = hasattr(value, "columns")
     if library == "numpy":
-        # `tolist` would make a time in nanoseconds a bare number.
-        return (value.astype(str) if value.dtype.kind in "Mm" else value).tolist()
+        # `tolist` would make a time in nanoseconds a bare number, and leave a long double as it is.
+        return (value.astype(str) if value.dtype.char in "MmgG" else value).tolist()
     if library == "pandas" and hasattr(value, "items"):
         return list(value.items())
     if library == "polars":

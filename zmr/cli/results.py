@@ -19,11 +19,12 @@ from rich.text import Text
 from zmr.cli.columns import Columns, columns
 from zmr.client.result import Result
 from zmr.errors import Error
-from zmr.text import one_line, some_of
+from zmr.text import NAMED, one_line, some_of
 
 _SHOWN = 1000  # rows, on a terminal
 _FORMULA = ("=", "+", "-", "@")  # A spreadsheet runs a cell that begins with one of these.
-_to_json = json.Encoder(decimal_format="number", enc_hook=str).encode
+_PARQUET_TYPES = {bool, int, float, str, bytes, datetime.date, datetime.datetime}
+_encode_json = json.Encoder(decimal_format="number", enc_hook=str).encode
 
 
 def writer(out: Path | None) -> Callable[[Result], object]:
@@ -44,12 +45,29 @@ def left_out(result: Result) -> Iterator[str]:
     if missing := result.missing:
         chosen = len(missing) + len(result.cars)
         yield f"Without {len(missing)} of {chosen} cars: {one_line(some_of(missing))}"
+    for car, why in islice(result.stats["left_out"].items(), NAMED):
+        yield f"{one_line(car)}: {one_line(why)}"
     if skipped := result.skipped:
         yield f"Skipped records: {len(skipped):,}. The first is at {one_line(skipped[0].where)}"
 
 
 def _rows(table: Columns) -> Iterator[tuple[Any, ...]]:
     return zip(*table.values(), strict=True)
+
+
+def _to_json(value: Any) -> bytes:
+    def within_json(each: Any) -> Any:
+        """JSON has no number for an infinity."""
+        match each:
+            case float() | Decimal() if not Decimal(each).is_finite():
+                return None if Decimal(each).is_nan() else str(Decimal(each))
+            case list():
+                return list(map(within_json, each))
+            case dict():
+                return {name: within_json(field) for name, field in each.items()}
+        return each
+
+    return _encode_json(within_json(value))
 
 
 def _as_text(cell: Any) -> str:
@@ -110,7 +128,9 @@ def _parquet(table: Columns) -> bytes:
         largest = max((abs(cell) for cell in cells if type(cell) is int), default=0)
         if kinds == {int, float} and largest <= 2**53:
             return polars.Series(name, cells, dtype=polars.Float64)
-        if len(kinds) == 1 and kinds.isdisjoint({list, dict, Decimal}) and largest < 2**63:
+        offsets = {cell.utcoffset() for cell in cells if type(cell) is datetime.datetime}
+        has_one_zone = offsets in ({None}, {datetime.timedelta(0)}, set())
+        if len(kinds) == 1 and kinds <= _PARQUET_TYPES and has_one_zone and largest < 2**63:
             return polars.Series(name, cells)
         texts = [None if cell is None else _as_text(cell) for cell in cells]
         return polars.Series(name, texts, dtype=polars.String)

@@ -50,6 +50,7 @@ def hand_over(call: Call, cluster: Cluster) -> Job:
             shared_paths=call.shared_paths,
             own=list(map(namesakes.name_of, codec.own)),
             modules=sorted(codec.modules),
+            module_classes=namesakes.classes_in(codec.modules),
         )
         question = Question(request=Request.KEEP, job=job, description=description)
         errand = Errand(question=question, patience=limits.LEASE, bundle=bundle)
@@ -81,7 +82,7 @@ def attach(name_or_id: str, cluster: Cluster | None = None, *, allow: Iterable[A
     question = Question(request=Request.DESCRIBE, name=one_line(name_or_id)[:200])
     reply = _run(Errand(question=question, patience=limits.KEEPER_PATIENCE), cluster)
     assert reply.description
-    codec = partial(namesakes.codec, reply.description, allow=allowed)
+    codec = partial(namesakes.NamesakeCodec, reply.description, allow=allowed)
     return AttachedJob(reply.job, reply.description.spec, cluster=cluster, codec=codec)
 
 

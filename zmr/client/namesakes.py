@@ -6,8 +6,9 @@ written and has already imported, and never a library's class.
 """
 
 import dataclasses
+import enum
 import sys
-from typing import Any, SupportsIndex
+from collections.abc import Collection, Iterator
 
 from zmr.caller import modules
 from zmr.data.codec import Codec
@@ -23,35 +24,67 @@ def name_of(own: object) -> OwnName:
     return OwnName(module="__main__", name=next(names, "<a marker>"), is_class=False)
 
 
-def codec(description: JobDescription, *, allow: tuple[str, ...]) -> Codec:
-    reader = Codec()
-    reader.allow = allow
-    reader.may_import = False
-    reader.modules = set(filter(_is_the_callers, description.modules))
-    reader.own = _Namesakes(description.own)
-    return reader
+def classes_in(top_level: Collection[str]) -> list[OwnName]:
+    """Those of the user's modules that could be misread, if they have changed by then."""
+    shipped = [
+        each for name, each in list(sys.modules.items()) if name.partition(".")[0] in top_level
+    ]
+    names = (name_of(kind) for module in shipped for kind in _defined_in(module, module.__name__))
+    return [name for name in names if name.fields]
 
 
-class _Namesakes(list[Any]):
-    """Only a class that the result really holds is looked for."""
+def _defined_in(holder: object, module: str, within: str = "") -> Iterator[type]:
+    for name, value in list(vars(holder).items()):
+        if isinstance(value, type) and (value.__module__, value.__qualname__) == (
+            module,
+            within + name,
+        ):
+            yield value
+            yield from _defined_in(value, module, f"{within}{name}.")
 
-    def __getitem__(self, number: SupportsIndex | slice) -> Any:
-        wanted: OwnName = super().__getitem__(number)  # type: ignore[assignment]
-        found = _find(wanted)
-        if found is None:
-            others = [each.name for each in self if each != wanted and _find(each) is None]
+
+class NamesakeCodec(Codec):
+    """It only loads. A class is looked for only if the result really holds it."""
+
+    def __init__(self, description: JobDescription, *, allow: tuple[str, ...]) -> None:
+        super().__init__()
+        self.allow = allow
+        self.may_import = False
+        self.modules = set(filter(_is_the_callers, description.modules))
+        self._description = description
+
+    def own_at(self, number: int) -> object:
+        own = self._description.own
+        wanted = own[number]
+        if (found := _find(wanted)) is None:
+            others = [each.name for each in own if each != wanted and _find(each) is None]
             also = f". The job also has {listed(others, 20)}" if others else ""
-            where = "this script" if wanted.module == "__main__" else one_line(wanted.module)
-            raise LookupError(
-                f"the result holds the job's own {one_line(wanted.name)}; to read it, call "
-                f"zmr.attach from Python with one of that name at the top level of {where}{also}"
-            )
-        if isinstance(found, type) and _fields(found) != wanted.fields:
-            raise LookupError(
-                f"the job's {one_line(wanted.name)} has the fields {listed(wanted.fields)}, "
-                f"but this caller's has {listed(_fields(found))}"
-            )
+            raise _absent(wanted.module, wanted.name, also)
+        _check_fields(found, wanted)
         return found
+
+    def check_class(self, module: str, name: str, found: object | None) -> None:
+        if found is None and module.partition(".")[0] in self._description.modules:
+            raise _absent(module, name)
+        for wanted in self._description.module_classes:
+            if (wanted.module, wanted.name) == (module, name):
+                _check_fields(found, wanted)
+
+
+def _absent(module: str, name: str, more: str = "") -> LookupError:
+    fix = "defines it" if module == "__main__" else f"has imported {one_line(module)}"
+    return LookupError(
+        f"the result holds the job's own {one_line(name)}; "
+        f"to read it, call zmr.attach from a script that {fix}{more}"
+    )
+
+
+def _check_fields(found: object, wanted: OwnName) -> None:
+    if isinstance(found, type) and _fields(found) != wanted.fields:
+        raise LookupError(
+            f"the job's {one_line(wanted.name)} has the fields {listed(wanted.fields)}, "
+            f"but this caller's has {listed(_fields(found))}"
+        )
 
 
 def _find(wanted: OwnName) -> object | None:
@@ -74,7 +107,13 @@ def _is_the_callers(module: str) -> bool:
 
 
 def _fields(kind: type) -> list[str]:
-    """A named tuple is rebuilt by position, so one with other fields would be wrong in silence."""
+    """These are rebuilt by position or by value, so other fields would be wrong in silence."""
+    if issubclass(kind, enum.Enum):
+        plain = {name: each.value for name, each in kind.__members__.items()}
+        return sorted(
+            f"{name}={value!r}" if isinstance(value, int | float | str) else name
+            for name, value in plain.items()
+        )
     if dataclasses.is_dataclass(kind):
         return [field.name for field in dataclasses.fields(kind)]
     return list(getattr(kind, "_fields", ())) if issubclass(kind, tuple) else []

@@ -41,6 +41,12 @@ class Codec:
             self.own.append(value)
         return self.numbers[id(value)]
 
+    def own_at(self, number: int) -> object:
+        return self.own[number]
+
+    def check_class(self, module: str, name: str, found: object | None) -> None:
+        """Of one that isn't on the allow-list; None if it is refused. A subclass may raise."""
+
     def dumps(self, value: object, *, tree: bool = False) -> bytes:
         """`tree` promises that the value has no cycles, which makes this much quicker."""
         file = io.BytesIO()
@@ -102,12 +108,14 @@ class _Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Callable[..., Any]:
         if (module, name) == (__name__, "job_own"):
-            return self.codec.own.__getitem__
+            return self.codec.own_at
         if self.trusted or self.codec.expects(module, name):
             found: Callable[..., Any] = super().find_class(module, name)
             if self.trusted or self.codec.listed(module, name):
                 return found
             # Of the user's modules, only classes, and only those that were defined there.
             if isinstance(found, type) and (found.__module__, found.__qualname__) == (module, name):
+                self.codec.check_class(module, name, found)
                 return found
+        self.codec.check_class(module, name, None)
         raise NotAllowed(f"{module}.{name}")

@@ -80,7 +80,7 @@ class OwnName(Wire, kw_only=True):
 
     module: Text
     name: Text
-    fields: list[Text] = []  # of a named tuple or a dataclass
+    fields: list[Text] = []  # of a named tuple or a dataclass; an enum's members
     is_class: bool = True  # or else a marker, such as `MISSING = object()`
 
 
@@ -94,6 +94,7 @@ class JobDescription(Wire, kw_only=True):
     shared_paths: dict[Count, Text]
     own: list[OwnName] = []
     modules: list[Text] = []  # the user's, by top-level name
+    module_classes: list[OwnName] = []  # those in them that have fields
 
 
 class Request(StrEnum):

@@ -25,7 +25,8 @@ class Verdict(NamedTuple):
 def judge(job: DetachedJob, wall_time: float) -> Verdict:
     failures = {car: failure for car in job.cars if (failure := _failure_of(job, car))}
     owing = sorted(name for car, name in job.cars.items() if job.owes(car) and car not in failures)
-    reasons = {job.cars[car]: why.reason for car, why in job.troubles.items() if car in job.cars}
+    reasons = {job.cars[car]: _BEHIND for car in job.delivered if job.owes(car)}
+    reasons |= {job.cars[car]: why.reason for car, why in job.troubles.items() if car in job.cars}
     for car, part in job.parts.items():
         if part.round.fault:
             reasons[job.cars[car]] = _brief(part.round.fault)
@@ -55,6 +56,7 @@ def deadline(job: DetachedJob) -> float:
     return max(job.record.asked_at, job.active_at, *answers) + job.spec.wait
 
 
+_BEHIND = "its part is from before the last refresh"
 _GONE = "it has left the fleet, or no longer has the share; refresh() forgets it"
 
 

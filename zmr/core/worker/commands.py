@@ -1,5 +1,6 @@
 """What a worker's core asks of its process pool and its disk, and what the pool reports back."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from zmr.protocol.journal import JournalEntry
@@ -105,3 +106,19 @@ class DiskLimitPassed(NamedTuple):
 
 
 PoolEvent = TaskMoved | TaskEnded | TaskPrinted | DiskLimitPassed
+LocalCommand = (
+    StartTask
+    | KillTask
+    | JobArrived
+    | ReleaseJob
+    | ClearJob
+    | ResetTasks
+    | SuspendJob
+    | WriteJournal
+    | RewriteJournal
+    | HeardOf
+    | RecordRound
+)
+# All parts of a worker add to one list, since order matters: a job's tasks are killed before its
+# files are removed, and its next tasks start only after that.
+Emit = Callable[[LocalCommand], None]

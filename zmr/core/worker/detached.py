@@ -19,6 +19,7 @@ from zmr.core.nodes import Node
 from zmr.core.session import Session
 from zmr.core.transfer import Transfers
 from zmr.core.worker.commands import (
+    Emit,
     HeardOf,
     JobArrived,
     ReleaseJob,
@@ -26,7 +27,7 @@ from zmr.core.worker.commands import (
     WriteJournal,
 )
 from zmr.core.worker.part import first_entry
-from zmr.core.worker.rounds import RoundCommand, Rounds
+from zmr.core.worker.rounds import Rounds
 from zmr.core.worker.slots import Ended, Slots
 from zmr.protocol import limits, mail
 from zmr.protocol.commands import SendToBroker
@@ -36,8 +37,6 @@ from zmr.protocol.messages import Forwarded, Mail
 from zmr.protocol.model import Assignment, Cause, Fault, JobId, LocalBlob, Peer, Round, TaskKind
 from zmr.store.blob_store import BlobStore
 from zmr.store.blobs import NoRoom
-
-DetachedCommand = JobArrived | ReleaseJob | SuspendJob | HeardOf | RoundCommand
 
 _NOTE_HEARD_EVERY = 3600.0  # seconds
 
@@ -78,11 +77,12 @@ class DetachedJobs:
         session: Session,
         store: BlobStore,
         slots: Slots,
+        emit: Emit,
         transfers: Transfers,
         attempt_ids: Iterator[int],
     ) -> None:
         self.jobs: dict[JobId, JobOnCar] = {}
-        self.commands: list[DetachedCommand] = []  # for the worker to empty
+        self._emit = emit
         self._me = me
         self._session = session
         self._store = store
@@ -165,7 +165,7 @@ class DetachedJobs:
         if order.job not in self.jobs:
             self.jobs[order.job] = JobOnCar(order=order, heard_at=heard_at)
             self._store.open(order.job)
-            self.commands.append(JobArrived(order))
+            self._emit(JobArrived(order))
         return self.jobs[order.job]
 
     def _drop(self, name: JobId) -> None:
@@ -173,13 +173,13 @@ class DetachedJobs:
             self._running.pop(name, None)
             self._slots.drop(name)
             self._store.drop(name)
-            self.commands.append(ReleaseJob(name, bytes_sent=self._transfers.drop(name)))
+            self._emit(ReleaseJob(name, bytes_sent=self._transfers.drop(name)))
 
     # From the car's slots
 
     def begin(self, order: Assignment, program: list[LocalBlob], now: float) -> None:
         began = first_entry(order, program, self._me.machine)
-        self.commands.append(WriteJournal(order.job, began))
+        self._emit(WriteJournal(order.job, began))
         job = self.jobs[order.job]
         job.trouble = None
         job.rounds = self._new_rounds(began, now)
@@ -207,6 +207,7 @@ class DetachedJobs:
             me=self._me,
             store=self._store,
             slots=self._slots,
+            emit=self._emit,
             attempt_ids=self._attempt_ids,
             now=now,
         )
@@ -232,7 +233,7 @@ class DetachedJobs:
                 job.heard_at = now
             if confirmed and now - job.noted_at > _NOTE_HEARD_EVERY:
                 job.noted_at = now
-                self.commands.append(HeardOf(name))
+                self._emit(HeardOf(name))
             if now - job.heard_at > limits.PART_KEPT:
                 self._drop(name)
                 self._edition = 0
@@ -244,8 +245,6 @@ class DetachedJobs:
         in_range = self._in_range(now)
         is_delivering = in_range and bool(job.undelivered) and not job.is_refused
         rounds.step(now, in_range=in_range, is_delivering=is_delivering)
-        self.commands += rounds.commands
-        rounds.commands.clear()
         if rounds.damage:
             self._drop(name)
             self._edition = 0  # The keeper will order it again, with a good copy of the program.
@@ -294,7 +293,7 @@ class DetachedJobs:
     def leave(self) -> None:
         for name, job in list(self.jobs.items()):
             if job.rounds and not self._session.refusal:
-                self.commands.append(SuspendJob(name, bytes_sent=self._transfers.drop(name)))
+                self._emit(SuspendJob(name, bytes_sent=self._transfers.drop(name)))
             else:
                 self._drop(name)
 

@@ -15,7 +15,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from zmr.core.nodes import Node
-from zmr.core.worker.commands import RecordRound, ResetTasks, RewriteJournal, WriteJournal
+from zmr.core.worker.commands import Emit, RecordRound, ResetTasks, RewriteJournal, WriteJournal
 from zmr.core.worker.part import Part, lacks_a_share
 from zmr.core.worker.slots import Slots
 from zmr.protocol import limits
@@ -33,8 +33,6 @@ from zmr.store import blobs
 from zmr.store.blob_store import BlobStore
 from zmr.store.blobs import NoRoom
 
-RoundCommand = WriteJournal | RewriteJournal | RecordRound | ResetTasks
-
 _CLOCK_SET_BACK = 60.0  # seconds by which a round may seem to lie in the future
 _MOST_REPEATS = 1000  # in a journal, before it is cut back
 
@@ -47,6 +45,7 @@ class Rounds:
         me: Node,
         store: BlobStore,
         slots: Slots,
+        emit: Emit,
         attempt_ids: Iterator[int],
         now: float,
     ) -> None:
@@ -55,7 +54,7 @@ class Rounds:
         self.part: Part | None = None  # the round that is running
         self.state = RoundsState(kept=Kept())
         self.damage = False  # Its blobs keep being damaged, so the job must begin from nothing.
-        self.commands: list[RoundCommand] = []  # for its user to empty
+        self._emit = emit
         self._job = began.order.job
         self._began = began
         self._me = me
@@ -144,7 +143,7 @@ class Rounds:
             self.part.run_out_of_room(reason)
         elif self.state.blobs or self.state.kept.listing:
             self.state = RoundsState(kept=Kept(), latest=self.state.latest)
-            self.commands.append(ResetTasks(self._job))
+            self._emit(ResetTasks(self._job))
             self._tidy()
 
     # As time passes
@@ -156,7 +155,7 @@ class Rounds:
             self._begin(now)
         while (part := self.part) and (outcome := self._advance(part, now)):
             # What its tasks have cached may be of files that will change.
-            self.commands.append(ResetTasks(self._job))
+            self._emit(ResetTasks(self._job))
             if outcome.fault:
                 self._fail(part, outcome.fault, now, in_range=in_range)
             else:
@@ -181,7 +180,7 @@ class Rounds:
         self._redo = False
         part = self._new_part(self.order.refresh, now)
         began = RoundBegan(refresh=self.order.refresh, wall_time=part.wall_time(now))
-        self.commands.append(WriteJournal(self._job, began))
+        self._emit(WriteJournal(self._job, began))
 
     def _new_part(self, refresh: int, now: float) -> Part:
         kept = self.state.kept
@@ -211,8 +210,9 @@ class Rounds:
             self._slots.stop(attempt)
         for order in orders:
             self._slots.accept(order, now, reads_shares=part.reads_shares(order))
-        finished = (entry for entry in part.journal if isinstance(entry, TaskFinished))
-        self.commands += [WriteJournal(self._job, entry) for entry in finished]
+        for entry in part.journal:
+            if isinstance(entry, TaskFinished):
+                self._emit(WriteJournal(self._job, entry))
         part.journal.clear()
         return part.outcome
 
@@ -261,8 +261,8 @@ class Rounds:
         ended = self._round(part, as_of=as_of, content=self.state.latest.content)
         self._end(ended)
         self._repeats += 1
-        self.commands.append(ResetTasks(self._job, keep_folder=True))
-        self.commands.append(WriteJournal(self._job, RoundRepeated(latest=ended)))
+        self._emit(ResetTasks(self._job, keep_folder=True))
+        self._emit(WriteJournal(self._job, RoundRepeated(latest=ended)))
         if self._repeats > _MOST_REPEATS:
             self._tidy()
 
@@ -299,10 +299,10 @@ class Rounds:
         served = [*self._began.program, *self.state.blobs]
         self._store.keep_only(self._job, {local.blob.digest for local in served})
         snapshot = replace(self.state, kept=replace(self.state.kept))
-        self.commands.append(RewriteJournal(self._job, [self._began, snapshot]))
+        self._emit(RewriteJournal(self._job, [self._began, snapshot]))
 
     def _record(self, event: str, **facts: object) -> None:
-        self.commands.append(RecordRound(self._job, event, facts))
+        self._emit(RecordRound(self._job, event, facts))
 
     def check(self, in_slots: Container[int]) -> None:
         if self.part:

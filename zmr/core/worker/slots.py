@@ -15,7 +15,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 from zmr.core.transfer import Arrival, BlobKey, Transfers
-from zmr.core.worker.commands import KillTask, StartTask
+from zmr.core.worker.commands import Emit, KillTask, StartTask
 from zmr.protocol.model import (
     Assignment,
     Cause,
@@ -57,13 +57,15 @@ class Ended(NamedTuple):
 
 
 class Slots:
-    def __init__(self, me: NodeId, *, count: int, store: BlobStore, transfers: Transfers) -> None:
+    def __init__(
+        self, me: NodeId, *, count: int, store: BlobStore, transfers: Transfers, emit: Emit
+    ) -> None:
         self.attempts: dict[int, LocalAttempt] = {}
-        # These three are for the worker to empty.
-        self.commands: list[StartTask | KillTask] = []
+        # These two are for the worker to empty.
         self.ended: list[Ended] = []
         self.fetched_parts: list[tuple[Assignment, list[LocalBlob]]] = []
         self._me = me
+        self._emit = emit
         self._count = count
         self._store = store
         self._transfers = transfers
@@ -135,7 +137,7 @@ class Slots:
         attempt.reading = reading
         timeout = attempt.order.spec.task_timeout
         if now - attempt.moved_at > timeout:
-            self.commands.append(KillTask(number))
+            self._emit(KillTask(number))
             error = f"no record was finished in {timeout:g} s; raise task_timeout= if that is usual"
             self.fail(number, reading.fault(Cause.LIMIT, error), now)
 
@@ -177,7 +179,7 @@ class Slots:
     def stop(self, number: int) -> None:
         if attempt := self.attempts.get(number):
             if attempt.phase is Phase.RUNNING:
-                self.commands.append(KillTask(number))
+                self._emit(KillTask(number))
             self._remove(attempt, release_inputs=False)
 
     def drop(self, job: JobId) -> None:
@@ -241,7 +243,7 @@ class Slots:
         start = StartTask(
             order=order, program=program, inputs=attempt.inputs, reads_shares=attempt.reads_shares
         )
-        self.commands.append(start)
+        self._emit(start)
 
     def _remove(self, attempt: LocalAttempt, *, release_inputs: bool) -> None:
         """What an unfinished attempt has fetched is kept, for its task may come back."""

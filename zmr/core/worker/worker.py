@@ -25,17 +25,16 @@ from zmr.core.worker.commands import (
     ClearJob,
     DiskLimitPassed,
     JobArrived,
-    KillTask,
+    LocalCommand,
     PoolEvent,
     ReleaseJob,
-    StartTask,
     SuspendJob,
     TaskEnded,
     TaskMoved,
     TaskPrinted,
     WriteJournal,
 )
-from zmr.core.worker.detached import DetachedCommand, DetachedJobs
+from zmr.core.worker.detached import DetachedJobs
 from zmr.core.worker.part import Part, first_entry
 from zmr.core.worker.prober import Prober
 from zmr.core.worker.slots import Ended, Slots
@@ -69,20 +68,7 @@ from zmr.protocol.model import (
 from zmr.store.blob_store import BlobStore
 from zmr.store.blobs import NoRoom
 
-WorkerCommand = (
-    SendToBroker
-    | SendToPeer
-    | Redial
-    | Log
-    | StartTask
-    | KillTask
-    | JobArrived
-    | ReleaseJob
-    | ClearJob
-    | SuspendJob
-    | WriteJournal
-    | DetachedCommand
-)
+WorkerCommand = SendToBroker | SendToPeer | Redial | Log | LocalCommand
 
 _OWN_ATTEMPTS = 1 << 61  # The numbers of a broker's attempts are all below this.
 _OUTCOME_OVERHEAD = 20  # in blobs
@@ -102,7 +88,11 @@ class Worker:
         self.session = Session(hello)
         self.transfers = Transfers(store, hello.ticket_key, compress=compress)
         self.jobs: dict[JobId, WorkerJob] = {}
-        self.slots = Slots(me, count=hello.machine.slots, store=store, transfers=self.transfers)
+        self._commands: list[WorkerCommand] = []
+        emit = self._commands.append
+        self.slots = Slots(
+            me, count=hello.machine.slots, store=store, transfers=self.transfers, emit=emit
+        )
         self.untold: dict[int, tuple[Outcome, float]] = {}  # with when each was last sent
         self._me = Node(
             id=me,
@@ -121,11 +111,11 @@ class Worker:
             session=self.session,
             store=store,
             slots=self.slots,
+            emit=emit,
             transfers=self.transfers,
             attempt_ids=self._own_attempts,
         )
         self._printed: deque[Printed] = deque()
-        self._commands: list[WorkerCommand] = []
         self._heartbeats = 0
         self._prints = 0
         self._heartbeat_due = 0.0
@@ -172,7 +162,6 @@ class Worker:
                 self.detached.hear_edition(message.keeper_edition, now)
             case Forwarded(session=self.session.id):
                 self.detached.hear(message, now)
-                self._flush_slots()
 
     def _obey(self, orders: WorkerOrders, now: float) -> None:
         for attempt in orders.heard:
@@ -215,15 +204,7 @@ class Worker:
         if self.jobs.pop(job, None):
             self.slots.drop(job)
             self._store.drop(job)
-            self._flush_slots()
             self._commands.append(ReleaseJob(job, bytes_sent=self.transfers.drop(job)))
-
-    def _flush_slots(self) -> None:
-        """Its tasks must be killed before a job's files are removed."""
-        self._commands += self.slots.commands
-        self.slots.commands.clear()
-        self._commands += self.detached.commands
-        self.detached.commands.clear()
 
     # From the process pool
 
@@ -292,7 +273,6 @@ class Worker:
         self.jobs[job].outputs.clear()
         self._store.drop(job)
         self._store.open(job)
-        self._flush_slots()
         self._commands.append(ClearJob(job))
 
     # As time passes
@@ -309,8 +289,8 @@ class Worker:
                     self._drop(name)
         if self.jobs or self.detached.jobs:
             self._run_attempts(now)
-        commands = self._commands
-        self._commands = []
+        commands = self._commands.copy()
+        self._commands.clear()
         commands += self.transfers.step(now)
         commands += self.session.step(now)
         if self.session.welcome and now >= self._heartbeat_due:
@@ -334,7 +314,6 @@ class Worker:
             self.detached.step(now)
             slots.fill(now)
             if not (slots.ended or slots.fetched_parts):
-                self._flush_slots()
                 return
 
     def _route(self, ended: Ended, now: float) -> None:
@@ -398,7 +377,6 @@ class Worker:
             else:
                 self._drop(name)
         self.detached.leave()
-        self._flush_slots()
         return [*self._commands, SendToBroker(Goodbye(self.session.id))]
 
     def check(self) -> None:
