@@ -3,7 +3,9 @@
 import os
 import tempfile
 import time
-from contextlib import ExitStack, closing, contextmanager
+from collections import defaultdict
+from contextlib import closing, contextmanager
+from statistics import median
 from unittest import mock
 
 from msgspec import msgpack
@@ -11,7 +13,6 @@ from msgspec.structs import replace
 
 import zmr
 from tools.benchmark import data
-from tools.benchmark.compare import race
 from tools.benchmark.daemons import load
 from tools.benchmark.inputs import timed
 from tools.testbed.fleet import Fleet
@@ -65,12 +66,17 @@ def _fleet(**options):
 
 
 def refresh():
+    """Four cars have 100 files each, or 2,500 small ones, and then each gets one more."""
     size = 404 * 2_500_000
     yield from _refresh("CSV logs", sorted(data.obd_logs(size, 404).iterdir()), "bands")
     yield from _refresh("word count", sorted(data.prose(size, 404).iterdir()), "words")
 
+    yield from _refresh("small files", sorted(data.prose(20 * data.MB, 10_004).iterdir()), "words")
+
 
 def _refresh(title, files, job):
+    each = len(files) // 4 - 1
+
     def give(car, count):
         for file in (files.pop() for _ in range(count)):
             os.link(file, fleet.host(car).folder / "trips" / file.name)
@@ -84,7 +90,7 @@ def _refresh(title, files, job):
         cars = [f"car{number}" for number in range(1, 5)]
         for car in cars:
             (trips := fleet.host(car).folder / "trips").mkdir()
-            give(car, 100)
+            give(car, each)
             fleet.worker(car, f"--share=trips={trips}")
         fleet.joined(*cars)
         time.sleep(limits.SETTLE)
@@ -170,48 +176,55 @@ def _part(found, *, value):
 
 
 def waiting():
-    """Two like fleets. In one, twenty jobs have the part of one car and wait for another."""
+    """Twenty jobs have the part of one car, and wait for another.
+
+    They come and go on one fleet, since two fleets differ by more than the jobs could cost. They
+    are submitted before every turn, and cancelled again for the turns without them.
+    """
     words = lambda line: [(word, 1) for word in line.split()]  # noqa: E731
     total = lambda word, counts: sum(counts)  # noqa: E731
-    prose = data.prose(20 * data.MB, 4)
-    with ExitStack() as stack:
-        fleets = {jobs: stack.enter_context(_fleet()) for jobs in (0, 20)}
-        clusters = {}
-        for jobs, fleet in fleets.items():
-            (trips := fleet.folder / "trips").mkdir()
-            (trips / "a.log").write_text("one line")
-            fleet.up(2, f"--share=trips={trips}", f"--share=prose={prose}", "--slots=2")
-            fleet.processes["car2"].terminate()
-            clusters[jobs] = cluster = stack.enter_context(fleet.connect())
-            for number in range(jobs):
-                options = {"cluster": cluster, "detach": True, "every": 3600, "name": str(number)}
-                job = zmr.submit(words, total, zmr.lines("fleet://trips"), **options)
-                while not job.so_far():
-                    time.sleep(0.05)
-        cases = {
-            "two records": (["a b", "b"], {}, 200),
-            "500 empty tasks": ([""] * 500, {"split_size": 1}, 40),
-            "word count of 20 MB in a share": (
-                zmr.lines("fleet://prose"),
-                {"combine": total, "cars": ["car1"]},
-                15,
-            ),
-        }
+    on_one_car = {"combine": total, "cars": ["car1"]}
+    cases = {
+        "two records": (["a b", "b"], {}, 30),
+        "500 empty tasks": ([""] * 500, {"split_size": 1}, 6),
+        "word count of 20 MB in a share": (zmr.lines("fleet://prose"), on_one_car, 4),
+    }
+    times = defaultdict(list)
+
+    def run_cases(*, beside):
+        time.sleep(1)  # for the last of their work or their removal
         for title, (inputs, options, rounds) in cases.items():
-            runs = {
-                jobs: timed(zmr.run, words, total, inputs, cluster=cluster, **options)
-                for jobs, cluster in clusters.items()
-            }
-            seconds = race(runs, dict.fromkeys(runs, rounds))
-            yield f"{title}, beside 20 jobs / alone", f"{seconds[20] / seconds[0]:.3f}"
-        for cluster in clusters.values():
-            cluster.close()
+            run = timed(zmr.run, words, total, inputs, cluster=cluster, **options)
+            times[title, beside] += [run()[0] for _ in range(rounds)]
+
+    def twenty_jobs():
+        options = {"cluster": cluster, "detach": True, "every": 3600}
+        logs = zmr.lines("fleet://trips")
+        jobs = [zmr.submit(words, total, logs, name=str(n), **options) for n in range(20)]
+        while not all(job.so_far() for job in jobs):
+            time.sleep(0.05)
+        return jobs
+
+    with _fleet() as fleet:
+        (trips := fleet.folder / "trips").mkdir()
+        (trips / "a.log").write_text("one line")
+        prose = data.prose(20 * data.MB, 4)
+        fleet.up(2, f"--share=trips={trips}", f"--share=prose={prose}", "--slots=2")
+        fleet.processes["car2"].terminate()
+        with fleet.connect() as cluster:
+            for beside in [0, 20, 20, 0] * 10:
+                jobs = twenty_jobs()
+                for job in jobs[beside:]:
+                    job.cancel()
+                run_cases(beside=beside)
+                for job in jobs[:beside]:
+                    job.cancel()
+            twenty_jobs()
+        for title in cases:
+            ratio = median(times[title, 20]) / median(times[title, 0])
+            yield f"{title}, beside 20 jobs / alone", f"{ratio:.3f}"
         time.sleep(11)  # for idle sockets and spare processes to go
-        for jobs, fleet in fleets.items():
-            for name in ("broker", "car1"):
-                family = fleet.family(name)
-                memory = sum(process.memory_info().rss for process in family) / data.MB
-                yield (
-                    f"{name}, idle with {jobs} jobs",
-                    f"{memory:.1f} MB, {load(family):.2%} of a core",
-                )
+        for name in ("broker", "car1"):
+            family = fleet.family(name)
+            memory = sum(process.memory_info().rss for process in family) / data.MB
+            yield f"{name}, idle with 20 jobs", f"{memory:.1f} MB, {load(family):.2%} of a core"
