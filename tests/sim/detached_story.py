@@ -29,6 +29,7 @@ _OF_THE_FLEET = (
 class DetachedStory(Story):
     def __init__(self, seed, *, tracing=False):
         super().__init__(seed, tracing=tracing)
+        self.limits["ENDED_JOBS"] *= 20  # Each answer is a job.
         self.archive = MemoryArchive(self.rng)
         self.archive.power_cuts = self.rng.choice([0, 0.1, 0.4])
         self.limit = self.rng.choice([1 << 40] * 9 + [600])
@@ -153,6 +154,8 @@ class DetachedStory(Story):
             assert job.bad, said
         elif "the reduce is bad" in said:
             assert job.reduce_fails is not None
+        elif "kept leaving too soon" in said and self.in_turn:
+            pass  # A turn may be too short for all of an answer's steps.
         elif "no file on any car" in said:
             assert job.shared_paths
         elif re.search("stayed away|no car gave", said):
@@ -212,13 +215,13 @@ class DetachedStory(Story):
             if isinstance(reply, Error) or not expects_all:
                 break
             summary = reply.answer.summary
-            if able.isdisjoint([*behind, *summary.missing]):
+            # A standing job also takes in the cars that have enrolled since it began.
+            has_all = not job.spec.every or able <= summary.cars.keys()
+            if has_all and able.isdisjoint([*behind, *summary.missing]):
                 break
             self.world.run_until(lambda: False, self.world.now + 2)
         else:
             raise AssertionError(f"{behind} stayed behind, and {summary.missing} missing")
-        if job.spec.every and expects_all and not isinstance(reply, Error) and not self.in_turn:
-            assert able <= {*summary.cars, *self.gone}, "a car that enrolled later is left out"
         if able == self.chosen(job):
             self._wait_for(Request.RESULT, name)
 

@@ -23,6 +23,7 @@ class MemoryArchive:
         self.full = False
         self.power_cuts = 0.0  # the chance of one in each write
         self.receipts = {}  # by job and car: the latest round that a receipt has gone out for
+        self.deleted = set()  # the places of rows
         self._rng = rng
 
     @property
@@ -53,6 +54,7 @@ class MemoryArchive:
         def stays(place):
             return place[0] != job or key not in (None, place[1])
 
+        self.deleted |= {place for place in self.rows if not stays(place)}
         self.receipts = {place: each for place, each in self.receipts.items() if stays(place)}
         self._write({place: row for place, row in self.rows.items() if stays(place)})
 
@@ -120,8 +122,12 @@ class KeeperHost(NodeHost):
             orders = mail.read(sent.body, CarOrders)
             self.world.trace("MAIL", sent.to, orders or mail.read(sent.body, mail.Reply))
             for receipt in orders.receipts if orders else ():
-                is_cancelled = (receipt.job, "job") not in self.archive.rows
-                if not receipt.damaged and not is_cancelled:
+                # Later in the same step, its job may have been cancelled or its part found damaged.
+                is_deleted = (
+                    receipt.job,
+                    sent.to,
+                ) in self.archive.deleted - self.archive.rows.keys()
+                if not receipt.damaged and not is_deleted:
                     self.archive.note_receipt(sent.to, receipt)
         super().carry_out(command)
 

@@ -26,6 +26,11 @@ def test_fifty_seeds(story, first):
     assert 0 < failed < len(ends) / 2
 
 
+@pytest.mark.parametrize("seed", [8058, 13188, 14186])
+def test_seeds_of_detached_jobs_that_once_hung(seed):
+    assert DetachedStory(seed).play()
+
+
 @pytest.mark.parametrize("options", [[], ["--detached"]])
 def test_a_seed_always_tells_the_same_story(options):
     """Also in another process, whose sets are in another order."""

@@ -93,7 +93,7 @@ class Hello(Message, kw_only=True):
 class Welcome(Message, kw_only=True):
     session: Count
     name: Name
-    members_hash: Count = 0  # of these two lists, which heartbeats repeat
+    members_hash: Count = 0  # of all that follows, which heartbeats repeat
     standbys: list[Address] = []
     removed: list[NodeId] = []
     keeper: NodeId = ""  # A standby has none, and nor has a local cluster.

@@ -255,7 +255,7 @@ class Membership:
             for _, member in members
             if member.role is Role.STANDBY and not member.removed
         ]
-        members_hash = crc32(msgpack.encode((standbys, removed)))
+        members_hash = crc32(msgpack.encode((standbys, removed, self.roster.keeper)))
         return Welcome(
             session=0,
             name="",

@@ -61,6 +61,11 @@ def reasons(job: FleetJob) -> list[str]:
     return [f"{name}: {reason}" for name, reason in job.left_out().items()]
 
 
+def _patience(job: FleetJob) -> float:
+    """With a broken link or lost work. The keeper tries an answer again, so it should hear why."""
+    return min(job.spec.wait, limits.LEASE) if job.spec.detached else job.spec.wait
+
+
 def _count_time(job: FleetJob, *, is_idle: bool, now: float) -> None:
     waits = job.waits
     trouble = job.scheduled.trouble
@@ -148,7 +153,7 @@ def _leave_out(cars: list[NodeId], job: FleetJob) -> Fault | None:
 
 def _going_round(job: FleetJob, now: float) -> Fault | None:
     setbacks = job.scheduled.trouble.setbacks
-    if not setbacks or now - job.waits.progressed_at < job.spec.wait:
+    if not setbacks or now - job.waits.progressed_at < _patience(job):
         return None
     parts = job.scheduled.with_parts.tasks
     hopeless = [
@@ -164,9 +169,10 @@ def _going_round(job: FleetJob, now: float) -> Fault | None:
     if cars and job.spec.partial:
         return _leave_out(cars, job)
     names = [job.cars.names[car] for car in cars] or sorted(job.scheduled.usage.workers.values())
+    fix = "keep a worker on" if job.spec.detached else "raise wait=, or lower split_size="
     return _fault(
         f"{some_of(names)} kept leaving too soon: {hopeless[0]} was lost {limits.SETBACKS} times, "
-        f"and the job got no further in {job.spec.wait:g} s; raise wait=, or lower split_size="
+        f"and the job got no further in {_patience(job):g} s; {fix}"
     )
 
 
@@ -191,7 +197,7 @@ def _is_held_up_by_exclusions(job: FleetJob, members: Membership, *, lacks_a_wor
 def _try_links_again(job: FleetJob, now: float) -> Fault | None:
     if job.waits.link_trouble_since is None:
         job.waits.link_trouble_since = now
-    elif now - job.waits.link_trouble_since > job.spec.wait:
+    elif now - job.waits.link_trouble_since > _patience(job):
         return _fault(*reasons(job))
     job.scheduled.lift_passing_exclusions()
     return None

@@ -175,6 +175,12 @@ class DetachedJobs:
             self._store.drop(name)
             self._emit(ReleaseJob(name, bytes_sent=self._transfers.drop(name)))
 
+    def _give_up(self, name: JobId) -> None:
+        """The keeper must hear of this, and no answer to an earlier report may hide that."""
+        self._drop(name)
+        self._edition = 0
+        self._last_orders = self._reports
+
     # From the car's slots
 
     def begin(self, order: Assignment, program: list[LocalBlob], now: float) -> None:
@@ -235,8 +241,7 @@ class DetachedJobs:
                 job.noted_at = now
                 self._emit(HeardOf(name))
             if now - job.heard_at > limits.PART_KEPT:
-                self._drop(name)
-                self._edition = 0
+                self._give_up(name)
 
     def _step_rounds(self, name: JobId, now: float) -> None:
         job = self.jobs[name]
@@ -246,8 +251,7 @@ class DetachedJobs:
         is_delivering = in_range and bool(job.undelivered) and not job.is_refused
         rounds.step(now, in_range=in_range, is_delivering=is_delivering)
         if rounds.damage:
-            self._drop(name)
-            self._edition = 0  # The keeper will order it again, with a good copy of the program.
+            self._give_up(name)  # It will come again, with a good copy of the program.
         elif rounds.part:
             self._running[name] = None
         elif name in self._running:
