@@ -67,4 +67,4 @@ def test_a_keeper_that_is_killed_while_it_writes_has_all_that_it_had_finished(tm
         [local] = archive.blobs("a", "ada")
     assert record.round.number >= int(finished[-1])
     assert blobs.name(local.extents).digest == record.round.content
-    assert len([path for path in tmp_path.rglob("*") if path.is_file()]) == 2
+    assert [path.name for path in tmp_path.glob("*/*/*")] == [local.blob.digest.hex()]
