@@ -1,8 +1,9 @@
 """A client's questions to the keeper. Each is asked again and again, until it has a final reply.
 
 Two kinds move blobs. A job to keep comes with its bundle, which the keeper fetches from here. A
-reply with an answer leaves the client to fetch that. If the fetch fails, the keeper may have
-restarted or made a later answer, so the question is asked afresh.
+reply with an answer leaves the client to fetch that. While that fetch is stalled, the question is
+repeated, so that a keeper that has restarted can take over at once. If the fetch fails, the keeper
+may have made a later answer, so the question is asked afresh.
 """
 
 from dataclasses import dataclass
@@ -12,15 +13,15 @@ from typing import NamedTuple
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from zmr.core.faults import NoBroker, error_for
+from zmr.core.faults import error_for, not_served
 from zmr.core.session import Session
-from zmr.core.transfer import Arrival, Transfers
+from zmr.core.transfer import MUST_CONNECT, Arrival, Transfers
 from zmr.errors import ClusterError, Error
 from zmr.protocol import limits, mail
 from zmr.protocol.commands import SendToBroker
 from zmr.protocol.mail import Answer, Question, Reply
 from zmr.protocol.messages import Forwarded, Mail
-from zmr.protocol.model import Cause, JobId, LocalBlob, Peer
+from zmr.protocol.model import Cause, JobId, LocalBlob, NodeId, Peer
 from zmr.store.blob_store import BlobStore
 from zmr.store.blobs import NoRoom
 
@@ -48,6 +49,16 @@ ErrandCommand = SendToBroker | ErrandNews | ErrandEnded | RemoveFolder
 
 
 @dataclass(kw_only=True)
+class _Fetch:
+    """An answer that is on its way."""
+
+    reply: Reply
+    answer: Answer
+    keeper: Peer
+    received: int = 0  # bytes, when it was last looked at
+
+
+@dataclass(kw_only=True)
 class _Errand:
     question: Question
     patience: float  # seconds for which the keeper may be silent
@@ -55,7 +66,7 @@ class _Errand:
     due: float = 0
     bundle: LocalBlob | None = None
     folder: JobId = ""
-    fetching: Reply | None = None  # the reply whose answer is on its way
+    fetch: _Fetch | None = None
     fruitless: int = 0
 
 
@@ -104,91 +115,104 @@ class Errands:
         if (reply := mail.read(forwarded.body, Reply)) is None:
             return
         for name, errand in list(self.open.items()):
-            if errand.question.number != reply.number or errand.fetching:
+            if errand.question.number != reply.number:
                 continue
+            if errand.fetch and errand.fetch.keeper == forwarded.sender:
+                continue
+            if errand.fetch:
+                self._stop_fetching(errand)  # The keeper that it was from is gone.
             errand.heard_at = now
             if not reply.final:
                 self._commands.append(ErrandNews(name, reply))
             elif reply.fault:
                 self.end(name, error_for(reply.fault, worker=reply.worker))
             elif reply.answer and reply.answer.sources:
-                self._fetch(name, reply, keeper=forwarded.sender, now=now)
+                fetch = _Fetch(reply=reply, answer=reply.answer, keeper=forwarded.sender)
+                self._begin_fetch(name, fetch, now)
             else:
                 self.end(name, reply)
 
-    def _fetch(self, name: int, reply: Reply, *, keeper: Peer, now: float) -> None:
-        assert reply.answer
+    def _begin_fetch(self, name: int, fetch: _Fetch, now: float) -> None:
         errand = self.open[name]
-        folder = reply.answer.job
+        folder = fetch.answer.job
         if errand.folder != folder:
             self._drop_blobs(errand)  # What it had of an earlier answer is of no use.
         if not errand.folder and folder in self._store.jobs:
             return  # Another thread is fetching the same, and takes the files. This one is next.
         errand.folder = folder
-        errand.fetching = reply
+        errand.fetch = fetch
+        errand.due = now + limits.HEARTBEAT_DUE
         self._store.open(folder)
-        for source in reply.answer.sources:
+        for source in fetch.answer.sources:
             if not self._store.get(folder, source.blob.digest):
-                self._transfers.want(folder, source, keeper, now)
-        self._end_if_fetched(name, reply, reply.answer)
+                self._transfers.want(folder, source, fetch.keeper, now)
+        self._end_if_fetched(name, fetch)
+
+    def _stop_fetching(self, errand: _Errand) -> None:
+        """What has come stays, in case the next answer is the same."""
+        self._transfers.drop(errand.folder)
+        errand.fetch = None
 
     def take(self, arrival: Arrival, now: float) -> None:
         for name, errand in list(self.open.items()):
-            reply = errand.fetching
-            if errand.folder != arrival.job or not (reply and reply.answer):
+            if errand.folder != arrival.job or not errand.fetch:
                 continue
             if (fault := arrival.fault) is None:
-                self._end_if_fetched(name, reply, reply.answer)
+                self._end_if_fetched(name, errand.fetch)
             elif fault.cause is Cause.UNFIT:
                 self.end(name, ClusterError(f"this machine can't store the result: {fault.error}"))
             else:
                 self._ask_afresh(name, damaged=fault.cause is Cause.DAMAGED, now=now)
 
-    def _end_if_fetched(self, name: int, reply: Reply, answer: Answer) -> None:
-        found = [self._store.get(answer.job, source.blob.digest) for source in answer.sources]
-        if all(found):
-            self.end(name, reply, list(filter(None, found)))
+    def _end_if_fetched(self, name: int, fetch: _Fetch) -> None:
+        wanted = [source.blob for source in fetch.answer.sources]
+        if results := self._store.get_all(fetch.answer.job, wanted):
+            self.end(name, fetch.reply, results)
 
     def _ask_afresh(self, name: int, *, damaged: bool, now: float) -> None:
         errand = self.open[name]
         is_fruitless = not damaged and not self._transfers.received.get(errand.folder)
         errand.fruitless = errand.fruitless + 1 if is_fruitless else 0
         if errand.fruitless >= _FRUITLESS_FETCHES:
-            why = "each must be able to connect to the other (try `zmr doctor`)"
-            self.end(name, ClusterError(f"this client can't fetch from the keeper; {why}"))
+            error = f"this client can't fetch from the keeper; {MUST_CONNECT}"
+            self.end(name, ClusterError(error))
             return
-        self._transfers.drop(errand.folder)
-        errand.fetching = None
+        self._stop_fetching(errand)
         errand.heard_at = now
         errand.question = replace(errand.question, number=next(self._numbers), damaged=damaged)
 
     def step(self, now: float) -> list[ErrandCommand]:
         welcome = self._session.welcome
         for name, errand in list(self.open.items()):
-            if errand.fetching:
-                continue
-            if error := self._why_give_up(errand, now):
+            if not errand.fetch and (error := self._why_give_up(errand, now)):
                 self.end(name, error)
             elif welcome and welcome.keeper and now >= errand.due:
                 errand.due = now + limits.HEARTBEAT_DUE
-                if errand.bundle:
-                    errand.question.bundle = self._transfers.offer(
-                        errand.folder, errand.bundle.blob, reader=welcome.keeper
-                    )
-                body = msgpack.encode(errand.question)
-                self._commands.append(SendToBroker(Mail(session=self._session.id, body=body)))
+                if not (errand.fetch and self._has_moved(errand.fetch)):
+                    self._ask(errand, keeper=welcome.keeper)
         commands = self._commands
         self._commands = []
         return commands
 
+    def _has_moved(self, fetch: _Fetch) -> bool:
+        """Since the last call."""
+        before = fetch.received
+        fetch.received = self._transfers.received.get(fetch.answer.job, 0)
+        return fetch.received != before
+
+    def _ask(self, errand: _Errand, *, keeper: NodeId) -> None:
+        if errand.bundle:
+            blob = errand.bundle.blob
+            errand.question.bundle = self._transfers.offer(errand.folder, blob, reader=keeper)
+        body = msgpack.encode(errand.question)
+        self._commands.append(SendToBroker(Mail(session=self._session.id, body=body)))
+
     def _why_give_up(self, errand: _Errand, now: float) -> Error | None:
         session = self._session
-        if session.refusal:
-            return ClusterError(f"the broker refused this client: {session.refusal}")
-        if now - errand.heard_at <= errand.patience:
+        if not session.refusal and now - errand.heard_at <= errand.patience:
             return None
-        if not session.welcome or now - session.heard > limits.SEARCH:
-            return NoBroker(f"no broker answered in {errand.patience:g} s.")
+        if session.refusal or not session.welcome or now - session.heard > limits.SEARCH:
+            return not_served(session.refusal, waited=errand.patience)
         if not session.welcome.keeper:
             return ClusterError(
                 "a standby is serving, and detached jobs are kept on the first broker's car; "

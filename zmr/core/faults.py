@@ -13,6 +13,13 @@ class NoBroker(ClusterError):
     """Whoever has the sockets may know what to try."""
 
 
+def not_served(refusal: str, *, waited: float) -> ClusterError:
+    """For a client that the broker has refused, or else has not answered."""
+    if refusal:
+        return ClusterError(f"the broker refused this client: {refusal}")
+    return NoBroker(f"no broker answered in {waited:g} s.")
+
+
 def error_for(fault: Fault, *, worker: str) -> Error:
     error = printable(fault.error)
     where = one_line(fault.where)

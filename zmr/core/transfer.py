@@ -20,6 +20,7 @@ from zmr.store.blobs import Damaged, NoRoom
 from zmr.store.zstd import zstd
 
 BlobKey = tuple[str, bytes]  # a job and a digest
+MUST_CONNECT = "each must be able to connect to the other (try `zmr doctor`)"
 _OVERHEAD = 200  # of asking for a chunk, in bytes
 _WORTH_ASKING = 16 * limits.KB
 
@@ -96,6 +97,8 @@ class Transfers:
             line = self._lines[peer.id] = _Line(peer, limits.FIRST_WINDOW, now)
         if not line.downloads:
             line.heard = now
+        if line.peer.address != peer.address:
+            self._start_over(line, now)  # What was asked at its old address will get no answer.
         line.peer = peer
         download = _Download(job, source, line, self._store.received(job, source.blob))
         self._downloads[key] = line.downloads[key] = line.unasked[key] = download

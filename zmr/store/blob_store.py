@@ -1,7 +1,7 @@
 """The blobs that one node holds, job by job."""
 
 import os
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,6 +52,15 @@ class BlobStore:
     def get(self, job: str, digest: bytes) -> LocalBlob | None:
         kept = self.jobs.get(job)
         return kept.local.get(digest) if kept else None
+
+    def get_all(self, job: str, wanted: Iterable[Blob]) -> list[LocalBlob] | None:
+        """None, unless every one is here. An empty blob always is."""
+        found = []
+        for blob in wanted:
+            if (local := self.get(job, blob.digest) if blob.size else blobs.EMPTY) is None:
+                return None
+            found.append(local)
+        return found
 
     def put(self, job: str, local: LocalBlob) -> None:
         """Keep a blob that was made here until the job ends."""
