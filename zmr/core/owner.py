@@ -18,7 +18,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from zmr.core.errands import ErrandCommand, Errands
-from zmr.core.faults import NoBroker, error_for, unmatched_path
+from zmr.core.faults import error_for, not_served, unmatched_path
 from zmr.core.session import Session
 from zmr.core.transfer import Arrival, Transfers
 from zmr.errors import Cancelled, ClusterError, Error, FileChanged
@@ -159,7 +159,7 @@ class Owner:
         job = self.jobs[of]
 
         def held(blobs: list[Blob]) -> list[LocalBlob]:
-            return self._all_here(job, blobs) or []
+            return self._store.get_all(job.id, blobs) or []
 
         parts = [
             HeldPart(car=car, name=job.cars[car], outcome=outcome, blobs=held(outcome.blobs))
@@ -280,23 +280,18 @@ class Owner:
             if self._store.get(job.id, source.blob.digest):
                 job.results[source.blob.digest] = None
         for offer in status.parts:
-            if offer.car not in job.parts and self._all_here(job, offer.outcome.blobs) is not None:
+            if (
+                offer.car not in job.parts
+                and self._store.get_all(job.id, offer.outcome.blobs) is not None
+            ):
                 job.parts[offer.car] = offer.outcome
                 self._heartbeat_due = 0
         if (summary := status.summary) is None:
             return
         if error := unmatched_path(summary, job.shared_paths):
             self.end(job.id, error)
-        elif (results := self._all_here(job, summary.results)) is not None:
+        elif (results := self._store.get_all(job.id, summary.results)) is not None:
             self.end(job.id, replace(summary, missing=summary.missing + job.missing), results)
-
-    def _all_here(self, job: OwnedJob, blobs: list[Blob]) -> list[LocalBlob] | None:
-        found = []
-        for blob in blobs:
-            if (local := self._store.get(job.id, blob.digest) if blob.size else EMPTY) is None:
-                return None
-            found.append(local)
-        return found
 
     def _error(self, job: OwnedJob, status: JobStatus) -> Error:
         if status.state is not JobState.FAILED or (fault := status.fault) is None:
@@ -345,10 +340,9 @@ class Owner:
 
     def without_broker(self, *, since: float, wait: float, now: float) -> ClusterError | None:
         """The error for something that has needed a broker since then, if it is time for one."""
-        if self.session.refusal:
-            return ClusterError(f"the broker refused this client: {self.session.refusal}")
-        if now - max(since, self.session.heard) > max(wait, limits.SEARCH):
-            return NoBroker(f"no broker answered in {wait:g} s.")
+        silence = now - max(since, self.session.heard)
+        if self.session.refusal or silence > max(wait, limits.SEARCH):
+            return not_served(self.session.refusal, waited=wait)
         return None
 
     def _take(self, job: OwnedJob, arrival: Arrival) -> None:
@@ -412,4 +406,6 @@ class Owner:
         for job in self.jobs.values():
             assert job.splits_sent <= len(job.splits)
             for part in job.parts.values():
-                assert self._all_here(job, part.blobs) is not None, "it claims a part that it lacks"
+                assert self._store.get_all(job.id, part.blobs) is not None, (
+                    "it claims a part that it lacks"
+                )

@@ -15,6 +15,7 @@ from zmr.core.jobs.failures import Failure, FailureHistory
 from zmr.core.jobs.job import ScheduledJob
 from zmr.core.jobs.stage import Task
 from zmr.core.nodes import Node
+from zmr.core.transfer import MUST_CONNECT
 from zmr.protocol import limits
 from zmr.protocol.messages import Role
 from zmr.protocol.model import Cause, Fault, NodeId, Retry, TaskKind
@@ -105,7 +106,7 @@ def _link_broken(
     job.trouble.broken_links += 1
     reason = (
         f"{reader.name} can't fetch from {holder.name} at {holder.address.host}:"
-        f"{holder.address.port}; each must be able to connect to the other (try `zmr doctor`)"
+        f"{holder.address.port}; {MUST_CONNECT}"
     )
     without_data = [
         worker for worker in workers if set(worker.machine.shares).isdisjoint(job.spec.shares)

@@ -75,7 +75,7 @@ class Answers:
 
     def forget_setbacks(self) -> None:
         for name in self.setbacks:
-            self._state.jobs[name].revision += 1
+            self._state.jobs[name].note_change()
         self.setbacks.clear()
 
     def work_out(self, job: DetachedJob, now: float) -> None:
@@ -89,7 +89,7 @@ class Answers:
         history = job.inputs, job.answer and job.answer.job, self._tries.get(job.id, 0)
         run = _Run(job.id + xxh3_64_hexdigest(msgpack.encode(history))[:8], job.inputs)
         self.runs[job.id] = run
-        job.revision += 1
+        job.note_change()
         try:
             [bundle] = job.blobs(JOB)
             feed = bundles.unpack(bundle, job.record.description)
@@ -121,7 +121,7 @@ class Answers:
         state.archive.remove_scratch(ended.job)
 
     def _conclude(self, job: DetachedJob, run: _Run, ended: JobEnded, now: float) -> None:
-        job.revision += 1
+        job.note_change()
         end = ended.end
         if isinstance(end, Error) and not isinstance(end, TaskError | Cancelled):
             end = self._blame_the_disk(job) or end
@@ -178,7 +178,7 @@ class Answers:
     def doubt(self, job: DetachedJob) -> None:
         if job.answer and not all(map(blobs.intact, job.blobs(ANSWER))):
             self._spoiled.add(job.answer.job)
-            job.revision += 1
+            job.note_change()
 
     def end_idle_loans(self, now: float) -> None:
         for name, loan in list(self._loans.items()):

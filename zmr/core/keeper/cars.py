@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from zmr.core import bundles, choice
 from zmr.core.keeper.job import JOB, DetachedJob, Trouble
 from zmr.core.keeper.state import KeeperState
-from zmr.core.transfer import Arrival, BlobKey
+from zmr.core.transfer import MUST_CONNECT, Arrival, BlobKey
 from zmr.protocol import limits
 from zmr.protocol.mail import CarOrders, CarReport, PartReport, Receipt
 from zmr.protocol.model import (
@@ -183,8 +183,7 @@ class CarTalk:
             job.note_trouble(car, Trouble(fault.error, lasting=True))
             self._close(job.id, car)
         elif car in self._heard:
-            reason = "the keeper can't fetch from it; each must be able to connect to the other"
-            job.note_trouble(car, Trouble(reason))
+            job.note_trouble(car, Trouble(f"the keeper can't fetch from it; {MUST_CONNECT}"))
 
     def _find(self, job: JobId, collection: _Collection, digest: bytes) -> LocalBlob | None:
         return collection.held.get(digest) or self._state.store.get(job, digest)
@@ -245,8 +244,8 @@ class CarTalk:
             for job in state.jobs.values():
                 job.note_work(car, None, state.wall_time)
         for name, car in self._collections:
-            if car in self._heard and state.jobs[name].owes(car):
-                state.jobs[name].active_at = state.wall_time
+            if car in self._heard:
+                state.jobs[name].note_activity(car, state.wall_time)
 
     def check(self) -> None:
         assert all((job, car) in self._collections for (job, _), car in self._fetching.items())

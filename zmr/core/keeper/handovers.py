@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from zmr.core import choice
 from zmr.core.keeper.state import KeeperState
-from zmr.core.transfer import Arrival
+from zmr.core.transfer import MUST_CONNECT, Arrival
 from zmr.protocol import limits
 from zmr.protocol.archive import JobRecord
 from zmr.protocol.mail import JobDescription
@@ -103,6 +103,5 @@ def _explained(fault: Fault | None, client: Peer) -> Fault:
     host, port = client.address
     return Fault(
         Cause.FLEET,
-        f"the keeper can't fetch the job from this client at {host}:{port}; "
-        "each must be able to connect to the other (try `zmr doctor`)",
+        f"the keeper can't fetch the job from this client at {host}:{port}; {MUST_CONNECT}",
     )

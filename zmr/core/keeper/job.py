@@ -148,8 +148,16 @@ class DetachedJob:
             self.revision += 1
         if done is not None:
             self.working[car] = done
-            if self.owes(car):
-                self.active_at = wall_time
+            self.note_activity(car, wall_time)
+
+    def note_activity(self, car: NodeId, wall_time: float) -> None:
+        """A car that is getting on with what it owes puts off the job's deadline."""
+        if self.owes(car):
+            self.active_at = wall_time
+
+    def note_change(self) -> None:
+        """For what bears on the job's status but is kept elsewhere, such as a run or the time."""
+        self.revision += 1
 
     def _changed(self) -> None:
         self.revision += 1

@@ -24,7 +24,7 @@ from zmr.core.keeper.status import Standings
 from zmr.core.owner import JobEnded
 from zmr.protocol import limits, mail
 from zmr.protocol.commands import Log, Redial, SendToBroker, SendToPeer
-from zmr.protocol.mail import CarReport, Question
+from zmr.protocol.mail import CarReport, Question, Request
 from zmr.protocol.messages import (
     Forwarded,
     FromBroker,
@@ -64,7 +64,6 @@ class Keeper:
         self._heartbeats = 0
         self._heartbeat_due = 0.0
         # These are about the present session.
-        self._session_id = -1
         self._roster_revision: int | None = None
         self._last_mail: dict[NodeId, int] = {}  # by car
         self._revisions: dict[JobId, int] | None = None  # of the jobs, as last told...
@@ -72,9 +71,9 @@ class Keeper:
         self._jobs_heard = 0
 
     def hear(self, message: FromBroker, now: float) -> None:
+        was_welcomed = self.session.welcome is not None
         self.state.owner.hear(message, now)
-        if self.session.welcome and self.session.id != self._session_id:
-            self._session_id = self.session.id
+        if self.session.welcome and not was_welcomed:
             self._roster_revision = None
             self._revisions = None
             self._last_mail.clear()
@@ -105,7 +104,8 @@ class Keeper:
             self._heartbeat_due = now  # Its answer brings the roster, and the mail will come again.
         elif forwarded.role is Role.CLIENT and (question := mail.read(forwarded.body, Question)):
             self._clients.hear(sender, question, may_choose=forwarded.roster_is_settled, now=now)
-            self._cars.forget_others()
+            if question.request in (Request.CANCEL, Request.REFRESH):
+                self._cars.forget_others()
         elif forwarded.role is Role.WORKER and (report := mail.read(forwarded.body, CarReport)):
             is_latest = forwarded.number > self._last_mail.get(sender.id, 0)
             if is_latest and sender.id in self.state.members:
@@ -157,7 +157,7 @@ class Keeper:
             self._answers.forget_setbacks()
         if bool(state.owner.slots) != bool(self._slots):
             for name in self._answers.runs:
-                state.jobs[name].revision += 1  # It does or doesn't wait for a worker now.
+                state.jobs[name].note_change()  # It does or doesn't wait for a worker now.
         self._slots = state.owner.slots
         self._job_count = len(state.jobs)
         stale_since = {}

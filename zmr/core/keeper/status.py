@@ -39,7 +39,7 @@ class Standings:
             if (job := self._state.jobs.get(name)) is None:
                 del self._known[name]
             elif self._state.wall_time >= standing.deadline:
-                job.revision += 1
+                job.note_change()
 
     def _standing(self, job: DetachedJob) -> _Standing:
         known = self._known.get(job.id)

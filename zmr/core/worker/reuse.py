@@ -87,8 +87,7 @@ class Reuse:
 
     def _in_store(self, output: Outcome) -> list[LocalBlob]:
         """None, if any has been found damaged."""
-        found = [self._store.get(self._job.id, blob.digest) for blob in output.blobs]
-        return list(filter(None, found)) if all(found) else []
+        return self._store.get_all(self._job.id, output.blobs) or []
 
 
 def _digest_of(output: Outcome) -> bytes:
