@@ -7,6 +7,7 @@ import signal
 import stat
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
@@ -348,25 +349,61 @@ def test_a_damaged_archive_stops_only_the_keeper_and_a_lost_one_frees_the_cars(f
         until(lambda: not left_on(fleet, "ada"))
 
 
+WATCH = """
+    import json, sys, zmr
+
+    job = zmr.attach("words")
+    for method in sys.stdin:
+        answer = getattr(job, method.strip())()
+        print(json.dumps([answer, answer.missing]))
+"""
+
+
+@pytest.mark.slow
+def test_a_client_that_stays_sees_each_visit_across_the_brokers_restarts(cars):
+    names = ["ada", "bob", "cyd", "dot"]
+    timetable = enrolled(cars, *names)
+    timetable.only()
+    cars.run(SUBMIT)
+    watcher = cars.script(WATCH)
+
+    def ask(method):
+        print(method, file=watcher.stdin, flush=True)
+        return json.loads(watcher.stdout.readline())
+
+    assert ask("so_far") == [{}, names]
+    for visits, car in enumerate(names, 1):
+        timetable.only(car)
+        until(lambda: cars.log("broker").count('"answer kept"') == visits)  # noqa: B023
+        timetable.only()
+        cars.restart_broker()
+        assert ask("so_far") == [loop_over(*names[:visits]), names[visits:]]
+    assert ask("result") == [loop_over(*names), []]
+
+
 @pytest.mark.slow
 def test_the_fleet_tool_kills_the_broker_between_visits(cars, tmp_path):
-    names = [f"car{number}" for number in range(1, 5)]
+    """The tool's turns go by the clock, so this can't count on seeing every one."""
+    names = ["car1", "car2"]
     for car in names:
         (tmp_path / car).mkdir()
         (tmp_path / car / "a.log").write_text(line_of(car))
-    (script := tmp_path / "watch.py").write_text(
-        "import json, subprocess, sys, time, textwrap, zmr\n"
-        f"subprocess.run([sys.executable, '-c', textwrap.dedent({SUBMIT!r})], check=True)\n"
-        "job = zmr.attach('words')\n"
-        "while (answer := job.so_far()).missing:\n"
-        "    print(json.dumps([answer, answer.missing]))\n"
-        "    time.sleep(0.5)\n"
-        "print(json.dumps([job.result(), []]))\n"
+    (script := tmp_path / "ask.py").write_text(
+        textwrap.dedent(SUBMIT) + "import json\n"
+        "print(json.dumps(zmr.attach('words').result()), flush=True)\n"
+        "input()\n"
     )
-    turns = ",".join(f"{car}:4,:1" for car in names)
-    command = [sys.executable, "-m", "tools.testbed", "--cars=4", f"--share=trips={tmp_path}"]
-    command += [f"--timetable=:3,{turns}", "--away=killed", "--kill-broker", "python", script]
-    seen = list(map(json.loads, subprocess.check_output(command, cwd=ROOT).splitlines()))
-    assert {len(missing) for _, missing in seen} == {0, 1, 2, 3, 4}
-    for answer, missing in seen:
-        assert answer == loop_over(*(car for car in names if car not in missing))
+    command = [sys.executable, "-m", "tools.testbed", "--cars=2", f"--share=trips={tmp_path}"]
+    command += ["--timetable=car1:4,:1,car2:4,:1", "--away=killed", "--kill-broker"]
+    with subprocess.Popen(
+        [*command, "python", script],
+        cwd=ROOT,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as tool:
+        assert json.loads(tool.stdout.readline()) == loop_over(*names)
+        [log] = tmp_path.glob("zmr-fleet-*/broker/log")
+        assert log.read_text().count('"url"') > 1  # Each broker gives its page's address once.
+        tool.communicate(b"\n")
+    assert tool.returncode == 0
