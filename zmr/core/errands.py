@@ -117,10 +117,11 @@ class Errands:
         for name, errand in list(self.open.items()):
             if errand.question.number != reply.number:
                 continue
-            if errand.fetch and errand.fetch.keeper == forwarded.sender:
+            if errand.fetch and errand.fetch.reply.life == reply.life:
                 continue
             if errand.fetch:
-                self._stop_fetching(errand)  # The keeper that it was from is gone.
+                self._transfers.note_restart(errand.fetch.keeper.id, now)
+                self._stop_fetching(errand)
             errand.heard_at = now
             if not reply.final:
                 self._commands.append(ErrandNews(name, reply))
@@ -137,8 +138,11 @@ class Errands:
         folder = fetch.answer.job
         if errand.folder != folder:
             self._drop_blobs(errand)  # What it had of an earlier answer is of no use.
-        if not errand.folder and folder in self._store.jobs:
-            return  # Another thread is fetching the same, and takes the files. This one is next.
+        for other in self.open.values():
+            if other.folder == folder and other.fetch:
+                return  # Another thread takes these files. This one is next.
+            if other.folder == folder:
+                other.folder = ""  # It was cut short, and may now be waiting for a car.
         errand.folder = folder
         errand.fetch = fetch
         errand.due = now + limits.HEARTBEAT_DUE

@@ -97,8 +97,6 @@ class Transfers:
             line = self._lines[peer.id] = _Line(peer, limits.FIRST_WINDOW, now)
         if not line.downloads:
             line.heard = now
-        if line.peer.address != peer.address:
-            self._start_over(line, now)  # What was asked at its old address will get no answer.
         line.peer = peer
         download = _Download(job, source, line, self._store.received(job, source.blob))
         self._downloads[key] = line.downloads[key] = line.unasked[key] = download
@@ -107,6 +105,11 @@ class Transfers:
         if download := self._downloads.pop(key := (job, digest), None):
             del download.line.downloads[key]
             download.line.unasked.pop(key, None)
+
+    def note_restart(self, holder: NodeId, now: float) -> None:
+        """What was asked of it before will get no answer."""
+        if line := self._lines.get(holder):
+            self._start_over(line, now)
 
     def drop(self, job: str) -> int:
         """Forget a job, and say how many of its bytes were sent."""

@@ -136,6 +136,7 @@ class Reply(Message, kw_only=True):
     answer: Answer | None = None
     fault: Fault | None = None
     worker: Name = ""  # on which the fault was
+    life: Count = 0  # It changes when the keeper restarts, which voids its tickets.
 
 
 Body = TypeVar("Body", CarReport, CarOrders, Question, Reply)

@@ -89,7 +89,7 @@ class ClientTalk:
                     self._send(asked.client, asked.reply)
 
     def _send(self, client: Peer, reply: Reply) -> None:
-        self._state.send(client.id, reply)
+        self._state.send(client.id, replace(reply, life=self._state.life))
         self.has_replied = self.has_replied or reply.final
 
     def _keep(self, question: Question, client: Peer, *, may_choose: bool, now: float) -> Reply:

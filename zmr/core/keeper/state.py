@@ -27,7 +27,8 @@ class KeeperState:
         self.wall_time = wall_time  # The keeper's loop keeps this up to date.
         self.members: dict[NodeId, Member] = {}
         self.jobs: dict[JobId, DetachedJob] = {}
-        self.edition = (hello.session << 30) + 1  # No earlier keeper's comes again.
+        self.life = hello.session  # No earlier keeper's comes again.
+        self.edition = (self.life << 30) + 1
         self.outbox: list[SendToBroker | Log] = []
         self._load()
 
