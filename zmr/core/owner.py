@@ -10,7 +10,7 @@ While a car is away, the broker offers the other cars' finished parts. The owner
 whole, and says so. From then on it serves those blobs to the reduces as any worker would.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, starmap
 from typing import NamedTuple
@@ -280,10 +280,9 @@ class Owner:
             if self._store.get(job.id, source.blob.digest):
                 job.results[source.blob.digest] = None
         for offer in status.parts:
-            if (
-                offer.car not in job.parts
-                and self._store.get_all(job.id, offer.outcome.blobs) is not None
-            ):
+            if offer.car in job.parts:
+                continue
+            if self._store.get_all(job.id, offer.outcome.blobs) is not None:
                 job.parts[offer.car] = offer.outcome
                 self._heartbeat_due = 0
         if (summary := status.summary) is None:
@@ -399,9 +398,11 @@ class Owner:
         job.splits_sent += len(splits)
         return first, splits
 
-    def check(self) -> None:
+    def check(self, *, also_stored: Iterable[JobId] = ()) -> None:
+        """The keeper has blobs of its own in the same store."""
         self.transfers.check()
-        assert self.jobs.keys() <= self._store.jobs.keys()
+        of_errands = {errand.folder for errand in self.errands.open.values() if errand.folder}
+        assert {*self.jobs, *of_errands, *also_stored} == self._store.jobs.keys()
         assert self.jobs.keys().isdisjoint(self.endings)
         for job in self.jobs.values():
             assert job.splits_sent <= len(job.splits)

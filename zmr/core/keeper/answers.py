@@ -55,7 +55,7 @@ class Answers:
         self.setbacks: dict[JobId, Setback] = {}
         self._tries: dict[JobId, int] = {}
         self._state = state
-        self._loans: dict[JobId, _Loan] = {}  # by the job that worked each answer out
+        self.loans: dict[JobId, _Loan] = {}  # by the job that worked each answer out
         self._spoiled: set[JobId] = set()  # the answers that were found damaged, likewise
 
     def stored(self, job: DetachedJob) -> AnswerRecord | None:
@@ -109,7 +109,7 @@ class Answers:
         self._tries.pop(job, None)
         if run := self.runs.pop(job, None):
             self._state.owner.end(run.id, Cancelled())
-        for name in [name for name in self._loans if name.startswith(job)]:
+        for name in [name for name in self.loans if name.startswith(job)]:
             self._end_loan(name)
 
     def hear_end(self, ended: JobEnded, now: float) -> None:
@@ -169,7 +169,7 @@ class Answers:
     def lend(self, job: DetachedJob, answer: JobId, *, reader: NodeId, now: float) -> list[Source]:
         state = self._state
         results = job.blobs(ANSWER)
-        self._loans[answer] = _Loan(used_at=now)
+        self.loans[answer] = _Loan(used_at=now)
         state.store.open(answer)
         for local in results:
             state.store.hold(answer, local)
@@ -181,7 +181,7 @@ class Answers:
             job.note_change()
 
     def end_idle_loans(self, now: float) -> None:
-        for name, loan in list(self._loans.items()):
+        for name, loan in list(self.loans.items()):
             if (sent := self._state.transfers.sent.get(name, 0)) != loan.sent:
                 loan.sent = sent
                 loan.used_at = now
@@ -189,7 +189,7 @@ class Answers:
                 self._end_loan(name)
 
     def _end_loan(self, name: JobId) -> None:
-        del self._loans[name]
+        del self.loans[name]
         self._state.drop_blobs(name)
 
 

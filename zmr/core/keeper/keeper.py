@@ -208,7 +208,9 @@ class Keeper:
 
     def check(self) -> None:
         state = self.state
-        state.owner.check()
+        state.owner.check(
+            also_stored=[*state.jobs, *self._handovers.under_way, *self._answers.loans]
+        )
         self._cars.check()
         assert state.owner.jobs.keys() <= {run.id for run in self._answers.runs.values()}
         assert self._answers.runs.keys() <= state.jobs.keys()
