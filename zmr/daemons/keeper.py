@@ -30,9 +30,8 @@ _PORTS = sorted(PEER_PORTS, reverse=True)
 class KeeperDaemon:
     def __init__(self, loop: Loop, plan: KeeperPlan) -> None:
         folder = home.private(Path(os.fsdecode(plan.folder)))
-        home.lock(
-            folder, wait=True
-        )  # The keeper of a broker that was killed may not have gone yet.
+        # The keeper of a broker that was killed may not have gone yet.
+        home.lock(folder, wait=True)
         database = KeeperDatabase(folder)
         limit = plan.disk or (shutil.disk_usage(folder).free + database.size) // 2
         token = Token(Role.CLIENT, plan.broker_key, b"")

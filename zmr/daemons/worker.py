@@ -78,9 +78,8 @@ class WorkerDaemon:
         self._step()
         while self._pool.events:  # A task may fail as soon as it is started.
             self._step()
-        self._loop.turn(
-            limits.TICK / 2 if self.core.jobs or self.core.slots.attempts else limits.TICK
-        )
+        is_busy = self.core.jobs or self.core.slots.attempts
+        self._loop.turn(limits.TICK / 2 if is_busy else limits.TICK)
 
     def close(self) -> None:
         self._step()  # A task that has just finished belongs in the journal.

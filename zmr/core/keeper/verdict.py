@@ -11,6 +11,9 @@ from zmr.core.keeper.job import DetachedJob
 from zmr.protocol.model import Cause, Fault, NodeId
 from zmr.text import some_of
 
+_BEHIND = "its part is from before the last refresh"
+_GONE = "it has left the fleet, or no longer has the share; refresh() forgets it"
+
 
 class Verdict(NamedTuple):
     awaited: list[str]  # the names of the cars that `result()` still waits for
@@ -54,10 +57,6 @@ def deadline(job: DetachedJob) -> float:
     """When `wait` runs out, by the broker's clock, unless a car that owes its answer gets on."""
     answers = (part.answered_at for part in job.parts.values())
     return max(job.record.asked_at, job.active_at, *answers) + job.spec.wait
-
-
-_BEHIND = "its part is from before the last refresh"
-_GONE = "it has left the fleet, or no longer has the share; refresh() forgets it"
 
 
 def _failure_of(job: DetachedJob, car: NodeId) -> Failure | None:

@@ -36,6 +36,7 @@ from zmr.core.jobs.stage import Stage, TaskState
 from zmr.core.jobs.totals import add_counters, capped
 from zmr.core.nodes import Node, PresentWorkers
 from zmr.core.worker.reuse import Reuse
+from zmr.core.worker.slots import Slots
 from zmr.protocol import limits
 from zmr.protocol.journal import JournalEntry, Kept, PartBegan, PartFailed, TaskFinished
 from zmr.protocol.messages import Machine
@@ -183,9 +184,6 @@ class Part:
     def owns(self, attempt: int) -> bool:
         return attempt in self._job.attempts
 
-    def reads_shares(self, order: Assignment) -> bool:
-        return order.task.kind in (TaskKind.LIST, TaskKind.MAP) and order.task.step == 0
-
     def hear(self, outcome: Outcome, outputs: list[LocalBlob], now: float) -> None:
         """Of one of its attempts. Raises `NoRoom` if the splits can't be stored."""
         task = self._job.stage_of(outcome.task).tasks[outcome.task]
@@ -241,8 +239,8 @@ class Part:
 
     # What follows
 
-    def step(self, now: float) -> tuple[list[Assignment], list[int]]:
-        """The attempts to start, and those to stop. Look at `outcome` afterwards."""
+    def step(self, slots: Slots, now: float) -> None:
+        """Stop and start its attempts on these slots. Look at `outcome` afterwards."""
         if not self.paused and not self.outcome:
             self._advance(now)
         attempts = self._scheduler.attempts
@@ -252,9 +250,11 @@ class Part:
             order.car = self.order.car
             if order.task.kind is TaskKind.PACK:
                 self._reuse.shorten_pack(order)
-        to_stop = self._to_stop + self._stopped()
+        for attempt in self._to_stop + self._stopped():
+            slots.stop(attempt)
         self._to_stop = []
-        return orders, to_stop
+        for order in orders:
+            slots.accept(order, now, reads_shares=_reads_shares(order))
 
     def _stopped(self) -> list[int]:
         ended = self._scheduler.attempts.ended
@@ -386,14 +386,22 @@ def first_entry(order: Assignment, program: list[LocalBlob], machine: Machine) -
     return PartBegan(
         order=order,
         program=program,
-        shares=[share for share in order.spec.shares if share in machine.shares],
+        shares=shares_here(order, machine),
         car_partitions=min(machine.slots, limits.AUTO_REDUCERS),
     )
+
+
+def shares_here(order: Assignment, machine: Machine) -> list[str]:
+    return [share for share in order.spec.shares if share in machine.shares]
 
 
 def lacks_a_share(began: PartBegan, machine: Machine) -> bool:
     """Started without one of the part's shares, the car would seem to have no files there."""
     return not set(began.shares).issubset(machine.shares)
+
+
+def _reads_shares(order: Assignment) -> bool:
+    return order.task.kind in (TaskKind.LIST, TaskKind.MAP) and order.task.step == 0
 
 
 def _is_listing(outcome: Outcome) -> bool:

@@ -86,7 +86,7 @@ class Reuse:
         return self._job.stage_before(self._job.stages[-1]).outputs()
 
     def _in_store(self, output: Outcome) -> list[LocalBlob]:
-        """None, if any has been found damaged."""
+        """Empty, if any has been found damaged."""
         return self._store.get_all(self._job.id, output.blobs) or []
 
 

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from zmr.core.nodes import Node
 from zmr.core.worker.commands import Emit, RecordRound, ResetTasks, RewriteJournal, WriteJournal
-from zmr.core.worker.part import Part, lacks_a_share
+from zmr.core.worker.part import Part, lacks_a_share, shares_here
 from zmr.core.worker.slots import Slots
 from zmr.protocol import limits
 from zmr.protocol.journal import (
@@ -189,7 +189,7 @@ class Rounds:
         elif kept.listing:
             self._store.hold(self._job, kept.listing)
         order = replace(self.order, refresh=refresh, wall_time=max(now + self._wall_offset, 0))
-        shares = [share for share in order.spec.shares if share in self._me.machine.shares]
+        shares = shares_here(order, self._me.machine)
         self._began = replace(self._began, order=order, shares=shares)
         self._guessed_time = not self._knows_time
         self.part = Part(
@@ -205,11 +205,7 @@ class Rounds:
         return self.part
 
     def _advance(self, part: Part, now: float) -> Outcome | None:
-        orders, to_stop = part.step(now)
-        for attempt in to_stop:
-            self._slots.stop(attempt)
-        for order in orders:
-            self._slots.accept(order, now, reads_shares=part.reads_shares(order))
+        part.step(self._slots, now)
         for entry in part.journal:
             if isinstance(entry, TaskFinished):
                 self._emit(WriteJournal(self._job, entry))

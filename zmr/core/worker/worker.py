@@ -250,11 +250,7 @@ class Worker:
 
     def _step_part(self, part: Part, now: float) -> None:
         had_ended = part.outcome is not None
-        orders, to_stop = part.step(now)
-        for attempt in to_stop:
-            self.slots.stop(attempt)
-        for order in orders:
-            self.slots.accept(order, now, reads_shares=part.reads_shares(order))
+        part.step(self.slots, now)
         self._commands += [WriteJournal(part.order.job, entry) for entry in part.journal]
         part.journal.clear()
         if (outcome := part.outcome) is None or had_ended:
