@@ -24,7 +24,7 @@ from zmr.core.broker.roster import Roster
 from zmr.protocol.commands import SendToNode
 from zmr.protocol.messages import (
     VERSION,
-    ClientHeartbeat,
+    ClientReport,
     ClientUpdate,
     DeliveredPart,
     Hello,
@@ -35,8 +35,8 @@ from zmr.protocol.messages import (
     Machine,
     Role,
     Unknown,
-    WorkerHeartbeat,
     WorkerOrders,
+    WorkerReport,
 )
 from zmr.protocol.model import (
     Address,
@@ -71,7 +71,7 @@ class _Worker:
         self.outputs = []
         self.untold = {}
 
-    def heartbeat(self, session, number):
+    def report(self, session, number):
         active = [
             Progress(
                 attempt=attempt,
@@ -82,7 +82,7 @@ class _Worker:
             )
             for attempt, order in self.orders.items()
         ]
-        return WorkerHeartbeat(
+        return WorkerReport(
             session=session,
             number=number,
             jobs=[_JOB] if self.orders or self.outputs else [],
@@ -136,11 +136,11 @@ class _Client:
         self.status = JobStatus(job=_JOB)
         self.checkpoint = None
 
-    def heartbeat(self, session, number):
+    def report(self, session, number):
         if self.ending or not self.request:
-            return ClientHeartbeat(session=session, endings=[self.ending] if self.ending else [])
+            return ClientReport(session=session, endings=[self.ending] if self.ending else [])
         request = replace(self.request, checkpoint=self.checkpoint)
-        return ClientHeartbeat(session=session, requests=[request])
+        return ClientReport(session=session, requests=[request])
 
     def fetch(self):
         self.request.results += [source.blob.digest for source in self.status.results]
@@ -237,8 +237,8 @@ class Play:
             if getattr(node, "in_range", True):
                 if name not in self._sessions:
                     self._greet(name, node, now)
-                heartbeat = node.heartbeat(self._sessions[name], next(self._numbers))
-                self._broker.handle(name, _HERE, heartbeat, now)
+                report = node.report(self._sessions[name], next(self._numbers))
+                self._broker.handle(name, _HERE, report, now)
         commands = self._broker.step(now)
         self._broker.check()
         for command in commands:

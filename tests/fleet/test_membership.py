@@ -27,7 +27,7 @@ from zmr.net.loop import Loop
 from zmr.protocol import limits
 from zmr.protocol.messages import (
     ChunkRequest,
-    ClientHeartbeat,
+    ClientReport,
     FromBroker,
     Machine,
     Refused,
@@ -87,7 +87,7 @@ def test_a_missing_or_wrong_token_is_refused(busy):
     worker = Token.parse(busy.token("worker"))
     for token in (worker._replace(secret=b""), worker._replace(role=Role.CLIENT)):
         with closing(Stranger(busy)) as stranger:
-            assert isinstance(stranger.ask(ClientHeartbeat(session=1)), Unknown)
+            assert isinstance(stranger.ask(ClientReport(session=1)), Unknown)
             assert isinstance(stranger.ask(keys.hello(token, Machine("stranger"))), Refused)
         assert f"not the fleet's {token.role} token" in busy.log("broker")
     with pytest.raises(ValueError, match="zmr token client"):
@@ -100,8 +100,8 @@ def test_a_worker_cannot_submit_or_take_anothers_routing_id(busy):
     hello = keys.hello(Token.parse(busy.token("worker")), Machine("odd"))
     with closing(Stranger(busy, b"route")) as worker:
         assert isinstance(worker.ask(hello), Welcome)
-        assert worker.ask(ClientHeartbeat(session=hello.session)) == Refused(
-            "a worker can't send ClientHeartbeat"
+        assert worker.ask(ClientReport(session=hello.session)) == Refused(
+            "a worker can't send ClientReport"
         )
 
     def claim():
@@ -140,7 +140,7 @@ def test_malformed_and_oversized_messages_are_refused(busy):
     plain = st.none() | st.integers(-(2**63), 2**63) | st.binary() | st.text() | st.floats()
     nested = st.recursive(plain, st.lists, max_leaves=8)
     tags = st.sampled_from(
-        ["Hello", "WorkerHeartbeat", "ClientHeartbeat", "AdminRequest", "Follow", "Goodbye"]
+        ["Hello", "WorkerReport", "ClientReport", "AdminRequest", "Follow", "Goodbye"]
     )
     envelopes = st.builds(lambda tag, rest: ["", 0, [[tag, *rest]]], tags, st.lists(nested))
 

@@ -6,7 +6,7 @@ from tests.sim.world import Host
 from zmr.protocol.messages import (
     AdminAction,
     ChunkRequest,
-    ClientHeartbeat,
+    ClientReport,
     Machine,
     Refused,
     Role,
@@ -227,7 +227,7 @@ class _Stranger(Host):
             case 1:
                 self.world.send(self, "broker", "hear_node", replace(hello, version=0))
             case 2:
-                self.world.send(self, "broker", "hear_node", ClientHeartbeat(session=1))
+                self.world.send(self, "broker", "hear_node", ClientReport(session=1))
             case 3:
                 self.world.send(self, car, "hear_peer", request)
         self.world.after(5, self.crash)

@@ -11,13 +11,13 @@ from zmr.protocol import limits
 from zmr.protocol.commands import SendToNode
 from zmr.protocol.messages import (
     VERSION,
-    ClientHeartbeat,
+    ClientReport,
     Hello,
     JobRequest,
     Machine,
     Role,
-    WorkerHeartbeat,
     WorkerOrders,
+    WorkerReport,
 )
 from zmr.protocol.model import (
     Address,
@@ -83,12 +83,12 @@ def seconds_for_an_event(workers, tasks):
         now, name = heapq.heappop(agenda)
         wake = now + limits.HEARTBEAT
         if name == "client":
-            tell(name, ClientHeartbeat(session=1, requests=[request]), now)
+            tell(name, ClientReport(session=1, requests=[request]), now)
             request.splits = []
         else:
             queue, report = (
                 queues[name],
-                WorkerHeartbeat(session=1, number=events + 1, jobs=["a"] if now > 1 else []),
+                WorkerReport(session=1, number=events + 1, jobs=["a"] if now > 1 else []),
             )
             if queue and now >= ends[name]:
                 order, ends[name] = queue.pop(0), now + rng.uniform(0.5, 1.5)

@@ -156,7 +156,7 @@ class Cluster:
                 self._loop.call(action)
 
     def _feed(self, run: Run, feed: Feed | None) -> None:
-        # A job goes to the core with its first feed, so that a small one takes a single heartbeat.
+        # A job goes to the core with its first feed, so that a small one takes a single report.
         if run.id in self._runs and run.id not in self._submitted:
             self._submitted.add(run.id)
             self._core.submit(run.id, run.spec, shared_paths=run.shared_paths, now=self._loop.now)

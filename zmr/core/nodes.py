@@ -19,7 +19,7 @@ class Node:
     ticket_key: bytes = b""
     since: float = 0  # when its session began, or when a client came back
     heard: float = -limits.LOST
-    present: bool = False  # It has sent a heartbeat in this session, and isn't late.
+    present: bool = False  # It has sent a report in this session, and isn't late.
 
     @property
     def peer(self) -> Peer:

@@ -3,7 +3,7 @@
 The owner holds all that can't be made again: the program, the splits, the list of cars, and the
 parts of cars that may never return. So a new broker needs nothing from the last one.
 
-Each heartbeat restates every job. Two lists are too long for that, the splits and the collected
+Each report restates every job. Two lists are too long for that, the splits and the collected
 parts. The broker says how many of each it has, and the owner sends on from there.
 
 While a car is away, the broker offers the other cars' finished parts. The owner fetches each one
@@ -28,7 +28,7 @@ from zmr.protocol.messages import (
     AdminReply,
     AdminRequest,
     Checkpoint,
-    ClientHeartbeat,
+    ClientReport,
     ClientUpdate,
     DeliveredPart,
     Forwarded,
@@ -130,7 +130,7 @@ class Owner:
         self._store = store
         self._commands: list[OwnerCommand] = []
         self._last_update = 0
-        self._heartbeat_due = 0.0
+        self._report_due = 0.0
 
     # From its user
 
@@ -139,7 +139,7 @@ class Owner:
     ) -> None:
         self.jobs[job] = OwnedJob(id=job, spec=spec, began=now, shared_paths=shared_paths)
         self._store.open(job)
-        self._heartbeat_due = 0
+        self._report_due = 0
 
     def submit_parts(self, name: JobId, spec: JobSpec, parts: list[HeldPart], now: float) -> None:
         """Begin a job that reads no share, but only these parts and whatever it is fed."""
@@ -185,7 +185,7 @@ class Owner:
         job.splits += [split for split, _ in feed.splits]
         if feed.last:
             job.total = len(job.splits)
-        self._heartbeat_due = 0
+        self._report_due = 0
 
     def end(self, job: JobId, end: Summary | Error, results: Sequence[LocalBlob] = ()) -> None:
         if self.jobs.pop(job, None) is None:
@@ -196,21 +196,21 @@ class Owner:
             self.endings[job] = JobEnding(job, JobState.CANCELLED)
         else:
             self.endings[job] = JobEnding(job, JobState.FAILED, printable(str(end), 4000))
-        self._heartbeat_due = 0
+        self._report_due = 0
         self.transfers.drop(job)
         self._store.drop(job)
         self._commands.append(JobEnded(job, end, list(results)))
 
     def ask(self, question: AdminRequest) -> None:
         self.questions[question.number] = question
-        self._heartbeat_due = 0
+        self._report_due = 0
 
     # From the broker
 
     def hear(self, message: FromBroker, now: float) -> None:
         if self.session.handle(message, now):
             self._last_update = 0
-            self._heartbeat_due = now
+            self._report_due = now
             for job in self.jobs.values():
                 job.status = None
                 job.splits_sent = 0
@@ -251,7 +251,7 @@ class Owner:
             and before
             and before.parts_heard < status.parts_heard
         ):
-            self._heartbeat_due = now  # The next page needn't wait.
+            self._report_due = now  # The next page needn't wait.
         self._fetch(job, status, now)
         self._gather(job)
 
@@ -284,7 +284,7 @@ class Owner:
                 continue
             if self._store.get_all(job.id, offer.outcome.blobs) is not None:
                 job.parts[offer.car] = offer.outcome
-                self._heartbeat_due = 0
+                self._report_due = 0
         if (summary := status.summary) is None:
             return
         if error := unmatched_path(summary, job.shared_paths):
@@ -313,7 +313,7 @@ class Owner:
         for arrival in self.transfers.arrivals():
             if job := self.jobs.get(arrival.job):
                 self._take(job, arrival)
-                self._heartbeat_due = now
+                self._report_due = now
             else:
                 self.errands.take(arrival, now)
         for job in list(self.jobs.values()):
@@ -323,15 +323,15 @@ class Owner:
         self._commands = []
         commands += self.transfers.step(now)
         commands += self.session.step(now)
-        if self.session.welcome and now >= self._heartbeat_due:
-            self._heartbeat_due = now + limits.HEARTBEAT_DUE
-            heartbeat = ClientHeartbeat(
+        if self.session.welcome and now >= self._report_due:
+            self._report_due = now + limits.HEARTBEAT_DUE
+            report = ClientReport(
                 session=self.session.id,
                 requests=[self._request(job, now) for job in self.jobs.values()],
                 endings=list(self.endings.values()),
                 members_hash=self.session.members_hash,
             )
-            commands.append(SendToBroker(heartbeat))
+            commands.append(SendToBroker(report))
             for question in self.questions.values():
                 commands.append(SendToBroker(replace(question, session=self.session.id)))
         commands += self.errands.step(now)

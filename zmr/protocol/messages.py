@@ -93,7 +93,7 @@ class Hello(Message, kw_only=True):
 class Welcome(Message, kw_only=True):
     session: Count
     name: Name
-    members_hash: Count = 0  # of all that follows, which heartbeats repeat
+    members_hash: Count = 0  # of all that follows, which reports repeat
     standbys: list[Address] = []
     removed: list[NodeId] = []
     keeper: NodeId = ""  # A standby has none, and nor has a local cluster.
@@ -144,7 +144,7 @@ class Probed(Wire):
     answered: dict[NodeId, bool]
 
 
-class WorkerHeartbeat(Message, kw_only=True):
+class WorkerReport(Message, kw_only=True):
     """A worker's state, and its request for work."""
 
     session: Count
@@ -152,7 +152,7 @@ class WorkerHeartbeat(Message, kw_only=True):
     jobs: list[JobId] = []
     active: list[Progress] = []
     outcomes: list[Outcome] = []
-    ended: list[Count] = []  # attempts whose outcomes went in another heartbeat, unacknowledged
+    ended: list[Count] = []  # attempts whose outcomes went in another report, unacknowledged
     printed: list[Printed] = []
     sending: Count = 0  # peers that are reading from it
     members_hash: Count = 0
@@ -200,9 +200,9 @@ class Stats(Wire, kw_only=True):
 
 
 class Checkpoint(Wire, kw_only=True):
-    """What the next broker can't learn from the workers' heartbeats."""
+    """What the next broker can't learn from the workers' reports."""
 
-    workers: list[NodeId] = []  # whose heartbeats to wait for
+    workers: list[NodeId] = []  # whose reports to wait for
     missing: list[NodeId] = []  # the cars that the job has given up on
     bad: dict[Count, dict[Count, Skipped]] = {}  # records that kill their process, by split
     stats: Stats = field(default_factory=Stats)
@@ -241,7 +241,7 @@ class JobEnding(Wire):
     error: Text = ""
 
 
-class ClientHeartbeat(Message, kw_only=True):
+class ClientReport(Message, kw_only=True):
     """All the jobs that a client owns."""
 
     session: Count
@@ -378,8 +378,8 @@ class DetachedStatus(Wire, kw_only=True):
     skipped: Count
 
 
-class KeeperHeartbeat(Message, kw_only=True):
-    """The keeper also sends a `ClientHeartbeat`, as the owner of the jobs that make its answers."""
+class KeeperReport(Message, kw_only=True):
+    """The keeper also sends a `ClientReport`, as the owner of the jobs that make its answers."""
 
     session: Count
     number: Count
@@ -390,7 +390,7 @@ class KeeperHeartbeat(Message, kw_only=True):
 
 class KeeperUpdate(Message, kw_only=True):
     session: Count
-    jobs_heard: Count  # the number of the last heartbeat that had them
+    jobs_heard: Count  # the number of the last report that had them
     roster_revision: Count
     members: dict[NodeId, Member] | None = None  # unless the keeper has this revision
 
@@ -445,12 +445,12 @@ ToBroker = (
     Ping
     | Hello
     | Goodbye
-    | WorkerHeartbeat
-    | ClientHeartbeat
+    | WorkerReport
+    | ClientReport
     | AdminRequest
     | Follow
     | Mail
-    | KeeperHeartbeat
+    | KeeperReport
 )
 FromBroker = (
     Ping

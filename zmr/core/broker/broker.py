@@ -8,7 +8,7 @@ handled, always in the same order:
     3. place tasks on workers
     4. answer the workers and the clients
 
-The broker stores its roster and nothing of any running job. It rebuilds those from the heartbeats
+The broker stores its roster and nothing of any running job. It rebuilds those from the reports
 of their owners and workers, so a restart and a standby need no code of their own here.
 """
 
@@ -31,17 +31,17 @@ from zmr.protocol.messages import (
     AdminAction,
     AdminReply,
     AdminRequest,
-    ClientHeartbeat,
+    ClientReport,
     Follow,
     Goodbye,
     Hello,
     JobState,
     JobStatus,
-    KeeperHeartbeat,
+    KeeperReport,
     Mail,
     Role,
     ToBroker,
-    WorkerHeartbeat,
+    WorkerReport,
 )
 from zmr.protocol.model import Address, Cause, Fault, JobId, NodeId
 
@@ -71,20 +71,20 @@ class Broker:
 
     def _dispatch(self, node: Node, message: ToBroker, now: float) -> None:
         match message:
-            case WorkerHeartbeat() if node.role is Role.WORKER:
-                self.members.hear_heartbeat(node, message.members_hash, now)
+            case WorkerReport() if node.role is Role.WORKER:
+                self.members.hear_report(node, message.members_hash, now)
                 self._workers.hear(node, message, now)
-            case ClientHeartbeat() if node.role is Role.CLIENT:
-                self.members.hear_heartbeat(node, message.members_hash, now)
+            case ClientReport() if node.role is Role.CLIENT:
+                self.members.hear_report(node, message.members_hash, now)
                 self._clients.hear(node, message, now)
             case AdminRequest() if node.role is Role.CLIENT:
                 self.state.outbox.send(node.id, self._reply(node, message, now))
-            case KeeperHeartbeat() if node.id == self.members.roster.keeper:
+            case KeeperReport() if node.id == self.members.roster.keeper:
                 self._keeper.hear(node, message, now)
             case Mail() if node.role is not Role.STANDBY:
                 self._keeper.forward(node, message, now)
             case Follow() if node.role is Role.STANDBY:
-                self.members.hear_heartbeat(node, message.members_hash, now)
+                self.members.hear_report(node, message.members_hash, now)
                 self.members.brief(node, message, secret=self._secret)
             case Goodbye():
                 self.members.hear_goodbye(node, now)

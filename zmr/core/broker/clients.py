@@ -1,6 +1,6 @@
-"""Hear the clients' heartbeats, and tell each how its jobs stand.
+"""Hear the clients' reports, and tell each how its jobs stand.
 
-Every heartbeat gets an answer. A client is also told, unasked, of whatever it should act on: a
+Every report gets an answer. A client is also told, unasked, of whatever it should act on: a
 result or a part to fetch, a print to show, room for more splits, or a worker to note in its
 checkpoint.
 """
@@ -15,7 +15,7 @@ from zmr.core.broker.state import BrokerState
 from zmr.core.jobs import retries
 from zmr.core.nodes import Node
 from zmr.protocol.messages import (
-    ClientHeartbeat,
+    ClientReport,
     ClientUpdate,
     JobEnding,
     JobRequest,
@@ -49,11 +49,11 @@ class ClientTalk:
         self._updates = 0
         self._slots = 0
 
-    def hear(self, client: Node, heartbeat: ClientHeartbeat, now: float) -> None:
+    def hear(self, client: Node, report: ClientReport, now: float) -> None:
         due = self._due.setdefault(client.id, {})
-        for ending in heartbeat.endings:
+        for ending in report.endings:
             due[ending.job] = self._hear_ending(client, ending, now)
-        for request in heartbeat.requests:
+        for request in report.requests:
             if end := self._state.end_of(request.job):
                 due[request.job] = end
                 continue

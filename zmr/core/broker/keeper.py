@@ -12,7 +12,7 @@ from zmr.protocol.messages import (
     DetachedStatus,
     Forwarded,
     JobState,
-    KeeperHeartbeat,
+    KeeperReport,
     KeeperUpdate,
     Mail,
 )
@@ -25,7 +25,7 @@ class KeeperTalk:
         self._members = state.members
         self._edition = 0
         self._session = -1
-        self._last_heartbeat = 0
+        self._last_report = 0
         self._jobs_heard = 0
         self._roster_sent = 0  # its revision
         self._forwarded = 0
@@ -40,18 +40,18 @@ class KeeperTalk:
     def edition(self) -> int:
         return self._edition if self._keeper else 0
 
-    def hear(self, keeper: Node, heartbeat: KeeperHeartbeat, now: float) -> None:
-        if heartbeat.session == self._session and heartbeat.number <= self._last_heartbeat:
+    def hear(self, keeper: Node, report: KeeperReport, now: float) -> None:
+        if report.session == self._session and report.number <= self._last_report:
             return
-        if heartbeat.session != self._session:
-            self._session = heartbeat.session
+        if report.session != self._session:
+            self._session = report.session
             self._jobs_heard = 0
-        self._last_heartbeat = heartbeat.number
-        self._edition = heartbeat.edition
-        if heartbeat.jobs is not None:
-            self._jobs_heard = heartbeat.number
-            self._take_jobs(heartbeat.jobs, now)
-        self._update(keeper, has_revision=heartbeat.roster_revision)
+        self._last_report = report.number
+        self._edition = report.edition
+        if report.jobs is not None:
+            self._jobs_heard = report.number
+            self._take_jobs(report.jobs, now)
+        self._update(keeper, has_revision=report.roster_revision)
 
     def _update(self, keeper: Node, *, has_revision: int | None) -> None:
         roster = self._members.roster

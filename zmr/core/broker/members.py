@@ -1,7 +1,7 @@
 """Who is in the fleet, and who is here now. This alone writes the roster and the nodes.
 
     hello       opens a session, if the token or the roster admits the key
-    heartbeat   makes the node *present*
+    report   makes the node *present*
     silence     makes a worker late after 2 s, which closes its session
 
 A worker whose session has closed is simply forgotten by every job. If it returns, it opens another
@@ -148,7 +148,7 @@ class Membership:
             self._outbox.log("refused", reason="it hasn't said hello", address=address.host)
         return None
 
-    def hear_heartbeat(self, node: Node, members_hash: int, now: float) -> None:
+    def hear_report(self, node: Node, members_hash: int, now: float) -> None:
         if members_hash != self._notice.members_hash:
             self._outbox.send(node.id, self._welcome(node))
         if node.role is Role.WORKER:

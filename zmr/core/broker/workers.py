@@ -1,6 +1,6 @@
-"""Hear the workers' heartbeats, and answer with orders.
+"""Hear the workers' reports, and answer with orders.
 
-A heartbeat lists all that its worker has under way, so a comparison with the scheduler's list mends
+A report lists all that its worker has under way, so a comparison with the scheduler's list mends
 any lost message. An attempt that only the broker has was never received, and is ordered again, or
 else has vanished. One that only the worker has is from an earlier session, and is adopted or
 stopped.
@@ -15,7 +15,7 @@ from zmr.core.broker.view import Facts
 from zmr.core.jobs.attempts import Attempt, Fate
 from zmr.core.nodes import Node
 from zmr.protocol import limits
-from zmr.protocol.messages import Probed, WorkerHeartbeat, WorkerOrders
+from zmr.protocol.messages import Probed, WorkerOrders, WorkerReport
 from zmr.protocol.model import Assignment, Cause, NodeId, Outcome, Progress, TaskKind
 
 _USERS_TEXT = (Cause.RAISED, Cause.INPUT, Cause.CHANGED, Cause.PROGRAM)  # It stays out of the log.
@@ -25,7 +25,7 @@ _USERS_TEXT = (Cause.RAISED, Cause.INPUT, Cause.CHANGED, Cause.PROGRAM)  # It st
 class _Session:
     """What is only true of one worker's present session."""
 
-    last_heartbeat: int = 0
+    last_report: int = 0
     printed: int = 0
     stopping: set[int] = field(default_factory=set)
     ordered_at: dict[int, float] = field(default_factory=dict)  # for unconfirmed attempts
@@ -69,35 +69,35 @@ class WorkerTalk:
         for job in self._state.jobs.values():
             job.scheduled.lose_worker(worker.id)
 
-    def hear(self, worker: Node, heartbeat: WorkerHeartbeat, now: float) -> None:
+    def hear(self, worker: Node, report: WorkerReport, now: float) -> None:
         session = self._sessions[worker.id]
-        if heartbeat.number <= session.last_heartbeat:
+        if report.number <= session.last_report:
             return
-        session.last_heartbeat = heartbeat.number
-        session.sending = heartbeat.sending
-        session.probed = heartbeat.probed
+        session.last_report = report.number
+        session.sending = report.sending
+        session.probed = report.probed
         self.asking[worker.id] = worker
 
         orders = self._orders_for(worker)
-        orders.drop += [job for job in heartbeat.jobs if self._state.is_over(job, now)]
-        self._hear_prints(worker, heartbeat, now)
+        orders.drop += [job for job in report.jobs if self._state.is_over(job, now)]
+        self._hear_prints(worker, report, now)
         orders.printed = session.printed
-        for outcome in heartbeat.outcomes:
+        for outcome in report.outcomes:
             if self._hear_outcome(worker, outcome, now):
                 orders.heard.append(outcome.attempt)
-        for progress in heartbeat.active:
+        for progress in report.active:
             self._hear_progress(worker, progress, now)
-        self._miss_attempts(worker, heartbeat, now)
-        if not heartbeat.ended:
+        self._miss_attempts(worker, report, now)
+        if not report.ended:
             for job in self._state.jobs.values():
                 job.scheduled.awaited_workers.discard(worker.id)
 
-    def _hear_prints(self, worker: Node, heartbeat: WorkerHeartbeat, now: float) -> None:
+    def _hear_prints(self, worker: Node, report: WorkerReport, now: float) -> None:
         session = self._sessions[worker.id]
-        for printed in heartbeat.printed:
+        for printed in report.printed:
             job = self._state.jobs.get(printed.job)
             if job is None and not self._state.is_over(printed.job, now):
-                if printed.job in heartbeat.jobs:
+                if printed.job in report.jobs:
                     return  # These can wait until the job's owner is here.
             elif job and printed.number > session.printed:
                 job.add_printed(printed, worker=worker.name)
@@ -139,9 +139,9 @@ class WorkerTalk:
         if attempt.task.kind is TaskKind.PART:
             job.cars.note_progress(worker.id, progress.part)
 
-    def _miss_attempts(self, worker: Node, heartbeat: WorkerHeartbeat, now: float) -> None:
+    def _miss_attempts(self, worker: Node, report: WorkerReport, now: float) -> None:
         session = self._sessions[worker.id]
-        listed = {progress.attempt for progress in heartbeat.active}.union(heartbeat.ended)
+        listed = {progress.attempt for progress in report.active}.union(report.ended)
         session.stopping &= listed
         attempts = self._attempts.on(worker.id)
         ordered_at = session.ordered_at

@@ -29,7 +29,7 @@ from zmr.protocol.messages import (
     Forwarded,
     FromBroker,
     Hello,
-    KeeperHeartbeat,
+    KeeperReport,
     KeeperUpdate,
     Role,
 )
@@ -61,13 +61,13 @@ class Keeper:
         self._slots = 0  # These two are as they were at the last review.
         self._job_count = 0
         self._edition = 0  # as last told to the broker
-        self._heartbeats = 0
-        self._heartbeat_due = 0.0
+        self._reports = 0
+        self._report_due = 0.0
         # These are about the present session.
         self._roster_revision: int | None = None
         self._last_mail: dict[NodeId, int] = {}  # by car
         self._revisions: dict[JobId, int] | None = None  # of the jobs, as last told...
-        self._told_in = 0  # ...first in this heartbeat
+        self._told_in = 0  # ...first in this report
         self._jobs_heard = 0
 
     def hear(self, message: FromBroker, now: float) -> None:
@@ -77,7 +77,7 @@ class Keeper:
             self._roster_revision = None
             self._revisions = None
             self._last_mail.clear()
-            self._heartbeat_due = now
+            self._report_due = now
         match message:
             case KeeperUpdate(session=self.session.id):
                 self._take_update(message)
@@ -96,12 +96,12 @@ class Keeper:
             if job.follow_roster(state.members):
                 state.edition += 1
         self._cars.forget_others()
-        self._heartbeat_due = 0
+        self._report_due = 0
 
     def _take_mail(self, forwarded: Forwarded, now: float) -> None:
         sender = forwarded.sender
         if self._roster_revision is None or self._roster_revision < forwarded.roster_revision:
-            self._heartbeat_due = now  # Its answer brings the roster, and the mail will come again.
+            self._report_due = now  # Its answer brings the roster, and the mail will come again.
         elif forwarded.role is Role.CLIENT and (question := mail.read(forwarded.body, Question)):
             self._clients.hear(sender, question, may_choose=forwarded.roster_is_settled, now=now)
             if question.request in (Request.CANCEL, Request.REFRESH):
@@ -124,7 +124,7 @@ class Keeper:
             if self._answers.runs:
                 commands += self._step_owner(now)
         # The broker hears of a change before any client does, so the status is never behind.
-        commands += self._heartbeat(now)
+        commands += self._report(now)
         commands += state.outbox
         state.outbox.clear()
         return commands
@@ -181,18 +181,18 @@ class Keeper:
             return False
         return seconds >= _LINGER or not (job.working or self._cars.is_collecting(job.id))
 
-    def _heartbeat(self, now: float) -> list[KeeperCommand]:
+    def _report(self, now: float) -> list[KeeperCommand]:
         state = self.state
-        is_due = now >= self._heartbeat_due or state.edition != self._edition
+        is_due = now >= self._report_due or state.edition != self._edition
         if not self.session.welcome or not (is_due or self._clients.has_replied):
             return []
         self._clients.has_replied = False
-        self._heartbeat_due = now + limits.HEARTBEAT_DUE
+        self._report_due = now + limits.HEARTBEAT_DUE
         self._edition = state.edition
-        self._heartbeats += 1
-        heartbeat = KeeperHeartbeat(
+        self._reports += 1
+        report = KeeperReport(
             session=self.session.id,
-            number=self._heartbeats,
+            number=self._reports,
             # Until it has the roster, the keeper has nothing to say to any car.
             edition=0 if self._roster_revision is None else state.edition,
             roster_revision=self._roster_revision,
@@ -201,10 +201,10 @@ class Keeper:
             revisions = {name: job.revision for name, job in state.jobs.items()}
             if revisions != self._revisions:
                 self._revisions = revisions
-                self._told_in = heartbeat.number
+                self._told_in = report.number
             if self._jobs_heard < self._told_in:
-                heartbeat.jobs = list(map(self._standings.status, state.jobs.values()))
-        return [SendToBroker(heartbeat)]
+                report.jobs = list(map(self._standings.status, state.jobs.values()))
+        return [SendToBroker(report)]
 
     def check(self) -> None:
         state = self.state

@@ -1,6 +1,6 @@
 """A car's side of the talk with the keeper, about all its detached jobs.
 
-Each answer to a heartbeat carries the keeper's *edition*. The car reports only if that is new to
+Each answer to a report carries the keeper's *edition*. The car reports only if that is new to
 it, or if it has news itself: a round that is running, or one for which it has no receipt. So a
 detached job that is only waiting costs the link nothing.
 

@@ -4,7 +4,7 @@ The broker orders attempts, and `slots.py` takes each to its outcome. An order f
 job of the car's own, in `part.py`, whose attempts go through the same slots and never reach the
 broker.
 
-Each heartbeat lists every attempt that is under way, and repeats each outcome until the broker has
+Each report lists every attempt that is under way, and repeats each outcome until the broker has
 acknowledged it. In a new session every output is told again, since the broker may be a new one, or
 may have forgotten this worker while it was out of range.
 
@@ -51,8 +51,8 @@ from zmr.protocol.messages import (
     Printed,
     Probe,
     Role,
-    WorkerHeartbeat,
     WorkerOrders,
+    WorkerReport,
 )
 from zmr.protocol.model import (
     Address,
@@ -116,9 +116,9 @@ class Worker:
             attempt_ids=self._own_attempts,
         )
         self._printed: deque[Printed] = deque()
-        self._heartbeats = 0
+        self._reports = 0
         self._prints = 0
-        self._heartbeat_due = 0.0
+        self._report_due = 0.0
 
     def restore(self, journal: list[JournalEntry], now: float, *, silence: float = 0) -> None:
         """Go on with a part from before the restart. The journal starts with a `PartBegan`.
@@ -147,7 +147,7 @@ class Worker:
         if self.session.handle(message, now):
             self.untold.clear()
             self.detached.begin_session()
-            self._heartbeat_due = now
+            self._report_due = now
             for job in self.jobs.values():
                 outcomes = [job.part.outcome] if job.part and job.part.outcome else []
                 for outcome in [*outcomes, *job.outputs]:
@@ -180,7 +180,7 @@ class Worker:
         if order.attempt in job.ordered:
             return
         job.ordered.add(order.attempt)
-        self._heartbeat_due = min(self._heartbeat_due, now + limits.TICK / 2)
+        self._report_due = min(self._report_due, now + limits.TICK / 2)
         if job.part and order.task.kind is TaskKind.PART:
             self._begin_part(order, [], now)  # It has its program.
         else:
@@ -221,7 +221,7 @@ class Worker:
                         number=self._prints, job=job, stream=allowed_stream, text=allowed
                     )
                     self._printed.append(line)
-                    self._heartbeat_due = min(self._heartbeat_due, now + limits.TICK / 2)
+                    self._report_due = min(self._report_due, now + limits.TICK / 2)
             case DiskLimitPassed(job, reason) if job in self.jobs:
                 if part := self.jobs[job].part:
                     part.run_out_of_room(reason)
@@ -289,8 +289,8 @@ class Worker:
         self._commands.clear()
         commands += self.transfers.step(now)
         commands += self.session.step(now)
-        if self.session.welcome and now >= self._heartbeat_due:
-            commands.append(SendToBroker(self._heartbeat(now)))
+        if self.session.welcome and now >= self._report_due:
+            commands.append(SendToBroker(self._report(now)))
         commands += self.detached.report(now)
         return commands
 
@@ -330,14 +330,14 @@ class Worker:
 
     def _tell(self, outcome: Outcome, at_latest: float) -> None:
         self.untold[outcome.attempt] = outcome, _NEVER
-        self._heartbeat_due = min(self._heartbeat_due, at_latest)
+        self._report_due = min(self._report_due, at_latest)
 
-    def _heartbeat(self, now: float) -> WorkerHeartbeat:
-        self._heartbeat_due = now + limits.HEARTBEAT_DUE
-        self._heartbeats += 1
-        heartbeat = WorkerHeartbeat(
+    def _report(self, now: float) -> WorkerReport:
+        self._report_due = now + limits.HEARTBEAT_DUE
+        self._reports += 1
+        report = WorkerReport(
             session=self.session.id,
-            number=self._heartbeats,
+            number=self._reports,
             jobs=list(self.jobs),
             active=self._active(now),
             printed=list(self._printed),
@@ -345,15 +345,15 @@ class Worker:
             members_hash=self.session.members_hash,
             probed=self._prober.found(now),
         )
-        room = limits.BLOBS_PER_HEARTBEAT
+        room = limits.BLOBS_PER_REPORT
         for attempt, (outcome, sent_at) in self.untold.items():
             if now - sent_at > limits.TICK and room > 0:
                 room -= len(outcome.blobs) + _OUTCOME_OVERHEAD
-                heartbeat.outcomes.append(outcome)
+                report.outcomes.append(outcome)
                 self.untold[attempt] = outcome, now
             else:
-                heartbeat.ended.append(attempt)
-        return heartbeat
+                report.ended.append(attempt)
+        return report
 
     def _active(self, now: float) -> list[Progress]:
         """The broker sees one attempt for a part, whatever the car is running for it."""
