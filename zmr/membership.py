@@ -1,11 +1,13 @@
 """Which fleet this machine belongs to, and how it gets there."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING
 
 from zmr import home
+from zmr.net.addresses import Name, is_name
 from zmr.net.credentials import Credentials
 from zmr.net.keys import Token
 from zmr.net.node_sockets import ConnectionConfig
@@ -16,12 +18,18 @@ from zmr.protocol.model import Address
 if TYPE_CHECKING:
     from zmr.daemons.broker_database import BrokerDatabase
 
+_ADDRESS = re.compile(r"(\[(?P<ipv6>.+)\]|(?P<host>[\w.-]{1,200}))(:(?P<port>[0-9]{1,5}))?")
+
 
 def parse_address(text: str) -> Address:
-    host, colon, port = text.strip().partition(":")
-    if not host or "/" in host or (colon and not (port.isdecimal() and 0 < int(port) < 65536)):
-        raise ValueError(f"a broker's address looks like HOST:PORT, not {text!r}")
-    return Address(host, int(port or BROKER_PORT))
+    """A name or an IP address, with or without a port."""
+    given = text.strip()
+    is_bare_ipv6 = given.count(":") > 1 and not given.startswith("[")
+    if match := _ADDRESS.fullmatch(f"[{given}]" if is_bare_ipv6 else given):
+        port = int(match["port"] or BROKER_PORT)
+        if 0 < port < 65536 and not (match["ipv6"] and is_name(match["ipv6"])):
+            return Address(match["ipv6"] or match["host"], port)
+    raise ValueError(f"a broker's address looks like HOST:PORT or [IPV6]:PORT, not {text!r}")
 
 
 def broker_state() -> "BrokerDatabase":
@@ -73,15 +81,25 @@ def connection(
     host: str = ANY,
 ) -> ConnectionConfig:
     """Use mDNS unless the broker's address is given, or it is here and only on loopback."""
+    given = parse_address(text) if (text := broker or os.environ.get("ZMR_BROKER")) else None
+    address = given or (stored.broker if stored else None)
+    name = Name(address) if address and is_name(address.host) else None
     standbys = stored.standbys if stored else []
-    last = [stored.broker] if stored and stored.broker else []
-    if broker := broker or os.environ.get("ZMR_BROKER"):
-        given = parse_address(broker)
-        return ConnectionConfig(identity, token, lambda: [given, *standbys], host)
-    mdns = host
+    # Where the name last led will do for as long as it can't be looked up.
+    found_at = [stored.found_at] if stored and stored.found_at else []
+
+    def brokers() -> list[Address]:
+        here = [] if given else _broker_here(token)
+        there = (name.addresses() or found_at) if name else filter(None, [address])
+        return [*here, *there, *standbys]
+
+    mdns = None if given else _mdns(token, host)
+    return ConnectionConfig(identity, token, brokers, host, mdns=mdns, name=name, may_move=True)
+
+
+def _mdns(token: Token, host: str) -> str:
     if token.role is not Role.STANDBY and any(_broker_here(token)):
         with closing(broker_state()) as state:
-            mdns = own if (own := state.address().host).startswith("127.") else host
-    return ConnectionConfig(
-        identity, token, lambda: [*_broker_here(token), *last, *standbys], host, mdns=mdns
-    )
+            if (own := state.address()).is_loopback:
+                return own.host
+    return host

@@ -55,3 +55,7 @@ def size(count: float) -> str:
 
 def iso_time(wall_time: float) -> str:
     return datetime.fromtimestamp(wall_time, UTC).isoformat(timespec="seconds")
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{1000 * seconds:.{1 if seconds < 0.01 else 0}f} ms"

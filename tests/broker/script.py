@@ -21,7 +21,9 @@ from xxhash import xxh3_128_digest
 
 from zmr.core.broker.broker import Broker
 from zmr.core.broker.roster import Roster
-from zmr.protocol.commands import SendToNode
+from zmr.core.channel import Channel
+from zmr.core.nodes import Origin
+from zmr.protocol.commands import Log, SendToNode
 from zmr.protocol.messages import (
     VERSION,
     ClientReport,
@@ -54,9 +56,12 @@ from zmr.protocol.model import (
     TaskKind,
 )
 
-_HERE = Address("", 0)
 _JOB = "a"
 _TICK = 0.25
+
+
+def _origin(name):
+    return Origin(name, Address("", 0), Channel())
 
 
 def _blob(*name):
@@ -238,13 +243,13 @@ class Play:
                 if name not in self._sessions:
                     self._greet(name, node, now)
                 report = node.report(self._sessions[name], next(self._numbers))
-                self._broker.handle(name, _HERE, report, now)
+                self._broker.handle(_origin(name), report, now)
         commands = self._broker.step(now)
         self._broker.check()
         for command in commands:
             if isinstance(command, SendToNode):
                 self._deliver(command.node, command.message)
-            elif command.event == "worker is late":
+            elif isinstance(command, Log) and command.event == "worker is late":
                 self._said.append(f"{command.facts['worker']} is late")
 
     def _greet(self, name, node, now):
@@ -258,7 +263,7 @@ class Play:
             ticket_key=b"",
             machine=node.machine,
         )
-        self._broker.handle(name, _HERE, hello, now)
+        self._broker.handle(_origin(name), hello, now)
         if role is Role.WORKER:
             node.untold = {outcome.attempt: outcome for outcome in node.outputs}
 

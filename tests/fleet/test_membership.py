@@ -25,6 +25,7 @@ from zmr.net import credentials, keys, sockets
 from zmr.net.keys import Keys, Token
 from zmr.net.loop import Loop
 from zmr.protocol import limits
+from zmr.protocol.envelope import Envelope
 from zmr.protocol.messages import (
     ChunkRequest,
     ClientReport,
@@ -51,12 +52,12 @@ class Stranger:
         self.socket.connect(f"tcp://{fleet.address}")
 
     def tell(self, message):
-        sockets.send(self.socket, "", 0, [message])
+        sockets.send(self.socket, Envelope("", 0, [message]))
 
     def ask(self, message):
         self.tell(message)
         assert self.socket.poll(30_000)
-        return next(sockets.Receiver(FromBroker).drain(self.socket)).messages[0]
+        return next(sockets.Receiver(FromBroker).drain(self.socket)).envelope.messages[0]
 
     def close(self):
         self.loop.close()
@@ -118,21 +119,11 @@ def test_a_fetch_without_its_ticket_is_refused(busy):
     key = credentials.find(busy.folder / "car1/home/workers/1").keys.public
     address = parse_address(status["workers"][0]["address"])
     with closing(Loop()) as loop:
-        push = sockets.dial(loop, zmq.PUSH, Keys.new(), 1000, address, key)
-        sockets.send(
-            push,
-            "",
-            1,
-            [
-                ChunkRequest(
-                    job=status["jobs"][0]["id"],
-                    digest=bytes(16),
-                    ticket=b"guess",
-                    start=0,
-                    size=100,
-                )
-            ],
-        )
+        push = sockets.client(loop, zmq.PUSH, Keys.new(), 1000, to=key)
+        push.connect(sockets.url(address))
+        job = status["jobs"][0]["id"]
+        request = ChunkRequest(job=job, digest=bytes(16), ticket=b"guess", start=0, size=100)
+        sockets.send(push, Envelope("", 1, [request]))
         until(lambda: "a fetch without its ticket" in busy.log("car1"))
 
 
@@ -221,8 +212,8 @@ def test_a_terminal_gets_the_join_line_and_readable_logs(fleet):
 def test_state_from_a_later_release_is_refused_untouched(fleet):
     fleet.token("worker")
     with closing(sqlite3.connect(fleet.folder / "broker/home/broker/state.sqlite")) as state:
-        assert state.execute("PRAGMA user_version").fetchone() == (2,)
-        state.execute("PRAGMA user_version = 3")
+        assert state.execute("PRAGMA user_version").fetchone() == (3,)
+        state.execute("PRAGMA user_version = 4")
     assert "from a later zmr" in fleet.call("broker", "zmr", "token", "worker").stderr
 
 

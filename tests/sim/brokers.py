@@ -1,12 +1,17 @@
 """The first broker and the standbys, each with a disk that outlasts it."""
 
+from collections import defaultdict, deque
+from functools import partial
+
 from tests.sim.world import SECRETS, Host, Link
 from zmr.core import failover
 from zmr.core.broker.broker import Broker
 from zmr.core.broker.roster import Roster
+from zmr.core.channel import Channel
 from zmr.core.failover import Standby, StandDown, TakeOver
+from zmr.core.nodes import Origin
 from zmr.protocol.commands import SendToBroker, SendToNode
-from zmr.protocol.messages import Machine, Ping, Role
+from zmr.protocol.messages import Machine, Ping, Role, ToBroker, WorkerOrders
 
 
 class BrokerDisk:
@@ -36,6 +41,7 @@ class BrokerHost(Host):
         super().__init__(world, name)
         self.disk = disk
         self.rank = ""
+        self.log = deque(maxlen=1000)
         self.core = None
 
     def serve(self):
@@ -46,15 +52,26 @@ class BrokerHost(Host):
             keeper="" if self.rank else "keeper",
         )
         self.core = Broker(roster, epoch=self.world.rng.getrandbits(29), secret="the fleet's")
+        self.core.calls.relay_port = 1
+        self._channels = defaultdict(partial(Channel, ToBroker))  # by connection
+        self._latest = {}
+        self._to_flush = {}
         return self
 
-    def hear_node(self, sender, message):
+    def hear_node(self, sender, envelope, connection):
         if self.core is None:
             return
-        if not isinstance(message, Ping):
-            self.core.handle(sender.name, sender.address, message, self.now)
-        elif failover.answers(message, rank=self.rank):
-            self.world.send(self, sender.name, "hear_broker", message)
+        channel = self._channels[connection]
+        messages = channel.receive(envelope, self.now)
+        if failover.keeps_quiet(messages, rank=self.rank):
+            return
+        self._to_flush[connection] = sender.name
+        for message in messages:
+            if isinstance(message, Ping):
+                channel.send(message)
+            else:
+                self._latest[sender.name] = connection
+                self.core.handle(Origin(sender.name, sender.address, channel), message, self.now)
 
     def step(self):
         if self.core is None:
@@ -62,9 +79,21 @@ class BrokerHost(Host):
         self.core.members.wall_time = self.world.now
         for command in self.core.step(self.now):
             if isinstance(command, SendToNode):
-                self.world.send(self, command.node, "hear_broker", command.message)
+                self._send(*command)
             else:
                 self.world.trace(self.name, command)
+                self.log.append(command)
+        for connection, name in self._to_flush.items():
+            for envelope in self._channels[connection].flush(self.now):
+                self.world.send(self, name, "hear_broker", envelope, connection)
+        self._to_flush.clear()
+
+    def _send(self, name, message):
+        for order in message.start if isinstance(message, WorkerOrders) else ():
+            self.world.orders[order.job, str(order.task)].add(order.attempt)
+        if connection := self._latest.get(name):
+            self._channels[connection].send(message)
+            self._to_flush[connection] = name
 
     def check(self):
         if self.core:
@@ -75,27 +104,22 @@ class StandbyHost(BrokerHost):
     def __init__(self, world, name, disk):
         super().__init__(world, name, disk)
         self.rank = name
-        self.standby = Standby(self.hello(Role.STANDBY, Machine(name)), disk)
-        self.link = Link(self, ["broker"])
+        self.standby = Standby(self.hello(Role.STANDBY, Machine(name)), disk, rank=name)
+        self.link = Link(self, self.standby.session.uplink, ["broker"])
 
-    def hear_broker(self, broker, message):
-        if self.link.accepts(broker, message):
+    def hear_broker(self, broker, envelope, connection):
+        for message in self.link.receive(connection, envelope):
             self.standby.hear(message, self.now)
 
     def step(self):
         for command in self.standby.step(self.now):
             match command:
                 case SendToBroker(message):
-                    self.link.send(message)
+                    self.link.uplink.send(message)
                 case TakeOver(unsaved):
                     self.serve().core.members.learn(unsaved)
-                    old, self.link = self.link, Link(self, ["broker"])
-                    self.link.ping = Ping(self.rank)
-                    self.link.search.address = old.search.address
-                    self.link.search.standbys = old.search.standbys
                 case StandDown():
                     self.core = None
-                    self.link.ping = Ping()
                 case _:
                     self.world.trace(self.name, command)
         self.link.step()

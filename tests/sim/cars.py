@@ -21,9 +21,9 @@ from zmr.core.worker.commands import (
 )
 from zmr.core.worker.worker import Worker
 from zmr.protocol import limits
-from zmr.protocol.commands import SendToBroker, SendToPeer
+from zmr.protocol.commands import Redial, SendToBroker, SendToPeer
 from zmr.protocol.journal import JournalEntry, PartBegan, TaskFinished
-from zmr.protocol.messages import Machine, Role
+from zmr.protocol.messages import VERSION, Machine, Role
 from zmr.protocol.model import TaskKind
 from zmr.protocol.tasks import CursorReading
 
@@ -42,6 +42,7 @@ class Car:
     heard_of: dict = field(default_factory=dict)  # by job
     labels: dict = field(default_factory=dict)
     generation: int = 0  # of its files, which a logger may rotate while the car starts
+    protocol: int = VERSION
     mounted: bool = True
     disk_full: bool = False
     slowness: float = 1
@@ -78,9 +79,8 @@ class CarHost(NodeHost):
         self.jobs = jobs
         self.running = {}  # attempt to its job, its start and its length
         self.store.full = car.disk_full
-        hello = self.hello(
-            Role.WORKER, Machine(car.name, slots=car.slots, shares=car.shares, labels=car.labels)
-        )
+        machine = Machine(car.name, slots=car.slots, shares=car.shares, labels=car.labels)
+        hello = self.hello(Role.WORKER, machine, version=car.protocol)
         self.core = Worker(car.name, hello, self.store, compress=compress)
         self._looked_at = 0.0
         for job, journal in car.journals.items():
@@ -101,7 +101,7 @@ class CarHost(NodeHost):
 
     def carry_out(self, command):
         match command:
-            case SendToBroker() | SendToPeer():
+            case SendToBroker() | SendToPeer() | Redial():
                 super().carry_out(command)
             case StartTask(order):
                 self._start(command, order)

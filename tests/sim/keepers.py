@@ -102,11 +102,11 @@ class MemoryArchive:
 class KeeperHost(NodeHost):
     def __init__(self, world, archive, *, limit=1 << 40, on_crash=None):
         super().__init__(world, "keeper", ["broker"])
-        self.link.search.tries_standbys = False
         self.archive = archive
         self.on_crash = on_crash
         hello = self.hello(Role.CLIENT, Machine("keeper"))
         self.core = Keeper(hello, self.store, archive, limit=limit, wall_time=world.now)
+        self.link.uplink.tries_standbys = False
 
     def wake(self, action=None, *arguments):
         self.core.state.wall_time = self.world.now

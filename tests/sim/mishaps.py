@@ -3,7 +3,9 @@
 from msgspec.structs import replace
 
 from tests.sim.world import Host
+from zmr.protocol.envelope import Envelope
 from zmr.protocol.messages import (
+    VERSION,
     AdminAction,
     ChunkRequest,
     ClientReport,
@@ -35,6 +37,7 @@ class Mishaps:
             self.slow: 2,
             self.car_leaves_for_good: 1,
             self.car_loses_its_share: 0.4,
+            self.car_has_another_version: 0.7,
             self.disk_comes_late: 1,
             self.car_disk_fills: 0.7,
             self.broker_disk_fills: 0.7,
@@ -137,6 +140,20 @@ class Mishaps:
             self.excuses.optional.add(car.name)
             self._ask(AdminAction.REMOVE, car.name, "trips")
 
+    def car_has_another_version(self):
+        car = self._car(spare_one=True)
+        self.story.switch_off(car.name)
+        car.protocol = VERSION + self.rng.choice([-1, 1])
+        self.excuses.cars.add(car.name)
+        self._restart(car.name)
+        self.world.after(self.rng.choice([5, 60]), self._upgrade, car)
+
+    def _upgrade(self, car):
+        car.protocol = VERSION
+        if car.name in self.world.machines:
+            self.story.switch_off(car.name)
+            self.story.start(car.name)
+
     def disk_comes_late(self):
         car = self._car(spare_one=True)
         self.story.switch_off(car.name)
@@ -221,19 +238,20 @@ class _Stranger(Host):
         rng = self.world.rng
         hello = self.hello(rng.choice(list(Role)), Machine("stranger"))
         request = ChunkRequest(job="a0", digest=bytes(16), ticket=b"a guess", start=0, size=1)
-        match rng.randrange(4):
-            case 0:
-                self.world.send(self, "broker", "hear_node", replace(hello, token=b"a guess"))
-            case 1:
-                self.world.send(self, "broker", "hear_node", replace(hello, version=0))
-            case 2:
-                self.world.send(self, "broker", "hear_node", ClientReport(session=1))
-            case 3:
-                self.world.send(self, car, "hear_peer", request)
+        messages = [
+            replace(hello, token=b"a guess"),
+            replace(hello, role=Role.CLIENT, version=1),
+            ClientReport(session=1),
+        ]
+        if rng.random() < 0.25:
+            self.world.send(self, car, "hear_peer", request)
+        else:
+            envelope = Envelope("", 0, [rng.choice(messages)])
+            self.world.send(self, "broker", "hear_node", envelope, self)
         self.world.after(5, self.crash)
 
-    def hear_broker(self, broker, message):
-        assert isinstance(message, Refused | Unknown)
+    def hear_broker(self, broker, envelope, connection):
+        assert all(isinstance(message, Refused | Unknown) for message in envelope.messages)
 
     def hear_peer(self, sender, message):
         raise AssertionError("a stranger was answered")

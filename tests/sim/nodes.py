@@ -1,9 +1,11 @@
 """What a car and a client have in common: a link to the broker, and a store that peers read."""
 
+from functools import cached_property
 from pathlib import Path
 
 from tests.sim.world import Host, Link
-from zmr.protocol.commands import SendToBroker, SendToPeer
+from zmr.protocol.commands import Redial, SendToBroker, SendToPeer
+from zmr.protocol.messages import Call, Called
 from zmr.protocol.model import Address, Peer
 from zmr.store.blob_store import BlobStore
 
@@ -43,11 +45,16 @@ class NodeHost(Host):
         super().__init__(world, name)
         self.address = Address(name, world.rng.randrange(1, 65536))
         self.store = MemoryStore()
-        self.link = Link(self, leads)
+        self._leads = leads
 
-    def hear_broker(self, broker, message):
-        if self.link.accepts(broker, message):
-            self.core.hear(message, self.now)
+    @cached_property
+    def link(self):
+        return Link(self, self.core.session.uplink, self._leads)
+
+    def hear_broker(self, broker, envelope, connection):
+        for message in self.link.receive(connection, envelope):
+            if not isinstance(message, Called):
+                self.core.hear(message, self.now)
 
     def hear_peer(self, sender, message):
         self.core.transfers.handle(Peer(sender.name, "", sender.address), message, self.now)
@@ -59,7 +66,11 @@ class NodeHost(Host):
 
     def carry_out(self, command):
         if isinstance(command, SendToBroker):
-            self.link.send(command.message)
+            self.link.uplink.send(command.message)
+        elif isinstance(command, Redial) and self.core.session.welcome:
+            # Every peer is in reach here, but the broker's side of a call should be tried.
+            call = Call(session=self.core.session.id, peer=command.peer.id, by_relay=True)
+            self.link.uplink.send(call)
         elif isinstance(command, SendToPeer):
             self.world.send(self, command.peer.id, "hear_peer", command.message)
 

@@ -4,6 +4,7 @@ The mishaps stop after a few seconds, but the fleet needn't be whole again. Some
 good, and in some stories the cars go on coming by one at a time. Nothing may be left behind.
 """
 
+import math
 from functools import partial
 
 from tests.sim import oracle
@@ -12,7 +13,7 @@ from tests.sim.cars import Car, CarHost
 from tests.sim.clients import ClientHost
 from tests.sim.jobs import OWN, MadeUpJob, made_up_files
 from tests.sim.mishaps import Mishaps
-from tests.sim.world import World, limits_of
+from tests.sim.world import Access, World, limits_of
 from zmr.protocol import limits
 from zmr.protocol.messages import Member, Role
 from zmr.protocol.model import Address, Cause, JobSpec, StepSpec
@@ -27,7 +28,9 @@ LIMITS = {
     "FEED_AHEAD_BYTES": [1 << 26, 100],
     "SPLITS_PER_REQUEST": [20_000, 3],
     "PARTS_PER_MESSAGE": [16, 1],
-    "BLOBS_PER_REPORT": [200_000, 30],
+    "REPORT": [65_536, 100],
+    "PAGE": [2048, 2048, 150],
+    "UNACKNOWLEDGED": [4096, 4096, 300],
     "LARGE_ORDER": [1000, 2],
     "WORTH_MERGING": [2048, 10],
     "ENDED_JOBS": [1000, 1],
@@ -54,6 +57,7 @@ class Story:
         self.healed = False
         self.gone = set()  # the machines that will never start again
         self._make_fleet()
+        self._make_links()
         self.jobs = {
             f"a{number}": self._make_job(f"a{number}") for number in range(rng.choice([1, 1, 2]))
         }
@@ -81,6 +85,18 @@ class Story:
             self.disks[f"standby{number}"] = BrokerDisk()
         self.leads = list(self.disks) if rng.random() < 0.5 else ["broker"]  # with mDNS, or not
         self.compress = rng.random() < 0.3
+
+    def _make_links(self):
+        """Cars that come by in turn do so on a LAN, since a turn is brief."""
+        rng = self.rng
+        if self.in_turn or rng.random() < 0.7:
+            return
+        for name in ["client", *self.disks, *self.cars]:
+            self.world.access[name] = Access(
+                rate=rng.choice([math.inf, 32_000]),
+                delay=rng.choice([0, 0, 0.05, 0.2]),
+                behind_nat=name in self.cars and rng.random() < 0.5,
+            )
 
     def _make_job(self, name):
         rng = self.rng
@@ -280,6 +296,11 @@ class Story:
             if name not in self.gone:
                 yield car.journals
                 if host := machines.get(name):
-                    yield from (host.core.jobs, host.core.untold, host.running, host.store.jobs)
+                    yield from (
+                        host.core.jobs,
+                        host.core.untold.outcomes,
+                        host.running,
+                        host.store.jobs,
+                    )
                     yield from (host.core.transfers.sent, not host.core.transfers.idle)
                     yield host.store._in_memory

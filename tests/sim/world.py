@@ -1,6 +1,7 @@
 """Simulated time and a simulated network, which lose, repeat, delay and cut from one seed."""
 
 import heapq
+import math
 import random
 from collections import Counter, defaultdict
 from contextlib import contextmanager
@@ -8,28 +9,27 @@ from itertools import count
 
 from msgspec import msgpack
 
-from zmr.core.failover import BrokerSearch, HangUp, SendPing
+from zmr.core.uplink import SendFrame
 from zmr.protocol import limits
 from zmr.protocol.commands import Clock
+from zmr.protocol.envelope import Envelope
 from zmr.protocol.messages import (
     VERSION,
     BetweenPeers,
     FromBroker,
     Hello,
-    Ping,
     Role,
     ToBroker,
-    Welcome,
-    WorkerOrders,
 )
 from zmr.protocol.model import Address
 
+_HEADERS = 100  # bytes, of TCP and CURVE
 SECRETS = {role: role.encode() for role in Role}
 
 # Each kind of message has a method of its own on the machine that it reaches.
 DECODERS = {
-    "hear_node": msgpack.Decoder(ToBroker).decode,
-    "hear_broker": msgpack.Decoder(FromBroker).decode,
+    "hear_node": msgpack.Decoder(Envelope[ToBroker]).decode,
+    "hear_broker": msgpack.Decoder(Envelope[FromBroker]).decode,
     "hear_peer": msgpack.Decoder(BetweenPeers).decode,
 }
 
@@ -44,6 +44,24 @@ def limits_of(values):
         vars(limits).update(real)
 
 
+class Access:
+    """One machine's link to the network. Whatever is sent waits its turn, however long that is."""
+
+    def __init__(self, *, rate=math.inf, delay=0.0, behind_nat=False):
+        self.rate = rate  # bytes a second, each way
+        self.delay = delay  # seconds, each way
+        self.behind_nat = behind_nat
+        self.longest_wait = 0.0
+        self._free_at = {"up": 0.0, "down": 0.0}
+
+    def carry(self, way, size, now):
+        """Gives the time at which it has crossed."""
+        if self.rate < math.inf:
+            self.longest_wait = max(self.longest_wait, self._free_at[way] - now)
+            now = self._free_at[way] = max(now, self._free_at[way]) + (size + _HEADERS) / self.rate
+        return now + self.delay
+
+
 class World:
     def __init__(self, seed, *, tracing=False, checking=True):
         self.rng = random.Random(seed)
@@ -51,6 +69,7 @@ class World:
         self.machines = {}
         self.cuts = set()  # of (from, to)
         self.out_of_range = set()
+        self.access = defaultdict(Access)
         self.loss = 0.0
         self.echo = 0.0
         self.lag = 0.0
@@ -59,6 +78,7 @@ class World:
         self.tracing = tracing
         self.checking = checking
         self._events = []
+        self._latest = defaultdict(float)
         self._order = count()
 
     def trace(self, *what):
@@ -66,7 +86,10 @@ class World:
             print(f"{self.now:8.3f}", *(str(part)[:1500] for part in what))
 
     def after(self, seconds, action, *arguments):
-        heapq.heappush(self._events, (self.now + seconds, next(self._order), action, arguments))
+        self._at(self.now + seconds, action, arguments)
+
+    def _at(self, when, action, arguments):
+        heapq.heappush(self._events, (when, next(self._order), action, arguments))
 
     def run_until(self, done, limit):
         with limits_of({"SMALL_BLOB": limits.GB, "SMALL_BLOBS": limits.GB}):  # There is no disk.
@@ -77,30 +100,33 @@ class World:
                 action(*arguments)
         return True
 
-    def send(self, sender, name, kind, message):
+    def send(self, sender, name, kind, message, *connection):
         """Through the real encoding, so that nothing is shared and every limit is checked."""
         rng = self.rng
-        if isinstance(message, WorkerOrders):
-            for order in message.start:
-                self.orders[order.job, str(order.task)].add(order.attempt)
         cut = (sender.name, name) in self.cuts or not self.out_of_range.isdisjoint(
             (sender.name, name)
         )
         if cut or (self.loss and rng.random() < self.loss):
-            self.trace(sender.name, "-x", name, message)
+            self.trace(sender.name, "-x", name)
             return
         data = msgpack.encode(message)
         self.bytes_through[sender.name] += len(data)
         self.bytes_through[name] += len(data)
+        arrival = self.access[sender.name].carry("up", len(data), self.now)
+        arrival = self.access[name].carry("down", len(data), arrival)
         for _ in range(2 if self.echo and rng.random() < self.echo else 1):
-            delay = rng.random() * (4 if self.lag and rng.random() < self.lag else 0.02)
-            self.after(delay, self._deliver, sender, name, kind, data)
+            if self.lag and rng.random() < self.lag:
+                when = arrival + 4 * rng.random()
+            else:  # As on one TCP connection, it overtakes nothing.
+                when = max(arrival + 0.02 * rng.random(), self._latest[sender.name, name, kind])
+                self._latest[sender.name, name, kind] = when
+            self._at(when, self._deliver, (sender, name, kind, data, connection))
 
-    def _deliver(self, sender, name, kind, data):
+    def _deliver(self, sender, name, kind, data, connection):
         if machine := self.machines.get(name):
             message = DECODERS[kind](data)
             self.trace(sender.name, "->", name, message)
-            machine.wake(getattr(machine, kind), sender, message)
+            machine.wake(getattr(machine, kind), sender, message, *connection)
 
 
 class Host:
@@ -123,10 +149,10 @@ class Host:
     def alive(self):
         return self.world.machines.get(self.name) is self
 
-    def hello(self, role, about):
+    def hello(self, role, about, *, version=VERSION):
         rng = self.world.rng
         return Hello(
-            version=VERSION,
+            version=version,
             session=rng.getrandbits(30),
             role=role,
             token=SECRETS[role],
@@ -160,38 +186,20 @@ class Host:
 
 
 class Link:
-    """As `zmr.net.link`, with a name in place of each socket."""
+    """As `zmr.net.link`, with each connection's object in place of its socket."""
 
-    def __init__(self, host, leads):
-        self.search = BrokerSearch(lambda: [Address(name, 1) for name in leads])
-        self.ping = Ping()
+    def __init__(self, host, uplink, leads):
+        self.uplink = uplink
+        uplink.leads = lambda: [Address(name, 1) for name in leads]
         self._host = host
-        self._connected = []
-        self._on_trial = set()
-
-    def send(self, message):
-        if self._connected:
-            self._host.world.send(self._host, self._connected[0], "hear_node", message)
 
     def step(self):
-        for command in self.search.step(self._host.now):
-            if isinstance(command, HangUp):
-                self._on_trial.clear()
-            elif isinstance(command, SendPing):
-                assert command.address.host in self._on_trial
-                self._host.world.send(self._host, command.address.host, "hear_node", self.ping)
-            else:
-                self._on_trial.add(command.address.host)
+        host = self._host
+        self.uplink.hosts = ("192.168.1.2",) if host.world.access[host.name].behind_nat else ()
+        for command in self.uplink.step(host.now):
+            if isinstance(command, SendFrame):
+                connection, envelope = command
+                host.world.send(host, connection.address.host, "hear_node", envelope, connection)
 
-    def accepts(self, broker, message):
-        if broker.name in self._on_trial:
-            self.search.hear(self._host.now, on_trial=broker.address)
-            self._connected = [broker.name, *self._connected[:1]]
-            self._on_trial.clear()
-        elif broker.name in self._connected:
-            self.search.hear(self._host.now)
-        else:
-            return False
-        if isinstance(message, Welcome):
-            self.search.standbys = message.standbys
-        return True
+    def receive(self, connection, envelope):
+        return self.uplink.receive(connection, envelope, self._host.now)

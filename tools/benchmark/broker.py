@@ -7,6 +7,8 @@ from statistics import median
 
 from zmr.core.broker.broker import Broker
 from zmr.core.broker.roster import Roster
+from zmr.core.channel import Channel
+from zmr.core.nodes import Origin
 from zmr.protocol import limits
 from zmr.protocol.commands import SendToNode
 from zmr.protocol.messages import (
@@ -40,11 +42,12 @@ def seconds_for_an_event(workers, tasks):
     queues = {f"car{number}": [] for number in range(workers)}  # orders; the first is running
     ends, agenda = dict.fromkeys(queues, 0.0), [(rng.random() / 2, name) for name in queues]
     spent = events = reduced = 0
+    channel = Channel()
 
     def tell(name, message, now):
         nonlocal spent, events
         began = time.perf_counter()
-        broker.handle(name, HERE, message, now)
+        broker.handle(Origin(name, HERE, channel), message, now)
         commands = broker.step(now)
         spent, events = spent + time.perf_counter() - began, events + 1
         for command in commands:

@@ -16,6 +16,10 @@ parser = argparse.ArgumentParser("tools/fleet", description=__doc__)
 parser.add_argument("--cars", type=int, default=3)
 parser.add_argument("--rate", help="of every link, such as 20mbit")
 parser.add_argument("--loss", type=float, default=0, help="percent of packets dropped")
+parser.add_argument(
+    "--delay", type=float, metavar="MS", help="added to the round trip of each car's link"
+)
+parser.add_argument("--nat", action="store_true", help="put each car and the client behind its own")
 parser.add_argument("--cut", type=float, metavar="SECONDS", help="cut off a random car this often")
 parser.add_argument("--hide", action="append", default=[], metavar="DIR", help="from the cars")
 parser.add_argument(
@@ -65,9 +69,14 @@ with (
     tempfile.TemporaryDirectory(prefix="zmr-fleet-") as folder,
     Fleet(folder, namespaces=True, hidden=hidden) as fleet,
 ):
-    hosts = [fleet.host(name) for name in ["broker", "client", *names]]
-    for host in hosts if options.rate else ():
-        host.shape(options.rate)
+    for name in ["broker", "client", *names]:
+        if options.nat and name != "broker":
+            fleet.behind_nat(name)
+        link = fleet.host(name).uplink
+        if options.rate:
+            link.shape(options.rate)
+        if options.delay and name in names:
+            link.delay(options.delay / 1000)
     timetable = Timetable(
         fleet, {car: list(copy_shares(fleet, car)) for car in names}, options.away
     )

@@ -1,6 +1,7 @@
 """A broker, workers and clients as real processes, each with its own home.
 
-They run on loopback and are given the broker's address, or in namespaces and are given none.
+They run on loopback and are given the broker's address, or in namespaces, where only those behind
+NAT are given it.
 """
 
 import json
@@ -55,9 +56,16 @@ class Fleet:
         if self.network:
             self.network.close()
 
-    def host(self, name):
+    def host(self, name, *, behind=None):
         hidden = () if name == "client" else self._hidden
-        return self.network.hosts.get(name) or self.network.add(name, hidden)
+        return self.network.hosts.get(name) or self.network.add(name, hidden, behind=behind)
+
+    def behind_nat(self, *names):
+        """Put these machines, which must be new, on one LAN behind a NAT of their own."""
+        nat = self.network.add_nat()
+        for name in names:
+            self.host(name, behind=nat)
+        return nat
 
     def start(self, name, *command, env=None, before=(), **streams):
         """Start a command on the machine of that name. Its output goes to that machine's log."""
@@ -65,6 +73,8 @@ class Fleet:
         own = {key: value for key, value in os.environ.items() if not key.startswith("ZMR_")}
         own |= {"ZMR_HOME": str(folder / "home"), "PATH": f"{BIN}:{os.environ['PATH']}"}
         own |= {"ZMR_BROKER": self.address} if self.address else {}
+        if self.network and self.host(name).nat:
+            own["ZMR_BROKER"] = self.host("broker").address
         enter = [*self.host(name).enter, "env", f"--chdir={folder}"] if self.network else []
         with open(folder / "log", "a") as log:
             logged = log.tell()
@@ -134,6 +144,11 @@ class Fleet:
         """A daemon, and all that it has started."""
         process = psutil.Process(self.processes[name].pid)
         return [process, *process.children(recursive=True)]
+
+    def relay(self, name="broker"):
+        """Its process, if it has started."""
+        children = self.family(name)[1:]
+        return next((each for each in children if "daemons.relay" in str(each.cmdline())), None)
 
     def signal(self, name, number):
         """To a whole machine at once, as a crash or a freeze would be."""

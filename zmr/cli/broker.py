@@ -15,15 +15,17 @@ from msgspec import json
 
 from zmr import home, log, membership
 from zmr.cli import common
+from zmr.daemons import relay_process
 from zmr.daemons.broker_database import BrokerDatabase
 from zmr.daemons.fleet_broker import FleetBroker
-from zmr.daemons.keeper_process import KeeperPlan, KeeperProcess
+from zmr.daemons.keeper_plan import KeeperPlan
+from zmr.daemons.side_process import SideProcess
 from zmr.daemons.standby import StandbyDaemon
 from zmr.errors import Error
 from zmr.net import credentials
 from zmr.net.keys import Keys
 from zmr.net.loop import Loop
-from zmr.net.sockets import BROKER_PORT, Identity
+from zmr.net.sockets import BROKER_PORT, RELAY_PORTS, Identity
 from zmr.protocol.messages import Role
 from zmr.protocol.model import Address
 from zmr.status.web import Page
@@ -73,11 +75,13 @@ def _serve(
     database: BrokerDatabase,
     address: Address,
     *,
+    relay: socket.socket,
     web: int | None,
     disk: int | None,
 ) -> None:
     keys = Keys.new()
-    with closing(FleetBroker(daemon.loop, database, address, keeper=keys.public)) as service:
+    service = FleetBroker(daemon.loop, database, address, relay=relay, keeper=keys.public)
+    with closing(service):
         plan = KeeperPlan(
             keys=keys,
             broker_key=database.keys().public,
@@ -86,7 +90,7 @@ def _serve(
             disk=disk,
         )
         _invite(database, _show_page(daemon.loop, lambda: service, web))
-        with closing(KeeperProcess(daemon.loop, plan)) as keeper:
+        with closing(SideProcess(daemon.loop, "keeper", first_words=[plan])) as keeper:
 
             def turn() -> None:
                 keeper.keep_running()
@@ -96,7 +100,12 @@ def _serve(
 
 
 def _stand_by(
-    daemon: common.DaemonLoop, database: BrokerDatabase, address: Address, web: int | None
+    daemon: common.DaemonLoop,
+    database: BrokerDatabase,
+    address: Address,
+    *,
+    relay: socket.socket,
+    web: int | None,
 ) -> None:
     stored = credentials.load(folder := home.state() / "standby")
     if (token := membership.find_token(Role.STANDBY, None, stored)) is None:
@@ -107,11 +116,14 @@ def _stand_by(
         Identity(stored.keys), token=token, broker=None, stored=stored, host=address.host
     )
     connection.remember = partial(credentials.note, folder, token.text())
-    with socket.create_server(address) as trial:  # better to fail now than when it is needed
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    with socket.create_server(
+        address, family=family
+    ) as trial:  # better to fail now than when it is needed
         connection.ports = [trial.getsockname()[1]]
-    with closing(
-        StandbyDaemon(daemon.loop, connection, database, name=f"{socket.gethostname()}-standby")
-    ) as standby:
+    name = f"{socket.gethostname()}-standby"
+    standby = StandbyDaemon(daemon.loop, connection, database, relay=relay, name=name)
+    with closing(standby):
         _show_page(daemon.loop, lambda: standby.broker, web)
         daemon.run(standby.turn)
 
@@ -119,6 +131,12 @@ def _stand_by(
 @click.command(cls=common.Command, context_settings=common.SETTINGS)
 @common.bind
 @click.option("--port", metavar="N", type=common.PORT, default=BROKER_PORT, show_default=True)
+@click.option(
+    "--relay-port",
+    metavar="N",
+    type=common.PORT,
+    help="For machines that can't reach each other.  [default: the last free from 7498]",
+)
 @click.option(
     "--web",
     metavar="PORT",
@@ -138,7 +156,9 @@ def _stand_by(
     "`zmr token standby` prints.",
 )
 @common.version
-def main(bind: str, port: int, web: int | None, disk: int | None, standby: bool) -> None:
+def main(
+    bind: str, port: int, relay_port: int | None, web: int | None, disk: int | None, standby: bool
+) -> None:
     """Coordinate a fleet. Run this on one car."""
     if standby and disk:
         raise ValueError("a standby keeps no detached jobs, so it takes no --disk")
@@ -146,7 +166,9 @@ def main(bind: str, port: int, web: int | None, disk: int | None, standby: bool)
     daemon = common.DaemonLoop()
     database = BrokerDatabase()
     address = Address(bind, port)
+    usual = [number for number in RELAY_PORTS if number != port or not number]
+    relay = relay_process.listen(bind, usual if relay_port is None else [relay_port])
     if standby:
-        _stand_by(daemon, database, address, web)
+        _stand_by(daemon, database, address, relay=relay, web=web)
         return
-    _serve(daemon, database, address, web=web, disk=disk)
+    _serve(daemon, database, address, relay=relay, web=web, disk=disk)

@@ -38,8 +38,8 @@ bind = click.option(
     "--bind",
     metavar="ADDR",
     default=ANY,
-    type=lambda text: str(ipaddress.IPv4Address(text.replace("localhost", "127.0.0.1"))),
-    help="Listen on this IPv4 address alone.",
+    type=lambda text: str(ipaddress.ip_address(text.replace("localhost", "127.0.0.1"))),
+    help="Listen on this address alone.",
 )
 broker = click.option(
     "--broker", metavar="HOST:PORT", help="Where the broker is, if mDNS can't say. Or ZMR_BROKER."

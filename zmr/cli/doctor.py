@@ -1,19 +1,23 @@
 """`zmr doctor`."""
 
-import json
 import os
 import secrets
 import shutil
 import socket
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from typing import Any
 
+from msgspec import json
+
 from zmr import home, membership, spawn, text
 from zmr.client.cluster import Cluster
 from zmr.client.fleet import connect
+from zmr.core.broker.probes import Trial
+from zmr.core.uplink import Uplink
 from zmr.errors import Error
 from zmr.net import credentials
 from zmr.net.credentials import Credentials
@@ -30,7 +34,7 @@ NOTE = "note"
 FAIL = "FAIL"
 Finding = tuple[str, str, str]  # one of those, the topic, and what was found or what to do
 _PATIENCE = 4.0
-_PORTS = "TCP 7471 to 7499"
+_PORTS = "the relay's port, usually TCP 7498,"
 
 
 def examine() -> Iterator[Finding]:
@@ -45,10 +49,10 @@ def examine() -> Iterator[Finding]:
         return
     try:
         with connect(token.text()) as fleet:
-            workers = json.loads(fleet.ask(AdminAction.STATUS))["workers"]
+            workers = json.decode(fleet.ask(AdminAction.STATUS))["workers"]
             yield OK, "token", "the broker accepts it"
             yield from _workers(workers)
-            yield from _peers(fleet)
+            yield from _peers(fleet, workers)
     except Error as error:
         yield FAIL, "token", str(error)
 
@@ -102,37 +106,48 @@ def _keys() -> Generator[Finding, None, tuple[Token | None, Credentials | None]]
 
 def _broker(token: Token, last: Credentials | None) -> Generator[Finding, None, bool]:
     connection = membership.connection(Identity(Keys.new()), token=token, broker=None, stored=last)
-    known = list(connection.brokers())
-    if connection.mdns is None and not known[0].host.startswith(("127.", "localhost")):
+    given = os.environ.get("ZMR_BROKER")
+    if given and not given.startswith(("127.", "localhost", "[::1]", "::1")):
         connection.mdns = ANY
+    uplink = Uplink()
     with ExitStack() as stack:
         loop = stack.enter_context(closing(Loop()))
         if discovery := connection.discovery(loop):
             stack.enter_context(closing(discovery)).start()
-        link = stack.enter_context(closing(connection.link(loop, discovery, lambda _: None, 0)))
-        while loop.now < _PATIENCE and not (
-            link.address and (not discovery or discovery.brokers())
+        link = stack.enter_context(
+            closing(
+                connection.link(loop, uplink, discovery=discovery, deliver=lambda _: None, port=0)
+            )
+        )
+        while loop.now < _PATIENCE + limits.leeway(uplink.round_trip) and not (
+            uplink.address and (not discovery or discovery.brokers())
         ):
             link.flush()
             loop.turn()
         announced = discovery.brokers() if discovery else []
         if announced:
             yield OK, "multicast", "mDNS finds the broker"
-        elif discovery and link.address:
-            fix = "open UDP 5353, or keep giving the broker's address"
+        elif discovery and uplink.address:
+            fix = "keep giving the broker's address, or on one LAN open UDP 5353"
             yield NOTE, "multicast", f"the broker runs, but multicast is blocked; {fix}"
         elif discovery:
             yield FAIL, "token" if discovery.strangers else "multicast", discovery.advice()
-    if link.address:
-        yield OK, "broker", f"it answers at {link.address.host}:{link.address.port}"
+    if uplink.address:
+        yield (
+            OK,
+            "broker",
+            f"it answers at {uplink.address}, in {text.milliseconds(uplink.round_trip)}",
+        )
         return True
-    for address in dict.fromkeys(known + announced):
+    if connection.name and connection.name.problem:
+        yield FAIL, "broker", connection.name.problem
+    for address in dict.fromkeys([*connection.brokers(), *announced]):
         yield FAIL, "broker", _silence(address)
     return False
 
 
 def _silence(address: Address) -> str:
-    where = f"{address.host}:{address.port}"
+    where = str(address)
     try:
         socket.create_connection(address, 2).close()
     except ConnectionRefusedError:
@@ -147,41 +162,53 @@ def _workers(workers: list[dict[str, Any]]) -> Iterator[Finding]:
         return ", ".join(worker["name"] for worker in which)
 
     here = [worker for worker in workers if worker["state"] in ("idle", "busy")]
+    for worker in workers:
+        if worker["mismatch"]:
+            yield FAIL, "versions", f"{worker['name']}: {worker['mismatch']}"
     if not here:
         yield FAIL, "workers", "none is here; run `zmr-worker --join TOKEN` on a car"
         return
     yield OK, "workers", f"{len(here)} of {len(workers)} are here"
-    if away := [worker for worker in workers if worker not in here]:
+    if away := [worker for worker in workers if worker["state"] in ("late", "lost")]:
         yield NOTE, "workers", f"{names(away)}: away; `zmr remove` any that has left for good"
     if other := [worker for worker in here if worker["version"] != __version__]:
-        yield FAIL, "versions", f"{names(other)}: not zmr {__version__}; install that there"
-    elif other := [worker for worker in here if worker["python"] != spawn.PYTHON]:
+        yield NOTE, "versions", f"{names(other)}: not zmr {__version__}, but able to work with it"
+    if other_python := [worker for worker in here if worker["python"] != spawn.PYTHON]:
         fix = f"each needs it installed, as by `uv python install {spawn.PYTHON}`"
-        yield NOTE, "versions", f"{names(other)}: not on Python {spawn.PYTHON}; {fix}"
-    else:
-        yield OK, "versions", f"zmr {__version__} and Python {spawn.PYTHON} everywhere"
+        yield NOTE, "versions", f"{names(other_python)}: not on Python {spawn.PYTHON}; {fix}"
+    if not other and not other_python:
+        yield OK, "versions", f"zmr {__version__} and Python {spawn.PYTHON} on all that are here"
     if bare := [worker for worker in here if worker["sandbox"] == "none"]:
         yield NOTE, "sandbox", f"{names(bare)}: jobs run unconfined; drop --no-sandbox there"
 
 
-def _peers(fleet: Cluster) -> Iterator[Finding]:
+def _peers(fleet: Cluster, workers: list[dict[str, Any]]) -> Iterator[Finding]:
     name = secrets.token_hex(4)
-    deadline = time.monotonic() + limits.UNREACHABLE + _PATIENCE
+    farthest = max((worker["round_trip"] or 0 for worker in workers), default=0)
+    deadline = time.monotonic() + limits.UNREACHABLE + _PATIENCE + 4 * limits.leeway(farthest)
     while True:
-        tried = json.loads(fleet.ask(AdminAction.PROBE, name))
-        if all(worked is not None for *_, worked in tried) or time.monotonic() > deadline:
+        trials = json.decode(fleet.ask(AdminAction.PROBE, name), type=list[Trial])
+        if all(trial.worked is not None for trial in trials) or time.monotonic() > deadline:
             break
         time.sleep(limits.TICK)
-    failed = [(worker, other) for worker, other, worked in tried if not worked]
-    if blocked := [worker for worker, other in failed if not other]:
-        everyone = len(blocked) == len({worker for worker, *_ in tried})
-        cause = "a firewall here blocks them" if everyone else "a firewall there or here blocks it"
-        yield (
-            FAIL,
-            "peers",
-            f"{', '.join(blocked)} can't reach this machine: {cause}; open {_PORTS}",
-        )
-    for pair in sorted({tuple(sorted(pair)) for pair in failed if pair[1]}):
-        yield FAIL, "peers", f"{' and '.join(pair)} can't reach each other; open {_PORTS} on both"
-    if tried and not failed:
+    for worker in workers:
+        if own := [trial for trial in trials if trial.worker == worker["name"]]:
+            yield _ways_of(worker, own)
+    if trials and all(trial.worked for trial in trials):
         yield OK, "peers", "the workers reach each other and this machine"
+
+
+def _ways_of(worker: dict[str, Any], trials: list[Trial]) -> Finding:
+    ways = defaultdict[str, list[str]](list)
+    for trial in trials:
+        way = "through the relay" if trial.is_relayed else "directly"
+        ways[way if trial.worked else ""].append(trial.target or "this machine")
+    failed = ways.pop("", None)
+    nat = "behind NAT, " if worker["behind_nat"] else ""
+    found = [
+        f"{worker['name']} is {nat}{text.milliseconds(worker['round_trip'] or 0)} from the broker"
+    ]
+    found += [f"it reaches {', '.join(names)} {way}" for way, names in ways.items()]
+    if failed:
+        found += [f"it can't reach {', '.join(failed)}", f"open {_PORTS} on the broker's machine"]
+    return FAIL if failed else OK, "peers", "; ".join(found)

@@ -79,7 +79,7 @@ class Cluster:
 
     @property
     def answering(self) -> bool:
-        return not self._sockets.link.silent
+        return not self._sockets.uplink.is_silent(self._loop.now)
 
     def __enter__(self) -> Self:
         return self

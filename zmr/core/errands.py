@@ -6,6 +6,7 @@ repeated, so that a keeper that has restarted can take over at once. If the fetc
 may have made a later answer, so the question is asked afresh.
 """
 
+import math
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 
 from zmr.core.faults import error_for, not_served
 from zmr.core.session import Session
-from zmr.core.transfer import MUST_CONNECT, Arrival, Transfers
+from zmr.core.transfer import NO_WAY, Arrival, Transfers
 from zmr.errors import ClusterError, Error
 from zmr.protocol import limits, mail
 from zmr.protocol.commands import SendToBroker
@@ -63,7 +64,7 @@ class _Errand:
     question: Question
     patience: float  # seconds for which the keeper may be silent
     heard_at: float
-    due: float = 0
+    asked_at: float = -math.inf
     bundle: LocalBlob | None = None
     folder: JobId = ""
     fetch: _Fetch | None = None
@@ -145,7 +146,7 @@ class Errands:
                 other.folder = ""  # It was cut short, and may now be waiting for a car.
         errand.folder = folder
         errand.fetch = fetch
-        errand.due = now + limits.HEARTBEAT_DUE
+        errand.asked_at = now
         self._store.open(folder)
         for source in fetch.answer.sources:
             if not self._store.get(folder, source.blob.digest):
@@ -178,7 +179,7 @@ class Errands:
         is_fruitless = not damaged and not self._transfers.received.get(errand.folder)
         errand.fruitless = errand.fruitless + 1 if is_fruitless else 0
         if errand.fruitless >= _FRUITLESS_FETCHES:
-            error = f"this client can't fetch from the keeper; {MUST_CONNECT}"
+            error = f"this client can't fetch from the keeper{NO_WAY}"
             self.end(name, ClusterError(error))
             return
         self._stop_fetching(errand)
@@ -186,17 +187,22 @@ class Errands:
         errand.question = replace(errand.question, number=next(self._numbers), damaged=damaged)
 
     def step(self, now: float) -> list[ErrandCommand]:
-        welcome = self._session.welcome
+        session = self._session
+        welcome = session.welcome if session.may_speak else None
         for name, errand in list(self.open.items()):
             if not errand.fetch and (error := self._why_give_up(errand, now)):
                 self.end(name, error)
-            elif welcome and welcome.keeper and now >= errand.due:
-                errand.due = now + limits.HEARTBEAT_DUE
+            elif welcome and welcome.keeper and self._is_due(errand, now):
+                errand.asked_at = now
                 if not (errand.fetch and self._has_moved(errand.fetch)):
                     self._ask(errand, keeper=welcome.keeper)
         commands = self._commands
         self._commands = []
         return commands
+
+    def _is_due(self, errand: _Errand, now: float) -> bool:
+        is_new = errand.asked_at == -math.inf
+        return is_new or self._session.may_repeat(said_at=errand.asked_at, now=now)
 
     def _has_moved(self, fetch: _Fetch) -> bool:
         """Since the last call."""
@@ -213,9 +219,13 @@ class Errands:
 
     def _why_give_up(self, errand: _Errand, now: float) -> Error | None:
         session = self._session
-        if not session.refusal and now - errand.heard_at <= errand.patience:
+        is_silent = session.is_silent_for(limits.SEARCH, now)
+        if session.welcome and not session.may_speak and not is_silent:
+            errand.heard_at = now  # The question or its reply may be on its way.
+        patience = errand.patience + limits.leeway(session.uplink.round_trip)
+        if not session.refusal and now - errand.heard_at <= patience:
             return None
-        if session.refusal or not session.welcome or now - session.heard > limits.SEARCH:
+        if session.refusal or not session.welcome or is_silent:
             return not_served(session.refusal, waited=errand.patience)
         if not session.welcome.keeper:
             return ClusterError(

@@ -1,84 +1,25 @@
-"""Find whichever broker is serving, and stand in for one that isn't.
+"""Stand in for a broker that isn't serving.
 
-There is no election. A node whose broker is silent pings every address that it knows, and goes with
-the first to answer. A standby that hears nothing starts to serve, and goes on pinging. Only a
+There is no election. A node whose broker is silent pings every address that it knows, as in
+`uplink.py`. A standby that hears nothing starts to serve, and goes on pinging. Only a
 broker of a better rank answers those pings, so of two that can reach each other, exactly one stands
 down. Two that can't are both safe, since each job's owner follows one at a time.
 
 A standby needs nothing about running jobs, for their owners and workers bring those.
 """
 
-from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
 from zmr.core.session import Session
 from zmr.protocol import limits
 from zmr.protocol.commands import Log, SendToBroker
-from zmr.protocol.messages import Follow, FromBroker, Hello, Member, Ping, Replica
-from zmr.protocol.model import Address, NodeId
+from zmr.protocol.messages import Follow, FromBroker, Hello, Member, Ping, Replica, ToBroker
+from zmr.protocol.model import NodeId
 
 
-def answers(ping: Ping, *, rank: str) -> bool:
-    """The first broker's rank is empty, and a standby's is its key."""
-    return rank < ping.rank
-
-
-class Dial(NamedTuple):
-    """Open a connection on trial."""
-
-    address: Address
-
-
-class SendPing(NamedTuple):
-    address: Address
-
-
-class HangUp:
-    """Close every connection that is on trial."""
-
-
-class BrokerSearch:
-    def __init__(self, leads: Callable[[], Iterable[Address]]) -> None:
-        """`leads` gives the addresses where the broker may be."""
-        self.address: Address | None = None  # where it last answered
-        self.standbys: list[Address] = []
-        self.tries_standbys = True  # The keeper belongs to one broker, and doesn't.
-        self._leads = leads
-        self._heard = -limits.SEARCH
-        self._on_trial: dict[Address, None] = {}
-        self._dialled_at = 0.0
-        self._pinged_at = 0.0
-
-    def is_silent(self, now: float) -> bool:
-        return now - self._heard >= limits.SEARCH
-
-    def hear(self, now: float, *, on_trial: Address | None = None) -> None:
-        """If the message came by a connection on trial, that is the one to use from now on."""
-        self._heard = now
-        if on_trial:
-            self.address = on_trial
-
-    def step(self, now: float) -> list[Dial | SendPing | HangUp]:
-        commands: list[Dial | SendPing | HangUp] = []
-        silent = self.is_silent(now)
-        # A socket that was refused never reconnects, and one that is half open never finds out.
-        if self._on_trial and (not silent or now - self._dialled_at > 2 * limits.SEARCH):
-            commands.append(HangUp())
-            self._on_trial.clear()
-        if not silent:
-            return commands
-        if not self._on_trial:
-            self._dialled_at = now
-        ping_all = now - self._pinged_at >= limits.TICK / 2
-        if ping_all:
-            self._pinged_at = now
-            commands += map(SendPing, self._on_trial)
-        known = [self.address, *self.standbys] if self.address and self.tries_standbys else []
-        for address in [*known, *self._leads()]:
-            if address not in self._on_trial:
-                self._on_trial[address] = None
-                commands += [Dial(address), SendPing(address)]
-        return commands
+def keeps_quiet(messages: list[ToBroker], *, rank: str) -> bool:
+    """Even a heartbeat would be an answer. A standby's rank is its key, which sorts late."""
+    return any(isinstance(message, Ping) and message.rank <= rank for message in messages)
 
 
 class ReplicaStore(Protocol):
@@ -104,8 +45,9 @@ StandbyCommand = SendToBroker | TakeOver | StandDown | Log
 
 
 class Standby:
-    def __init__(self, hello: Hello, store: ReplicaStore) -> None:
+    def __init__(self, hello: Hello, store: ReplicaStore, *, rank: str) -> None:
         self.session = Session(hello)
+        self._rank = rank
         self.serving = False
         self._store = store
         self._replica_hash = 0  # of the one that it has been given in this session
@@ -116,6 +58,7 @@ class Standby:
     def hear(self, message: FromBroker, now: float) -> None:
         if self.serving:
             self.serving = False
+            self.session.uplink.ping = Ping()
             self._replica_hash = 0
             self._commands += [Log("info", "the broker is back; standing by", {}), StandDown()]
         if self.session.handle(message, now):
@@ -129,7 +72,7 @@ class Standby:
         if self.serving:
             return commands
         commands += self.session.step(now)
-        if self.session.welcome and now >= self._follow_due:
+        if self.session.may_speak and now >= self._follow_due:
             self._follow_due = now + limits.TICK * 0.9
             follow = Follow(
                 session=self.session.id,
@@ -138,8 +81,11 @@ class Standby:
                 members={} if self._replica_hash else self._store.members(),
             )
             commands.append(SendToBroker(follow))
-        if now - self.session.heard > limits.TAKEOVER and self._store.has_replica():
+        if self.session.is_silent_for(limits.TAKEOVER, now) and self._store.has_replica():
             self.serving = True
+            # On new connections, no answer to an earlier message can pass for one to these pings.
+            self.session.uplink.hang_up()
+            self.session.uplink.ping = Ping(self._rank)
             commands.append(Log("warning", "the broker is silent; taking over", {}))
             commands.append(TakeOver(self._unsaved))
         return commands

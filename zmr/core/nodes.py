@@ -1,10 +1,20 @@
 """A worker, a client or a standby as a broker knows it. Only `broker/members.py` changes one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from zmr.core.channel import Channel
 from zmr.protocol import limits
-from zmr.protocol.messages import Machine, Role
+from zmr.protocol.messages import Machine, Role, ToBroker
 from zmr.protocol.model import Address, NodeId, Peer
+
+
+class Origin(NamedTuple):
+    """Where a message to the broker came from."""
+
+    node: NodeId
+    address: Address  # of its inbox
+    channel: Channel[ToBroker]
 
 
 @dataclass(eq=False, kw_only=True)
@@ -19,14 +29,35 @@ class Node:
     ticket_key: bytes = b""
     since: float = 0  # when its session began, or when a client came back
     heard: float = -limits.LOST
+    reported: float = 0  # It is heard more often than this, while a large message is on its way.
     present: bool = False  # It has sent a report in this session, and isn't late.
+    channel: Channel[ToBroker] = field(default_factory=Channel)  # the one on which it last spoke
+    other_hosts: tuple[str, ...] = ()
+    behind_nat: bool = False
+    is_resting: bool = False  # It has been told that it may beat slowly...
+    roused_at: float = -limits.LOST  # ...or was until then.
 
     @property
     def peer(self) -> Peer:
-        return Peer(self.id, self.name, self.address)
+        return Peer(
+            id=self.id,
+            name=self.name,
+            address=self.address,
+            other_hosts=self.other_hosts,
+            behind_nat=self.behind_nat,
+            round_trip=self.channel.round_trip,
+        )
+
+    @property
+    def leeway(self) -> float:
+        return limits.leeway(self.channel.round_trip)
+
+    def is_late(self, now: float) -> bool:
+        rest = limits.REST if self.is_resting else 0
+        return now - max(self.heard, self.roused_at) > limits.LATE + self.leeway + rest
 
     def is_lost(self, now: float) -> bool:
-        return not self.present and now - self.heard >= limits.LOST
+        return not self.present and now - self.heard >= limits.LOST + self.leeway
 
 
 class PresentWorkers:

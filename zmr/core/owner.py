@@ -113,6 +113,7 @@ class OwnedJob:
     faults: list[Fault] = field(default_factory=list)  # to be told
     # These are about the present session.
     status: JobStatus | None = None
+    summary: tuple[int, Summary] | None = None  # with its number
     splits_sent: int = 0
     splits_sent_at: float = 0
     printed: int = 0
@@ -130,7 +131,8 @@ class Owner:
         self._store = store
         self._commands: list[OwnerCommand] = []
         self._last_update = 0
-        self._report_due = 0.0
+        self._has_news = False
+        self._reported_at = 0.0
 
     # From its user
 
@@ -139,7 +141,7 @@ class Owner:
     ) -> None:
         self.jobs[job] = OwnedJob(id=job, spec=spec, began=now, shared_paths=shared_paths)
         self._store.open(job)
-        self._report_due = 0
+        self._has_news = True
 
     def submit_parts(self, name: JobId, spec: JobSpec, parts: list[HeldPart], now: float) -> None:
         """Begin a job that reads no share, but only these parts and whatever it is fed."""
@@ -185,7 +187,7 @@ class Owner:
         job.splits += [split for split, _ in feed.splits]
         if feed.last:
             job.total = len(job.splits)
-        self._report_due = 0
+        self._has_news = True
 
     def end(self, job: JobId, end: Summary | Error, results: Sequence[LocalBlob] = ()) -> None:
         if self.jobs.pop(job, None) is None:
@@ -196,23 +198,24 @@ class Owner:
             self.endings[job] = JobEnding(job, JobState.CANCELLED)
         else:
             self.endings[job] = JobEnding(job, JobState.FAILED, printable(str(end), 4000))
-        self._report_due = 0
+        self._has_news = True
         self.transfers.drop(job)
         self._store.drop(job)
         self._commands.append(JobEnded(job, end, list(results)))
 
     def ask(self, question: AdminRequest) -> None:
         self.questions[question.number] = question
-        self._report_due = 0
+        self._has_news = True
 
     # From the broker
 
     def hear(self, message: FromBroker, now: float) -> None:
         if self.session.handle(message, now):
             self._last_update = 0
-            self._report_due = now
+            self._has_news = True
             for job in self.jobs.values():
                 job.status = None
+                job.summary = None
                 job.splits_sent = 0
                 job.printed = 0
         if self.session.welcome:
@@ -235,6 +238,9 @@ class Owner:
     def _follow(self, job: OwnedJob, status: JobStatus, now: float) -> None:
         before = job.status
         job.status = status
+        if status.summary:
+            job.summary = status.summary_number, status.summary
+            self._has_news = self._has_news or bool(status.summary.skipped)
         if status.splits.total > (before.splits.total if before else 0):
             job.splits_sent_at = now
         job.cars = job.cars or status.cars
@@ -242,6 +248,7 @@ class Owner:
         printed = [line for line in status.printed if line.number >= job.printed]
         if printed:
             job.printed = printed[-1].number + 1
+            self._has_news = True  # Until it knows, the broker sends them with every update.
         self._commands.append(JobNews(status, printed))
         if status.state is not JobState.RUNNING:
             self.end(job.id, self._error(job, status))
@@ -251,7 +258,7 @@ class Owner:
             and before
             and before.parts_heard < status.parts_heard
         ):
-            self._report_due = now  # The next page needn't wait.
+            self._has_news = True  # The next page needn't wait.
         self._fetch(job, status, now)
         self._gather(job)
 
@@ -284,9 +291,10 @@ class Owner:
                 continue
             if self._store.get_all(job.id, offer.outcome.blobs) is not None:
                 job.parts[offer.car] = offer.outcome
-                self._report_due = 0
-        if (summary := status.summary) is None:
+                self._has_news = True
+        if job.summary is None or job.summary[0] != status.summary_number:
             return
+        _, summary = job.summary
         if error := unmatched_path(summary, job.shared_paths):
             self.end(job.id, error)
         elif (results := self._store.get_all(job.id, summary.results)) is not None:
@@ -313,7 +321,7 @@ class Owner:
         for arrival in self.transfers.arrivals():
             if job := self.jobs.get(arrival.job):
                 self._take(job, arrival)
-                self._report_due = now
+                self._has_news = True
             else:
                 self.errands.take(arrival, now)
         for job in list(self.jobs.values()):
@@ -321,10 +329,13 @@ class Owner:
                 self.end(job.id, error)
         commands = self._commands
         self._commands = []
+        self.transfers.round_trip = self.session.uplink.round_trip
         commands += self.transfers.step(now)
         commands += self.session.step(now)
-        if self.session.welcome and now >= self._report_due:
-            self._report_due = now + limits.HEARTBEAT_DUE
+        is_due = self._has_news or self.session.may_repeat(said_at=self._reported_at, now=now)
+        if is_due and self.session.may_speak:
+            self._has_news = False
+            self._reported_at = now
             report = ClientReport(
                 session=self.session.id,
                 requests=[self._request(job, now) for job in self.jobs.values()],
@@ -339,8 +350,8 @@ class Owner:
 
     def without_broker(self, *, since: float, wait: float, now: float) -> ClusterError | None:
         """The error for something that has needed a broker since then, if it is time for one."""
-        silence = now - max(since, self.session.heard)
-        if self.session.refusal or silence > max(wait, limits.SEARCH):
+        patience = max(wait, limits.SEARCH) + limits.leeway(self.session.uplink.round_trip)
+        if self.session.refusal or min(now - since, self.session.silence(now)) > patience:
             return not_served(self.session.refusal, waited=wait)
         return None
 
@@ -382,6 +393,7 @@ class Owner:
             knows_cars=bool(job.cars),
             cars={} if status.has_cars else job.cars,
             checkpoint=checkpoint,
+            summary_number=job.summary[0] if job.summary else 0,
         )
 
     def _splits_to_send(
@@ -389,7 +401,8 @@ class Owner:
     ) -> tuple[int, list[Split]]:
         """New ones go at once. Those that the broker still lacks after a while go again."""
         known = status.splits.total
-        if job.status and known < job.splits_sent and now - job.splits_sent_at > _RESEND_SPLITS:
+        patience = _RESEND_SPLITS + limits.leeway(self.session.uplink.round_trip)
+        if job.status and known < job.splits_sent and now - job.splits_sent_at > patience:
             job.splits_sent = known
         first = job.splits_sent
         splits = job.splits[first : first + limits.SPLITS_PER_REQUEST]

@@ -3,11 +3,12 @@
 The reader alone remembers anything. So any message may be lost, and a download can go on from any
 holder of the same bytes. All that is wanted from one holder shares a *line*, whose window of
 requests grows while answers come promptly and shrinks when they queue. A line that falls silent is
-dialled again from the last byte that arrived, and after 8 s its downloads fail.
+dialled again from the last byte that arrived, and after 8 s its downloads fail. Both times are
+longer by the leeway of the two ends' links.
 """
 
 from collections import OrderedDict, deque
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from zmr.store.blobs import Damaged, NoRoom
 from zmr.store.zstd import zstd
 
 BlobKey = tuple[str, bytes]  # a job and a digest
-MUST_CONNECT = "each must be able to connect to the other (try `zmr doctor`)"
+NO_WAY = ", directly or through the relay; try `zmr doctor`"
 _OVERHEAD = 200  # of asking for a chunk, in bytes
 _WORTH_ASKING = 16 * limits.KB
 
@@ -66,6 +67,8 @@ class _Line:
 class Transfers:
     def __init__(self, store: BlobStore, ticket_key: bytes, *, compress: bool) -> None:
         self.removed: Container[NodeId] = ()
+        self.is_relayed: Callable[[NodeId], bool] = lambda peer: False  # The sockets know.
+        self.round_trip = 0.0  # this node's own, to the broker
         self.sent: dict[str, int] = {}  # bytes, by job
         self.received: dict[str, int] = {}
         self.readers: dict[NodeId, float] = {}  # when each last asked
@@ -90,14 +93,17 @@ class Transfers:
     def want(self, job: str, source: Source, peer: Peer, now: float) -> None:
         """Fetch a blob, going on from whatever part of it has come before."""
         if old := self._downloads.get(key := (job, source.blob.digest)):
-            if old.line.peer == peer and old.source.ticket == source.ticket:
+            if old.line.peer.address == peer.address and old.source.ticket == source.ticket:
                 return
             self.cancel(*key)
         if (line := self._lines.get(peer.id)) is None:
             line = self._lines[peer.id] = _Line(peer, limits.FIRST_WINDOW, now)
         if not line.downloads:
             line.heard = now
+        has_moved = line.peer.address != peer.address
         line.peer = peer
+        if has_moved and line.asked:
+            self._start_over(line, now)
         download = _Download(job, source, line, self._store.received(job, source.blob))
         self._downloads[key] = line.downloads[key] = line.unasked[key] = download
 
@@ -143,19 +149,20 @@ class Transfers:
         crowded = min(self._busy / 10, limits.UNREACHABLE / 2)
         calling = 0  # lines that have yet to get an answer
         for line in list(self._lines.values()):
+            leeway = limits.leeway(self.round_trip + line.peer.round_trip)
             if line.downloads and not line.rate:
                 calling += 1
             if not line.downloads:
-                if now - line.heard > limits.REDIAL:
+                if now - line.heard > limits.REDIAL + leeway:
                     del self._lines[line.peer.id]
             elif not line.rate and calling > limits.CALLING:
                 line.heard = now  # its turn will come
-            elif now - line.heard > limits.UNREACHABLE:
+            elif now - line.heard > limits.UNREACHABLE + 2 * leeway:
                 for download in list(line.downloads.values()):
                     self._end(download, Cause.UNREACHABLE, "no answer")
                 self._commands.append(Redial(line.peer))
             else:
-                if now - max(line.heard, line.dialled) > max(line.patience, crowded):
+                if now - max(line.heard, line.dialled) > max(line.patience, crowded) + leeway:
                     self._start_over(line, now)
                 self._ask(line, now)
         if self.readers and now - next(iter(self.readers.values())) > limits.HEARTBEAT:

@@ -6,12 +6,14 @@ import time
 from zmr import log
 from zmr.core.broker.broker import Broker
 from zmr.core.broker.roster import Roster
+from zmr.core.nodes import Origin
 from zmr.net.broker_socket import BrokerSocket
 from zmr.net.keys import Keys
 from zmr.net.loop import Loop
 from zmr.protocol.commands import Log, SendToNode
 from zmr.protocol.messages import Hello, ToBroker
-from zmr.protocol.model import Address, NodeId
+from zmr.protocol.model import Address
+from zmr.protocol.relay import Pairing, Removal, ToRelay
 
 
 class BrokerDaemon:
@@ -28,18 +30,23 @@ class BrokerDaemon:
             match command:
                 case SendToNode(node, message):
                     self.socket.send(node, message)
+                case Pairing() | Removal():
+                    self._tell_relay(command)
                 case Log(level, event, facts):
                     log.write(level, event, **facts)
         self._before_answers()
         self.socket.flush()
 
-    def _deliver(self, sender: NodeId, address: Address, message: ToBroker) -> None:
+    def _deliver(self, origin: Origin, message: ToBroker) -> None:
         if isinstance(message, Hello):
             self._before_hello()
-        self.core.handle(sender, address, message, self._loop.now)
+        self.core.handle(origin, message, self._loop.now)
 
     def _before_hello(self) -> None:
-        """This and the next are for a broker that has a database."""
+        """This and the next two are for a fleet's broker."""
+
+    def _tell_relay(self, message: ToRelay) -> None:
+        pass
 
     def _before_answers(self) -> None:
         pass

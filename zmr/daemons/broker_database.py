@@ -29,6 +29,10 @@ _MIGRATIONS = {
         "ALTER TABLE members ADD COLUMN labels TEXT NOT NULL DEFAULT '{}'",
         "CREATE TABLE last_seen (key TEXT PRIMARY KEY, time REAL)",
     ],
+    3: [
+        "ALTER TABLE members ADD COLUMN protocol INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE members ADD COLUMN version TEXT NOT NULL DEFAULT ''",
+    ],
 }
 FORMAT = max(_MIGRATIONS)
 _FACTS_OF_FORMAT_1 = {"started": None, "detached": None}  # Its jobs lack these.
@@ -124,8 +128,22 @@ class BrokerDatabase:
                 removed=bool(removed),
                 revision=revision,
                 labels=json.decode(labels),
+                protocol=protocol,
+                version=version,
             )
-            for key, role, name, shares, host, port, removed, revision, labels in rows
+            for (
+                key,
+                role,
+                name,
+                shares,
+                host,
+                port,
+                removed,
+                revision,
+                labels,
+                protocol,
+                version,
+            ) in rows
         }
 
     def save_members(self, members: Mapping[NodeId, Member]) -> None:
@@ -139,11 +157,15 @@ class BrokerDatabase:
                 car.removed,
                 car.revision,
                 json.encode(car.labels).decode(),
+                car.protocol,
+                car.version,
             )
             for key, car in members.items()
         ]
         with self._db:
-            self._db.executemany("REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            self._db.executemany(
+                "REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows
+            )
 
     def last_seen(self) -> dict[NodeId, float]:
         return dict(self._db.execute("SELECT key, time FROM last_seen"))

@@ -1,5 +1,6 @@
-"""A fleet's broker: the broker's loop, with its database and its mDNS record."""
+"""A fleet's broker: the broker's loop, with its database, its relay and its mDNS record."""
 
+import socket
 import sqlite3
 from collections.abc import Callable
 from functools import partial
@@ -9,9 +10,11 @@ from zmr import log
 from zmr.core.broker.roster import Roster
 from zmr.daemons.broker import BrokerDaemon
 from zmr.daemons.broker_database import BrokerDatabase
+from zmr.daemons.relay_process import RelayProcess
 from zmr.net.discovery import Discovery
 from zmr.net.loop import Loop
 from zmr.protocol.model import Address
+from zmr.protocol.relay import ToRelay
 
 T = TypeVar("T")
 _SAVE_EVERY = 1.0  # seconds
@@ -20,9 +23,15 @@ _SAVE_SEEN_EVERY = 300.0  # for a car that stays on, to spare the broker's flash
 
 class FleetBroker(BrokerDaemon):
     def __init__(
-        self, loop: Loop, database: BrokerDatabase, address: Address, *, keeper: str = ""
+        self,
+        loop: Loop,
+        database: BrokerDatabase,
+        address: Address,
+        *,
+        relay: socket.socket,
+        keeper: str = "",
     ) -> None:
-        """`keeper` is the keeper's public key, if there is one."""
+        """`relay` listens for the relay. `keeper` is the keeper's public key, if there is one."""
         keys = database.keys()
         save_members = partial(self._write, database.save_members)
         roster = Roster(database.secrets(), database.members(), save_members, keeper=keeper)
@@ -37,13 +46,23 @@ class FleetBroker(BrokerDaemon):
         database.listens(address)
         self._discovery = Discovery(keys.public, address.host, lambda: None)
         self._discovery.start(keys.public, address.port)
-        log.write("info", "broker listening", address=f"{address.host}:{address.port}")
+        self._relay = RelayProcess(loop, relay)
+        self.core.calls.relay_port = relay_port = relay.getsockname()[1]
+        log.write("info", "broker listening", address=str(address), relay_port=relay_port)
+
+    def turn(self) -> None:
+        self._relay.keep_running()
+        super().turn()
 
     def close(self) -> None:
+        self._relay.close()
         self.socket.close()
         self._save()
         self._write(self._database.save_last_seen, self.core.members.last_seen)
         self._discovery.close()
+
+    def _tell_relay(self, message: ToRelay) -> None:
+        self._relay.tell(message)
 
     def _before_hello(self) -> None:
         """`zmr token --new` writes the tokens from another process."""

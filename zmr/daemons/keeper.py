@@ -1,4 +1,4 @@
-"""The keeper's process and its loop. `keeper_process.py` starts it, and passes on its log."""
+"""The keeper's process and its loop. `side_process.py` starts it, and passes on its log."""
 
 import os
 import shutil
@@ -7,12 +7,12 @@ import sys
 import time
 from pathlib import Path
 
-from msgspec import msgpack
+from msgspec import json
 
 from zmr import home, log, resources
 from zmr.core.keeper.keeper import Keeper
 from zmr.daemons.keeper_database import KeeperDatabase
-from zmr.daemons.keeper_process import KeeperPlan
+from zmr.daemons.keeper_plan import KeeperPlan
 from zmr.errors import ClusterError, Error
 from zmr.net import keys
 from zmr.net.keys import Token
@@ -48,7 +48,7 @@ class KeeperDaemon:
         )
         self._loop = loop
         self._sockets = NodeSockets(loop, connection, self.core)
-        self._sockets.link.search.tries_standbys = False
+        self._sockets.uplink.tries_standbys = False
         jobs = len(self.core.state.jobs)
         log.write("info", "keeper started", port=self._sockets.port, jobs=jobs, disk=size(limit))
 
@@ -65,7 +65,7 @@ class KeeperDaemon:
 def main() -> None:
     """It ends when its broker does, and needs no farewell, since it may be killed at any time."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    plan = msgpack.decode(bytes.fromhex(sys.stdin.readline()), type=KeeperPlan)
+    plan = json.decode(sys.stdin.readline(), type=KeeperPlan)
     log.start_for_parent()
     resources.allow_many_descriptors()
     loop = Loop()

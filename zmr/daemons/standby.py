@@ -1,5 +1,6 @@
 """A standby's loop: follow the fleet's broker, and run one while `core/failover.py` says so."""
 
+import socket
 import sqlite3
 
 from zmr import log
@@ -9,12 +10,11 @@ from zmr.daemons.fleet_broker import FleetBroker
 from zmr.errors import ClusterError
 from zmr.net import keys
 from zmr.net.keys import Keys
-from zmr.net.link import Link
 from zmr.net.loop import Loop
 from zmr.net.node_sockets import ConnectionConfig
 from zmr.protocol import limits
 from zmr.protocol.commands import Log, SendToBroker
-from zmr.protocol.messages import Machine, Member, Ping, Replica
+from zmr.protocol.messages import Machine, Member, Replica
 from zmr.protocol.model import Address, NodeId
 
 
@@ -42,19 +42,33 @@ class _Replica:
 
 class StandbyDaemon:
     def __init__(
-        self, loop: Loop, connection: ConnectionConfig, database: BrokerDatabase, *, name: str
+        self,
+        loop: Loop,
+        connection: ConnectionConfig,
+        database: BrokerDatabase,
+        *,
+        relay: socket.socket,
+        name: str,
     ) -> None:
         self.broker: FleetBroker | None = None
         self._loop = loop
         self._connection = connection
         self._database = database
         self._address = Address(connection.host, connection.ports[0])
+        self._relay = relay
         hello = keys.hello(connection.token, Machine(name))
-        self._core = Standby(hello, _Replica(database, fleet=connection.token.broker))
+        replica = _Replica(database, fleet=connection.token.broker)
+        self._core = Standby(hello, replica, rank=connection.identity.id)
         self._discovery = connection.discovery(loop)
         if self._discovery:
             self._discovery.start()
-        self._link = self._new_link()
+        self._link = connection.link(
+            loop,
+            self._core.session.uplink,
+            discovery=self._discovery,
+            deliver=lambda message: self._core.hear(message, loop.now),
+            port=self._address.port,
+        )
         log.write("info", "standby started", port=self._address.port)
 
     def turn(self) -> None:
@@ -63,7 +77,7 @@ class StandbyDaemon:
         for command in self._core.step(self._loop.now):
             match command:
                 case SendToBroker(message):
-                    self._link.send(message)
+                    self._core.session.uplink.send(message)
                 case Log(level, event, facts):
                     log.write(level, event, **facts)
                 case TakeOver(unsaved):
@@ -81,29 +95,12 @@ class StandbyDaemon:
             if part:
                 part.close()
 
-    def _new_link(self) -> Link:
-        return self._connection.link(
-            self._loop,
-            self._discovery,
-            deliver=lambda message: self._core.hear(message, self._loop.now),
-            port=self._address.port,
-        )
-
     def _take_over(self, unsaved: dict[NodeId, Member]) -> None:
-        rank = self._connection.identity.id
-        self.broker = FleetBroker(self._loop, self._database, self._address)
-        self.broker.socket.rank = rank
+        self.broker = FleetBroker(self._loop, self._database, self._address, relay=self._relay)
+        self.broker.socket.rank = self._connection.identity.id
         self.broker.core.members.learn(unsaved)
-        # With new sockets, no answer to an earlier message can be taken for one to these pings.
-        old = self._link
-        self._link = self._new_link()
-        old.close()
-        self._link.ping = Ping(rank)
-        self._link.search.address = old.search.address
-        self._link.search.standbys = old.search.standbys
 
     def _stand_down(self) -> None:
         if self.broker:
             self.broker.close()
         self.broker = None
-        self._link.ping = Ping()

@@ -33,7 +33,6 @@ from zmr.protocol.model import JobId
 from zmr.spawn import PYTHON
 from zmr.store.blob_store import BlobStore
 from zmr.store.journals import Journals
-from zmr.version import __version__
 
 _WARN_AGAIN = 60.0  # seconds
 
@@ -48,7 +47,6 @@ class WorkerDaemon:
             shares=tuple(settings.shares),
             python=PYTHON,
             sandbox=f"{settings.sandbox}+seccomp" if settings.sandbox else "none",
-            version=__version__,
             labels=settings.labels,
         )
         store = BlobStore(scratch)
@@ -61,8 +59,7 @@ class WorkerDaemon:
         self._loop = loop
         self._settings = settings
         self._joined_session = -1
-        self._warned_at = 0.0
-        self._deferral = ""
+        self._warn_at = 0.0
         self._record = OwnersRecord(settings)
         self._journals = Journals(store)
         self._pool = ProcessPool(loop, store, settings)
@@ -99,14 +96,11 @@ class WorkerDaemon:
         if session.welcome and session.id != self._joined_session:
             self._joined_session = session.id
             log.write("info", "joined", name=session.welcome.name)
-        if session.deferral != self._deferral:
-            self._deferral = session.deferral
-            log.write("warning", "not admitted yet", reason=session.deferral)
-        if now - max(session.heard, self._warned_at) > limits.BROKER_PATIENCE:
-            self._warned_at = now + _WARN_AGAIN
+        if not session.is_silent_for(limits.BROKER_PATIENCE, now):
+            self._warn_at = 0
+        elif now >= self._warn_at:
+            self._warn_at = now + _WARN_AGAIN
             log.write("warning", "no broker answers", advice=self.sockets.advice())
-        elif session.heard == now:
-            self._warned_at = 0
 
     def _carry_out(self, commands: Iterable[WorkerCommand]) -> None:
         for command in commands:

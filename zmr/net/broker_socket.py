@@ -1,13 +1,15 @@
 """The broker's ROUTER socket: hear every node by its key, and answer it where it last spoke."""
 
 import sys
-from collections import defaultdict
 from collections.abc import Callable
+from typing import NamedTuple
 
 import zmq
 
 from zmr import log
 from zmr.core import failover
+from zmr.core.channel import Channel, Malformed
+from zmr.core.nodes import Origin
 from zmr.net import sockets
 from zmr.net.keys import Keys
 from zmr.net.loop import Loop
@@ -15,8 +17,16 @@ from zmr.protocol import limits
 from zmr.protocol.messages import FromBroker, Ping, ToBroker
 from zmr.protocol.model import Address, NodeId
 
-_ROUTE_KEPT = 10.0  # seconds after its last message, at the least
+_ROUTE_KEPT = 3 * limits.REST  # seconds after its last message, at the least
 _WARN_EVERY = 5.0
+
+
+class _Caller(NamedTuple):
+    """One connection."""
+
+    node: NodeId
+    route: bytes
+    channel: Channel[ToBroker]
 
 
 class BrokerSocket:
@@ -25,7 +35,7 @@ class BrokerSocket:
         loop: Loop,
         keys: Keys,
         address: Address,
-        deliver: Callable[[NodeId, Address, ToBroker], None],
+        deliver: Callable[[Origin, ToBroker], None],
     ) -> None:
         self.rank = ""
         self._loop = loop
@@ -39,9 +49,10 @@ class BrokerSocket:
             ports=[address.port],
         )
         self._receiver = sockets.Receiver[ToBroker](ToBroker, address.host, routed=True)
-        self._routes: dict[NodeId, bytes] = {}
-        self._owners: dict[bytes, tuple[NodeId, float]] = {}
-        self._outbox: defaultdict[NodeId, list[FromBroker]] = defaultdict(list)
+        self._paged = not sockets.is_local(address.host)
+        self._callers: dict[bytes, _Caller] = {}  # by route
+        self._latest: dict[NodeId, _Caller] = {}
+        self._to_flush: dict[bytes, _Caller] = {}
         self._pruned = 0.0
         self._events = self._socket.get_monitor_socket(
             zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL, f"inproc://{id(self)}"
@@ -51,17 +62,24 @@ class BrokerSocket:
         loop.watch(self._events, self._log_event)
 
     def send(self, node: NodeId, message: FromBroker) -> None:
-        self._outbox[node].append(message)
+        if caller := self._latest.get(node):
+            caller.channel.send(message)
+            self._to_flush[caller.route] = caller
 
     def flush(self) -> None:
-        for node, messages in self._outbox.items():
-            if route := self._routes.get(node):
-                for message in messages:  # one at a time, since several large ones may not fit
-                    sockets.send(self._socket, suffix="", port=0, messages=[message], route=route)
-        self._outbox.clear()
-        if (now := self._loop.now) - self._pruned > _ROUTE_KEPT:
-            self._owners = {r: seen for r, seen in self._owners.items() if seen[1] >= self._pruned}
-            self._routes = {n: route for n, route in self._routes.items() if route in self._owners}
+        now = self._loop.now
+        for route, caller in self._to_flush.items():
+            for envelope in caller.channel.flush(now):
+                sockets.send(self._socket, envelope, route)
+        self._to_flush.clear()
+        if now - self._pruned > _ROUTE_KEPT:
+            heard = [
+                each for each in self._callers.values() if each.channel.heard_at > self._pruned
+            ]
+            self._callers = {caller.route: caller for caller in heard}
+            self._latest = {
+                n: each for n, each in self._latest.items() if each.route in self._callers
+            }
             self._pruned = now
 
     def close(self) -> None:
@@ -82,18 +100,26 @@ class BrokerSocket:
             self._warned = self._loop.now
 
     def _receive(self) -> None:
-        for sender, address, messages, route in self._receiver.drain(self._socket):
+        now = self._loop.now
+        for sender, address, envelope, route in self._receiver.drain(self._socket):
+            if (caller := self._callers.get(route)) is None:
+                channel = Channel[ToBroker](ToBroker, paged=self._paged)
+                caller = self._callers[route] = _Caller(sender, route, channel)
             # Any key may claim any routing id, so an id stays with the first to use it.
-            if self._owners.get(route, (sender,))[0] != sender:
+            if caller.node != sender:
                 log.write("warning", "refused", reason="another's routing id", address=address.host)
                 continue
-            self._owners[route] = sender, self._loop.now
+            try:
+                messages = caller.channel.receive(envelope, now)
+            except Malformed as error:
+                log.write("warning", "refused", reason=f"malformed: {error}", address=address.host)
+                continue
+            if failover.keeps_quiet(messages, rank=self.rank):
+                continue
+            self._to_flush[route] = caller
             for message in messages:
                 if isinstance(message, Ping):
-                    if failover.answers(message, rank=self.rank):
-                        sockets.send(
-                            self._socket, suffix="", port=0, messages=[message], route=route
-                        )
+                    caller.channel.send(message)
                 else:
-                    self._routes[sender] = route
-                    self._deliver(sender, address, message)
+                    self._latest[sender] = caller
+                    self._deliver(Origin(sender, address, caller.channel), message)

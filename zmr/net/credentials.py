@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -22,8 +23,17 @@ class Credentials(_Versioned):
     keys: Keys
     token: str = ""
     name: str = ""
-    broker: Address | None = None  # where it last was
+    broker: Address | None = None  # where it last was, or its name
     standbys: list[Address] = []
+    found_at: Address | None = None  # where that name last led
+
+
+class Whereabouts(NamedTuple):
+    """Those last three."""
+
+    broker: Address
+    found_at: Address
+    standbys: list[Address]
 
 
 def _path(folder: Path) -> Path:
@@ -54,11 +64,10 @@ def save(folder: Path, credentials: Credentials) -> None:
         home.write_whole(_path(folder), msgspec.json.encode(credentials))
 
 
-def note(folder: Path, token: str, broker: Address, standbys: list[Address]) -> None:
+def note(folder: Path, token: str, whereabouts: Whereabouts) -> None:
     """Once a broker has answered, keep where it and its standbys are, and the token, if given."""
     with suppress(OSError, Error):  # these only save time later
-        new = replace(
-            old := load(folder), token=token or old.token, broker=broker, standbys=standbys
-        )
+        old = load(folder)
+        new = replace(old, token=token or old.token, **whereabouts._asdict())
         if new != old:
             save(folder, new)

@@ -4,18 +4,16 @@ A record holds a digest of the fleet's key, a digest of the node's, a port and a
 """
 
 import secrets
-import socket
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from hashlib import blake2b
 from typing import Any
 
-import psutil
 from zeroconf import Error, IPVersion, ServiceBrowser, ServiceInfo, ServiceStateChange, Zeroconf
 
 from zmr import log
-from zmr.net.sockets import ANY
+from zmr.net.addresses import own_hosts
 from zmr.protocol.model import Address, Peer
 
 SERVICE = "_zmr._tcp.local."
@@ -27,13 +25,8 @@ def alias(key: str) -> str:
     return blake2b(key.encode(), digest_size=8).hexdigest()
 
 
-def own_addresses(host: str) -> list[str]:
-    """From the interfaces, since a host name may resolve to 127.0.1.1, or not at all."""
-    if host != ANY:
-        return [host]
-    up = {name for name, status in psutil.net_if_stats().items() if status.isup}
-    every = [found for name, of in psutil.net_if_addrs().items() if name in up for found in of]
-    return sorted({found.address for found in every if found.family == socket.AF_INET})
+def _own_ipv4(bound: str) -> list[str]:
+    return [host for host in own_hosts(bound) if ":" not in host]
 
 
 class Discovery:
@@ -79,16 +72,18 @@ class Discovery:
 
     def _run(self) -> None:
         while not self._closed.is_set():
-            addresses = own_addresses(self._host)
+            addresses = _own_ipv4(self._host)
             with ExitStack() as stack:
                 try:
                     self._join(stack, addresses)
                 except (OSError, RuntimeError, Error) as error:
                     log.write("warning", "mDNS is unavailable", error=str(error))
-                while not self._closed.wait(_RECHECK) and own_addresses(self._host) == addresses:
+                while not self._closed.wait(_RECHECK) and _own_ipv4(self._host) == addresses:
                     pass
 
     def _join(self, stack: ExitStack, addresses: list[str]) -> None:
+        if not addresses:
+            return
         zeroconf = stack.enter_context(closing(Zeroconf(addresses, ip_version=IPVersion.V4Only)))
         stack.callback(ServiceBrowser(zeroconf, SERVICE, [self._hear]).cancel)
         if self._offer:
@@ -98,6 +93,7 @@ class Discovery:
                 SERVICE,
                 f"{name}.{SERVICE}",
                 self._offer[1],
+                properties={"txtvers": "1"},  # RFC 6763, 6.1 forbids a TXT record with no string.
                 server=f"{name}.local.",
                 parsed_addresses=[at for at in addresses if not at.startswith("127.")] or addresses,
             )

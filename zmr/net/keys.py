@@ -6,9 +6,11 @@ from typing import NamedTuple
 from zlib import crc32
 
 import zmq
+from msgspec.structs import replace
 from zmq.utils import z85
 
 from zmr.protocol.messages import VERSION, Hello, Machine, Role
+from zmr.version import __version__
 
 _FORMAT = "zmr1"
 
@@ -68,5 +70,5 @@ def hello(token: Token, machine: Machine) -> Hello:
         role=token.role,
         token=token.secret,
         ticket_key=new_secret(),
-        machine=machine,
+        machine=replace(machine, version=__version__),
     )

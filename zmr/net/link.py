@@ -1,16 +1,20 @@
-"""A node's DEALER sockets to the broker. `BrokerSearch` decides where to look for one."""
+"""A node's DEALER sockets to the broker. Its `Uplink` decides where they go, and what is sent."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 
 import zmq
 
-from zmr.core.failover import BrokerSearch, Dial, HangUp, SendPing
+from zmr import log
+from zmr.core import uplink
+from zmr.core.channel import Malformed
+from zmr.core.uplink import Connection, HangUp, SendFrame, Uplink
 from zmr.net import sockets
-from zmr.net.loop import Loop, Socket
+from zmr.net.dials import Dial
+from zmr.net.loop import Loop
 from zmr.net.sockets import Identity
 from zmr.protocol import limits
-from zmr.protocol.messages import FromBroker, Ping, ToBroker, Welcome
+from zmr.protocol.messages import FromBroker
 from zmr.protocol.model import Address
 
 _LAST_WORDS = 200  # milliseconds for which a closing socket goes on sending
@@ -21,103 +25,64 @@ class Link:
         self,
         loop: Loop,
         identity: Identity,
+        core: Uplink,
         *,
         broker: str,
-        leads: Callable[[], Iterable[Address]],
         deliver: Callable[[FromBroker], None],
         inbox: Address,
     ) -> None:
-        """`broker` is its public key, and `leads` gives the addresses where it may be."""
-        self.search = BrokerSearch(leads)
-        self.ping = Ping()
+        """`broker` is its public key."""
         self._loop = loop
         self._identity = identity
+        self._core = core
         self._broker = broker
         self._deliver = deliver
         self._inbox = inbox
         self._receiver = sockets.Receiver[FromBroker](FromBroker)
-        self._sockets: list[Socket] = []  # the one in use, and the last, which may only be slow
-        self._on_trial: dict[Address, Socket] = {}
-        self._outbox: list[ToBroker] = []
-
-    @property
-    def address(self) -> Address | None:
-        return self.search.address
-
-    @property
-    def silent(self) -> bool:
-        return self.search.is_silent(self._loop.now)
-
-    def seen_from_here(self, address: Address) -> Address:
-        """The broker knows a node on its own machine by a loopback address."""
-        if self.address and _is_loopback(address) and not _is_loopback(self.address):
-            return Address(self.address.host, address.port)
-        return address
-
-    def send(self, message: ToBroker) -> None:
-        self._outbox.append(message)
+        self._dials: dict[Connection, Dial] = {}
 
     def flush(self) -> None:
-        if self._outbox and self._sockets:
-            self._send(self._sockets[0], self._outbox)
-            self._outbox.clear()
-        del self._outbox[:-1]  # Until there is a socket, only the latest is worth keeping.
-        for command in self.search.step(self._loop.now):
+        for command in self._core.step(self._loop.now):
             match command:
-                case Dial(address):
-                    self._dial(address)
-                case SendPing(address):
-                    self._send(self._on_trial[address], [self.ping])
-                case HangUp():
-                    self._hang_up()
+                case SendFrame(connection, envelope):
+                    envelope.suffix = self._identity.suffix
+                    envelope.port = self._inbox.port
+                    sockets.send(self._dials[connection].socket, envelope)
+                case uplink.Dial(connection, keep_trying):
+                    self._dial(connection, keep_trying=keep_trying)
+                case HangUp(connection):
+                    self._dials.pop(connection).close()
 
     def close(self) -> None:
         self.flush()
-        if self._sockets and not self.silent:
-            socket = self._sockets.pop(0)
-            self._loop.unwatch(socket)
-            socket.close(linger=_LAST_WORDS)
-        self._close(self._sockets)
-        self._hang_up()
+        is_heard = not self._core.is_silent(self._loop.now)
+        for connection, dial in self._dials.items():
+            dial.close(
+                linger=_LAST_WORDS if is_heard and connection is self._core.connection else 0
+            )
+        self._dials.clear()
 
-    def _send(self, socket: Socket, messages: Iterable[ToBroker]) -> None:
-        sockets.send(socket, self._identity.suffix, self._inbox.port, messages)
+    def _dial(self, connection: Connection, *, keep_trying: bool) -> None:
+        keys = self._identity.keys
+        socket = sockets.client(self._loop, zmq.DEALER, keys, limits.MAX_MESSAGE, to=self._broker)
+        dial = self._dials[connection] = Dial(self._loop, socket, partial(self._follow, connection))
+        dial.directly(connection.address, source=self._inbox.host, keep_trying=keep_trying)
+        self._loop.watch(socket, partial(self._receive, connection))
 
-    def _dial(self, address: Address) -> None:
-        socket = self._on_trial[address] = sockets.dial(
-            self._loop,
-            zmq.DEALER,
-            keys=self._identity.keys,
-            largest=limits.MAX_MESSAGE,
-            address=address,
-            key=self._broker,
-            source=self._inbox.host,
-        )
-        self._loop.watch(socket, partial(self._receive, socket, address))
+    def _follow(self, connection: Connection) -> None:
+        dial = self._dials[connection]
+        if dial.is_dropped:
+            self._receive(connection)  # It may have said why.
+            self._core.note_drop(connection, self._loop.now)
+        elif dial.round_trip:
+            connection.round_trip = min(dial.round_trip, limits.LONGEST_ROUND_TRIP)
 
-    def _receive(self, socket: Socket, address: Address) -> None:
-        for letter in self._receiver.drain(socket):
-            was_on_trial = self._on_trial.get(address) is socket
-            self.search.hear(self._loop.now, on_trial=address if was_on_trial else None)
-            if was_on_trial:
-                self._sockets.insert(0, self._on_trial.pop(address))
-                self._hang_up()
-                self._close(self._sockets[2:])
-                del self._sockets[2:]
-            for message in letter.messages:
-                if isinstance(message, Welcome):
-                    self.search.standbys = list(map(self.seen_from_here, message.standbys))
+    def _receive(self, connection: Connection) -> None:
+        for letter in self._receiver.drain(self._dials[connection].socket):
+            try:
+                messages = self._core.receive(connection, letter.envelope, self._loop.now)
+            except Malformed as error:
+                log.write("warning", "refused", reason=f"malformed: {error}")
+                continue
+            for message in messages:
                 self._deliver(message)
-
-    def _hang_up(self) -> None:
-        self._close(self._on_trial.values())
-        self._on_trial.clear()
-
-    def _close(self, unwanted: Iterable[Socket]) -> None:
-        for socket in unwanted:
-            self._loop.unwatch(socket)
-            socket.close()
-
-
-def _is_loopback(address: Address) -> bool:
-    return address.host.startswith("127.")

@@ -1,5 +1,6 @@
 """The loop that every node runs: wait for a socket, a descriptor or a call from another thread."""
 
+import math
 import os
 import time
 from collections import deque
@@ -24,6 +25,7 @@ class Loop:
         self._callbacks: dict[Any, Callable[[], object]] = {}
         self._calls: deque[Callable[[], object]] = deque()
         self._clock = Clock(time.monotonic())
+        self._wake_at = math.inf
         self._wake, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
         self.watch(self._wake, self._run_calls)
@@ -49,8 +51,14 @@ class Loop:
         with suppress(BlockingIOError):
             os.write(self._waker, b"!")
 
+    def wake_at(self, when: float) -> None:
+        """The next turn waits no longer than until then."""
+        self._wake_at = min(self._wake_at, when)
+
     def turn(self, timeout: float = limits.TICK) -> None:
-        ready = self._poller.poll(int(timeout * 1000))
+        timeout = min(timeout, max(self._wake_at - self.now, 0))
+        self._wake_at = math.inf
+        ready = self._poller.poll(math.ceil(timeout * 1000))
         self._clock.advance(time.monotonic())
         for what, _ in ready:
             if callback := self._callbacks.get(what):

@@ -5,21 +5,27 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from zmr import log
+from zmr.core.session import Session
 from zmr.core.transfer import Transfers
+from zmr.core.uplink import Uplink
+from zmr.net.addresses import Name, own_hosts
+from zmr.net.credentials import Whereabouts
 from zmr.net.keys import Token
 from zmr.net.link import Link
 from zmr.net.loop import Loop
 from zmr.net.peer_sockets import PeerSockets
-from zmr.net.sockets import ANY, PEER_PORTS, Identity
+from zmr.net.sockets import ANY, PEER_PORTS, Identity, is_local
+from zmr.protocol import limits
 from zmr.protocol.commands import Log, Redial, SendToBroker, SendToPeer
-from zmr.protocol.messages import FromBroker, Role, Welcome
-from zmr.protocol.model import Address, Peer
+from zmr.protocol.messages import Called, FromBroker, Role, Welcome
+from zmr.protocol.model import Address
 
 if TYPE_CHECKING:
     from zmr.net.discovery import Discovery
 
 
 class Core(Protocol):
+    session: Session
     transfers: Transfers
 
     def hear(self, message: FromBroker, now: float) -> None: ...
@@ -35,7 +41,9 @@ class ConnectionConfig:
     host: str = ANY
     ports: Sequence[int] = PEER_PORTS
     mdns: str | None = None  # the address on which to use it
-    remember: Callable[[Address, list[Address]], object] = lambda broker, standbys: None
+    name: Name | None = None  # of the broker's machine, if it was given one
+    remember: Callable[[Whereabouts], object] = lambda whereabouts: None
+    may_move: bool = False  # Its addresses are watched, and the broker is told of them.
 
     def discovery(self, loop: Loop) -> "Discovery | None":
         if self.mdns is None:
@@ -47,6 +55,8 @@ class ConnectionConfig:
     def link(
         self,
         loop: Loop,
+        uplink: Uplink,
+        *,
         discovery: "Discovery | None",
         deliver: Callable[[FromBroker], None],
         port: int,
@@ -54,66 +64,90 @@ class ConnectionConfig:
         def leads() -> list[Address]:
             return [*self.brokers(), *(discovery.brokers() if discovery else ())]
 
-        inbox = Address(self.host, port)
-
         def hear(message: FromBroker) -> None:
-            if isinstance(message, Welcome) and link.address:
-                self.remember(link.address, link.search.standbys)
+            if isinstance(message, Welcome) and uplink.address:
+                broker = self.name.address if self.name else uplink.address
+                self.remember(Whereabouts(broker, uplink.address, uplink.standbys))
             deliver(message)
 
-        link = Link(
-            loop, self.identity, broker=self.token.broker, leads=leads, deliver=hear, inbox=inbox
+        uplink.leads = leads
+        uplink.paged = not is_local(self.host)
+        inbox = Address(self.host, port)
+        return Link(
+            loop, self.identity, uplink, broker=self.token.broker, deliver=hear, inbox=inbox
         )
-        return link
 
 
 class NodeSockets:
     def __init__(self, loop: Loop, connection: ConnectionConfig, core: Core) -> None:
-        self.peers = PeerSockets(
-            loop=loop,
-            identity=connection.identity,
+        self.uplink = core.session.uplink
+        self._loop = loop
+        self._connection = connection
+        self._core = core
+        self._hosts_due = 0.0
+        self._peers = PeerSockets(
+            loop,
+            connection.identity,
+            core.session,
             host=connection.host,
             ports=connection.ports,
             deliver=lambda peer, message: core.transfers.handle(peer, message, loop.now),
-            ways=self._ways,
+            hints=lambda peer: self._discovery.hints(peer) if self._discovery else [],
         )
-        self.port = self.peers.address.port
-        self.discovery = connection.discovery(loop)
-        self.link = connection.link(
-            loop, self.discovery, lambda m: core.hear(m, loop.now), self.port
+        core.transfers.is_relayed = self._peers.is_relayed
+        self.port = self._peers.address.port
+        self._discovery = connection.discovery(loop)
+        self._link = connection.link(
+            loop, self.uplink, discovery=self._discovery, deliver=self._hear, port=self.port
         )
-        if self.discovery:
+        if self._discovery:
             worker = connection.token.role is Role.WORKER
-            self.discovery.start(connection.identity.id if worker else "", self.port)
+            self._discovery.start(connection.identity.id if worker else "", self.port)
 
     def close(self) -> None:
-        self.link.close()
-        if self.discovery:
-            self.discovery.close()
+        self._peers.close()
+        self._link.close()
+        if self._discovery:
+            self._discovery.close()
 
     def advice(self) -> str:
         """What to try when no broker answers."""
-        if self.discovery is None:
+        if (name := self._connection.name) and name.problem:
+            return f"{name.problem}."
+        if self._discovery is None:
             return "Check that zmr-broker runs at that address, and that the token is from it."
-        if self.discovery.brokers():
+        if self._discovery.brokers():
             return "mDNS says where it is, so it has stopped or a firewall blocks its port."
-        return self.discovery.advice()
-
-    def _ways(self, peer: Peer) -> list[Address]:
-        hints = self.discovery.hints(peer) if self.discovery else []
-        return [self.link.seen_from_here(peer.address), *hints]
+        return self._discovery.advice()
 
     def carry_out(self, command: SendToBroker | SendToPeer | Redial | Log) -> None:
         match command:
             case SendToPeer(peer, message):
-                self.peers.post(peer, message)
+                self._peers.post(peer, message)
             case SendToBroker(message):
-                self.link.send(message)
+                self.uplink.send(message)
             case Redial(peer):
-                self.peers.redial(peer)
+                self._peers.redial(peer)
             case Log(level, event, facts):
                 log.write(level, event, **facts)
 
     def flush(self) -> None:
-        self.peers.flush()
-        self.link.flush()
+        if self._connection.may_move and self._loop.now >= self._hosts_due:
+            self._follow_hosts()
+        self._peers.flush()
+        self._link.flush()
+
+    def _hear(self, message: FromBroker) -> None:
+        if isinstance(message, Called):
+            self._peers.hear(message)
+        else:
+            self._core.hear(message, self._loop.now)
+
+    def _follow_hosts(self) -> None:
+        self._hosts_due = self._loop.now + limits.HEARTBEAT_DUE
+        hosts = own_hosts(self._connection.host)
+        if not set(self.uplink.hosts) <= set(hosts):
+            # A connection from an address that has gone would never find out.
+            self.uplink.doubt()
+            self._peers.redial_all()
+        self.uplink.hosts = hosts

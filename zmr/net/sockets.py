@@ -1,7 +1,7 @@
 """Encrypted sockets that never block, and the envelopes that they carry."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple
 
@@ -12,11 +12,13 @@ from zmr import log
 from zmr.errors import ClusterError
 from zmr.net.keys import Keys
 from zmr.net.loop import Loop, Socket
-from zmr.protocol.messages import Envelope, M, Message
+from zmr.protocol import limits
+from zmr.protocol.envelope import Envelope, M
 from zmr.protocol.model import KEY_LENGTH, Address, NodeId
 
 ANY = "0.0.0.0"
 BROKER_PORT = 7470
+RELAY_PORTS = (*range(7498, 7470, -1), 0)  # It leaves the very last to the keeper.
 PEER_PORTS = (*range(7471, 7500), 0)  # the first that is free, so that a firewall can name them
 
 _NOBLOCK = int(zmq.NOBLOCK)
@@ -38,67 +40,66 @@ def is_local(host: str) -> bool:
     return host.startswith("/")
 
 
-def _url(address: Address) -> str:
+def url(address: Address) -> str:
     if is_local(address.host):
         return f"ipc://{address.host}/{address.port}"
-    return f"tcp://{address.host}:{address.port}"
+    return f"tcp://*:{address.port}" if address.host == ANY else f"tcp://{address}"
 
 
 def _open(loop: Loop, kind: int, keys: Keys, largest: int) -> Socket:
     socket = loop.context.socket(kind)
     socket.curve_secretkey = bytes.fromhex(keys.secret)
     socket.maxmsgsize = largest
-    socket.sndhwm = socket.rcvhwm = 64
+    socket.sndhwm = 256
+    socket.rcvhwm = 64
     # ZeroMQ's own heartbeats drop messages when a queue is full, so TCP's stand in for them.
     socket.tcp_keepalive = socket.tcp_keepalive_intvl = 1
-    socket.tcp_keepalive_idle = socket.tcp_keepalive_cnt = 10
+    socket.tcp_keepalive_idle = int(2 * limits.REST)  # A resting car's own come sooner.
+    socket.tcp_keepalive_cnt = 10
     socket.tcp_maxrt = 20_000
+    return socket
+
+
+def server(loop: Loop, kind: int, keys: Keys, largest: int) -> Socket:
+    """The end that proves its own key, and learns the other's."""
+    socket = _open(loop, kind, keys, largest)
+    socket.curve_server = True
+    socket.zap_domain = b"zmr"
+    return socket
+
+
+def client(loop: Loop, kind: int, keys: Keys, largest: int, *, to: str) -> Socket:
+    """It talks to whoever holds that key's secret, and to nobody else who may be at an address."""
+    socket = _open(loop, kind, keys, largest)
+    socket.curve_publickey = bytes.fromhex(keys.public)
+    socket.curve_serverkey = bytes.fromhex(to[:KEY_LENGTH])
+    socket.routing_id = b"z" + os.urandom(15)
     return socket
 
 
 def listen(
     loop: Loop, kind: int, keys: Keys, largest: int, host: str, ports: Sequence[int]
 ) -> tuple[Socket, int]:
-    socket = _open(loop, kind, keys, largest)
-    socket.curve_server = True
-    socket.zap_domain = b"zmr"
+    socket = server(loop, kind, keys, largest)
+    socket.ipv6 = host == ANY or ":" in host
     socket.backlog = 1024
     for port in ports:
         try:
-            socket.bind(_url(Address(host, port)))
+            socket.bind(url(Address(host, port)))
             return socket, port or int(
                 socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2]
             )
         except zmq.ZMQError as error:
             reason = os.strerror(error.errno or 0)
     socket.close()
-    raise ClusterError(f"can't listen at {host}:{port}: {reason}; choose with --bind and --port")
+    raise ClusterError(
+        f"can't listen at {Address(host, port)}: {reason}; choose with --bind and --port"
+    )
 
 
-def dial(
-    loop: Loop, kind: int, keys: Keys, largest: int, address: Address, key: str, source: str = ANY
-) -> Socket:
-    """Connect to whoever holds `key`'s secret, and to nobody else who may be at the address."""
-    socket = _open(loop, kind, keys, largest)
-    socket.curve_publickey = bytes.fromhex(keys.public)
-    socket.curve_serverkey = bytes.fromhex(key[:KEY_LENGTH])
-    socket.routing_id = b"z" + os.urandom(15)
-    socket.reconnect_ivl = 10
-    if not is_local(address.host):  # A local cluster is dialled while it is still starting.
-        socket.reconnect_ivl_max = 250
-    url = _url(address)
-    if source != ANY and not is_local(source):
-        url = url.replace("://", f"://{source}:0;")
-    with suppress(zmq.ZMQError):  # a senseless address is like one that never answers
-        socket.connect(url)
-    return socket
-
-
-def send(
-    socket: Socket, suffix: str, port: int, messages: Iterable[Message], route: bytes = b""
-) -> None:
+def send(socket: Socket, envelope: Envelope[Any], route: bytes = b"") -> None:
     """A full queue drops the envelope, as a bad link might."""
-    data = _encode(Envelope(suffix, port, list(messages)))
+    data = _encode(envelope)
     with suppress(zmq.Again):
         if route:
             socket.send(route, _NOBLOCK | _MORE)
@@ -108,7 +109,7 @@ def send(
 class Letter(NamedTuple, Generic[M]):
     sender: NodeId
     address: Address  # of its inbox
-    messages: list[M]
+    envelope: Envelope[M]
     route: bytes
 
 
@@ -131,12 +132,13 @@ class Receiver(Generic[M]):
                 body = socket.recv(_NOBLOCK, copy=False)
             key = body.get("User-Id") if self._listens else ""
             host = self._folder or (body.get("Peer-Address") if self._listens else "")
+            host = host.removeprefix("::ffff:")  # That is how IPv6 writes an IPv4 address.
             try:
                 envelope = self._decode(body.buffer)
             except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
                 log.write("warning", "refused", reason=f"malformed: {error}", address=host)
                 continue
             address = Address(host, envelope.port)
-            yield Letter(key + envelope.suffix, address, envelope.messages, route)
+            yield Letter(key + envelope.suffix, address, envelope, route)
             if socket.closed:
                 return

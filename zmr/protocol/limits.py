@@ -4,10 +4,12 @@ KB = 1 << 10
 MB = 1 << 20
 GB = 1 << 30
 
-# Liveness
+# Liveness. On a far link, each limit on silence is longer by that link's `leeway`.
 TICK = 0.25  # the longest that a loop sleeps
 HEARTBEAT = 0.5
 HEARTBEAT_DUE = 0.98 * HEARTBEAT  # so that a loop that wakes on the tick doesn't just miss one
+REST = 15.0  # between the heartbeats of an idle car behind NAT, which keeps the NAT's entry alive
+LONGEST_ROUND_TRIP = 3.0  # A longer one counts as this.
 LATE = 2.0  # a worker's work may be redone elsewhere
 LOST = 10.0  # a worker is shown as failed
 SEARCH = 1.5  # silence from the broker after which a machine looks for another
@@ -24,6 +26,12 @@ BROKER_PATIENCE = 5.0  # before a command gives up on a broker, or a worker warn
 # Messages and transfers
 MAX_COUNT = 1 << 62  # the largest number that a message carries
 MAX_MESSAGE = 64 * MB  # to or from the broker: a reduce names every map's output
+PAGE = 2 * KB  # A larger message to or from the broker goes in pages, of this size at first...
+LARGEST_PAGE = 32 * KB
+UNACKNOWLEDGED = 4 * KB  # ...with this much on its way, or more while it doesn't queue
+MOST_UNACKNOWLEDGED = 1 * MB
+MAX_HOSTS = 64  # addresses of one machine...
+OTHER_HOSTS = 8  # ...and how many of them its peers try
 MAX_CHUNK = 1 * MB
 MAX_PEER_MESSAGE = 4 * MB
 LEAST_WINDOW = 4 * KB  # asked of one peer, and not yet here
@@ -39,6 +47,14 @@ UNREACHABLE = 8.0
 SMALL_BLOB = 32 * KB  # kept in memory...
 SMALL_BLOBS = 8 * MB  # ...up to this much in all
 
+# The relay
+DIRECT_FIRST = 1.0  # for which a peer is tried directly before the relay is asked...
+DIRECT_UNLIKELY = 0.1  # ...or only this, if it is behind NAT or has needed the relay before
+RELAY_STREAMS = 4096  # Each carries one direction between two nodes.
+RELAY_BUFFER = 64 * KB  # for each end of a stream
+RELAY_STRANGERS = 512  # connections that have yet to show a ticket
+RELAY_PATIENCE = 20.0  # for a ticket, and then for the other end
+
 # Jobs
 MAX_STEPS = 100
 MAX_REDUCERS = 4096
@@ -52,7 +68,7 @@ FEED_AHEAD_SPLITS = 512  # that the client prepares ahead of the maps...
 FEED_AHEAD_BYTES = 64 * MB  # ...and their size
 SPLITS_PER_REQUEST = 20_000
 PARTS_PER_MESSAGE = 16
-BLOBS_PER_REPORT = 200_000  # in a worker's outcomes
+REPORT = 64 * KB  # of prints and outcomes, after which the rest wait for a worker's next report
 LARGE_ORDER = 1000  # inputs, above which an order gets a message of its own
 ENDED_JOBS = 1000  # whose end a broker remembers
 WORTH_MERGING = 2 * KB  # of one car's outputs
@@ -96,3 +112,8 @@ MAX_FILE_RECORD = 1 * GB
 MAX_NESTING = 200
 MAX_PROCESSES = 32
 MAX_THREADS = 512
+
+
+def leeway(round_trip: float) -> float:
+    """Enough to connect through the relay, or for TCP to lose one packet three times running."""
+    return 8 * round_trip

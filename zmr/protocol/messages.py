@@ -1,7 +1,15 @@
-"""Every message. Any of them may be lost, repeated or late, so each restates a whole state."""
+"""Every message. Any of them may be lost, repeated or late, so each restates a whole state.
+
+Machines of different releases work together while their `VERSION` is the same. A `Wire` travels as
+a list of its fields, and a reader passes over those that it doesn't know. So a field may be added
+at the end, with a default that means what its absence did. Any other change needs a new `VERSION`.
+
+`Ping`, `Hello` and `Refused` may only ever grow, whatever the version. They are how a machine that
+is too old or too new is told so.
+"""
 
 from enum import StrEnum
-from typing import Annotated, Generic, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple
 
 from msgspec import Meta, field
 
@@ -22,6 +30,7 @@ from zmr.protocol.model import (
     Peer,
     Port,
     Progress,
+    RoundTrip,
     Seconds,
     Skipped,
     Source,
@@ -30,7 +39,7 @@ from zmr.protocol.model import (
     Wire,
 )
 
-VERSION = 3
+VERSION = 4
 PROBE_JOB = "0"
 LOG = 3  # the stream of log records, after standard output and standard error
 ShareName = Annotated[str, Meta(pattern=r"\A\w[\w.-]{0,63}\Z")]
@@ -77,17 +86,20 @@ class Member(Wire, kw_only=True):
     removed: bool = False
     revision: Count = 0  # so that of two brokers' copies, the later is kept
     labels: Labels = {}
+    protocol: Count = 0  # These two are of its last hello. With 0, they aren't known.
+    version: Name = ""
 
 
 class Hello(Message, kw_only=True):
     """Start a session, in which the broker assumes nothing from an earlier one."""
 
-    version: int
+    version: Annotated[int, Meta(ge=1, le=limits.MAX_COUNT)]
     session: Count
     role: Role
     token: bytes  # the token's secret
     ticket_key: Annotated[bytes, Meta(max_length=64)]  # signs the tickets for this node's blobs
     machine: Machine
+    hosts: Annotated[tuple[Name, ...], Meta(max_length=limits.MAX_HOSTS)] = ()  # all its own
 
 
 class Welcome(Message, kw_only=True):
@@ -97,6 +109,8 @@ class Welcome(Message, kw_only=True):
     standbys: list[Address] = []
     removed: list[NodeId] = []
     keeper: NodeId = ""  # A standby has none, and nor has a local cluster.
+    behind_nat: bool = False
+    known: list[int] = []  # the fingerprints of this worker's outcomes that the broker still has
 
 
 class Unknown(Message):
@@ -108,6 +122,7 @@ class Unknown(Message):
 class Refused(Message):
     reason: Text
     session: Count | None = None  # the only one that is refused, if not all of a key's are
+    is_mismatch: bool = False  # An upgrade of one or the other will mend it.
 
 
 class Deferred(Message):
@@ -118,6 +133,26 @@ class Deferred(Message):
 
 class Goodbye(Message):
     session: Count
+
+
+# For two peers to find each other
+
+
+class Call(Message, kw_only=True):
+    """This node is dialling that peer, which should dial back, and may need the relay."""
+
+    session: Count
+    peer: NodeId
+    by_relay: bool
+
+
+class Called(Message, kw_only=True):
+    """The broker's word of a `Call`: to the peer, and to the caller too if it needs a ticket."""
+
+    peer: Peer
+    is_mine: bool  # This node is the caller.
+    ticket: Name = ""  # for its end of a stream through the relay
+    relay_port: Port = 0
 
 
 # Between a worker and the broker
@@ -142,6 +177,7 @@ class Probe(Message):
 class Probed(Wire):
     name: Name
     answered: dict[NodeId, bool]
+    relayed: list[NodeId] = []  # those of them that it needed the relay for, either way
 
 
 class WorkerReport(Message, kw_only=True):
@@ -157,6 +193,7 @@ class WorkerReport(Message, kw_only=True):
     sending: Count = 0  # peers that are reading from it
     members_hash: Count = 0
     probed: Probed | None = None
+    known: list[Count] = []  # attempts whose outcomes are those that the `Welcome` listed
 
 
 class WorkerOrders(Message, kw_only=True):
@@ -167,6 +204,7 @@ class WorkerOrders(Message, kw_only=True):
     printed: Count = 0  # the last `Printed` that arrived
     drop: list[JobId] = []
     keeper_edition: Count = 0  # 0 while the keeper is away
+    rest: bool = False  # Its link is metered and no job needs it, so it may beat slowly.
 
 
 # Between a client and the broker
@@ -206,6 +244,7 @@ class Checkpoint(Wire, kw_only=True):
     missing: list[NodeId] = []  # the cars that the job has given up on
     bad: dict[Count, dict[Count, Skipped]] = {}  # records that kill their process, by split
     stats: Stats = field(default_factory=Stats)
+    round_trip: RoundTrip = 0  # the longest among those workers
 
 
 class DeliveredPart(NamedTuple):
@@ -233,6 +272,7 @@ class JobRequest(Wire, kw_only=True):
     # These two are sent until a broker shows that it has the job.
     cars: dict[NodeId, Name] = {}
     checkpoint: Checkpoint | None = None
+    summary_number: Count = 0  # of the `Summary` that it has been given in this session
 
 
 class JobEnding(Wire):
@@ -307,6 +347,7 @@ class JobStatus(Wire, kw_only=True):
     summary: Summary | None = None
     fault: Fault | None = None
     worker: Name = ""  # on which the fault was
+    summary_number: Count = 0  # With no `summary`, the one of this number still holds.
 
 
 class ClientUpdate(Message, kw_only=True):
@@ -451,6 +492,7 @@ ToBroker = (
     | Follow
     | Mail
     | KeeperReport
+    | Call
 )
 FromBroker = (
     Ping
@@ -465,16 +507,6 @@ FromBroker = (
     | Replica
     | Forwarded
     | KeeperUpdate
+    | Called
 )
 BetweenPeers = ChunkRequest | BlobChunk | BlobMissing
-
-
-M = TypeVar("M", bound=Message)
-
-
-class Envelope(Wire, Generic[M]):
-    """One frame on a socket. The sender's key comes from the connection, never from here."""
-
-    suffix: Annotated[str, Meta(max_length=16)]
-    port: Port  # of the sender's inbox
-    messages: list[M]

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import Annotated, NamedTuple
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, msgpack
+from xxhash import xxh3_64_intdigest
 
 from zmr.protocol import limits
 
 Count = Annotated[int, Meta(ge=0, le=limits.MAX_COUNT)]
 Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+RoundTrip = Annotated[float, Meta(ge=0, le=limits.LONGEST_ROUND_TRIP)]  # to the broker, in seconds
 Digest = Annotated[bytes, Meta(min_length=16, max_length=16)]
 AnyDigest = Annotated[bytes, Meta(max_length=16)]  # or none
 JobId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{1,32}\Z")]  # It also names a folder.
@@ -34,11 +36,21 @@ class Address(NamedTuple):
     host: Name  # an IP address, or for a local cluster the folder of its sockets
     port: Port
 
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def is_loopback(self) -> bool:
+        return self.host.startswith("127.") or self.host == "::1"
+
 
 class Peer(Wire, frozen=True):  # type: ignore[misc]
     id: NodeId
     name: Name
-    address: Address
+    address: Address  # as the broker sees it
+    other_hosts: tuple[Name, ...] = ()  # at which a neighbour may reach it, on the same port
+    behind_nat: bool = False
+    round_trip: RoundTrip = 0
 
 
 # Blobs
@@ -298,6 +310,9 @@ class Outcome(Wire, kw_only=True):
     seconds: Seconds = 0  # spent running
     fetched: Count = 0  # bytes
     part: PartSummary | None = None
+
+    def fingerprint(self) -> int:
+        return xxh3_64_intdigest(msgpack.encode(self))
 
 
 class Round(Wire, kw_only=True):

@@ -11,3 +11,8 @@ def issue(ticket_key: bytes, *, reader: str, job: str, digest: bytes) -> bytes:
 
 def valid(ticket: bytes, ticket_key: bytes, *, reader: str, job: str, digest: bytes) -> bool:
     return compare_digest(ticket, issue(ticket_key, reader=reader, job=job, digest=digest))
+
+
+def for_relay(secret: str, *, stream: str, end: str) -> str:
+    """Nobody without the broker's secret can guess it. It is text, to pass as a host's name."""
+    return blake2b(f"{stream} {end}".encode(), key=secret.encode()[:64], digest_size=16).hexdigest()

@@ -28,14 +28,15 @@ class _Fleet(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         for name, things, states in (
-            ("workers", self._workers, "idle busy late lost"),
-            ("jobs", self._jobs, "running finished failed cancelled"),
+            ("workers", self._workers, ["idle", "busy", "late", "lost", "too old", "too new"]),
+            ("jobs", self._jobs, ["running", "finished", "failed", "cancelled"]),
         ):
             counts = Counter(thing["state"] for thing in things)
-            yield _gauge(name, f"Known {name}.", "state", ((s, counts[s]) for s in states.split()))
+            yield _gauge(name, f"Known {name}.", "state", ((s, counts[s]) for s in states))
         for name, fact, about in (
             ("slots", "slots", "Tasks that it can run at once."),
             ("silence_seconds", "heard", "Since its last heartbeat."),
+            ("round_trip_seconds", "round_trip", "Between it and the broker."),
         ):
             yield _gauge(
                 f"worker_{name}", about, "worker", ((w["name"], w[fact]) for w in self._workers)

@@ -17,9 +17,9 @@ const styled = (node, style) => (Object.assign(node.style, style), node);
 const number = (n) => n.toLocaleString("en", { maximumFractionDigits: 2 });
 const count = (n, word) => `${number(n)} ${word}${n === 1 ? "" : "s"}`;
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
-const state = (word) => el(`span.state.${word}`, word);
+const state = (words) => el(`span.state.${words.replace(" ", "-")}`, words);
 const key = (kind, text) => el("span.key", el(`i.${kind}`), text);
-const away = (worker) => worker.state === "late" || worker.state === "lost";
+const away = (worker) => worker.state !== "idle" && worker.state !== "busy";
 
 function time(seconds) {
   if (seconds === null) return "–";
@@ -145,11 +145,13 @@ function jobList(jobs, chosen) {
 }
 
 const heard = (worker) => (worker.heard === null ? "not yet" : `${time(worker.heard)} ago`);
+const held = (worker) => worker.held.join("; ") || "nothing";
+const link = (worker) => `${worker.route}, ${Math.ceil(1000 * worker.round_trip)} ms`;
 
 function failedWorkers(workers) {
   const rows = workers
     .filter(away)
-    .map((car) => [car.name, state(car.state), heard(car), car.held.join("; ") || "nothing"]);
+    .map((car) => [car.name, state(car.state), heard(car), car.mismatch ?? held(car)]);
   if (!rows.length) return null;
   const list = table(["Worker", "State", "Heard", "It held"], rows);
   return el("section.alarm", el("h2", "Failed workers"), list);
@@ -173,7 +175,7 @@ function workerCard(car) {
     "div.car",
     el("p", el("b", car.name), state(car.state)),
     lines.map((line) => el(line === "free slot" ? "p.soft" : "p", line)),
-    el("p.soft", `heard ${heard(car)}`),
+    el("p.soft", `heard ${heard(car)} · ${link(car)}`),
   );
 }
 

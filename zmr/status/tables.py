@@ -6,10 +6,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from zmr.text import one_line
+from zmr.text import milliseconds, one_line
 
 Facts = dict[str, Any]
-_COLOURS = {"busy": "green", "running": "green", "late": "yellow", "lost": "red", "failed": "red"}
+_COLOURS = {
+    "busy": "green",
+    "running": "green",
+    "late": "yellow",
+    "lost": "red",
+    "failed": "red",
+    "too old": "red",
+    "too new": "red",
+}
 _JOBS = 10
 _TROUBLES = 3  # cars, for each job
 
@@ -33,9 +41,15 @@ def add_row(table: Table, *cells: object) -> None:
 
 
 def _doing(worker: Facts) -> str:
+    if worker["mismatch"]:
+        return str(worker["mismatch"])
     if worker["held"]:
         return "held " + "; ".join(worker["held"])
     return ", ".join(task["task"] for task in worker["tasks"] if task["doing"] != "waiting")
+
+
+def _link(worker: Facts) -> str:
+    return f"{worker['route']}, {milliseconds(worker['round_trip'])}" if worker["route"] else ""
 
 
 def _note(job: Facts) -> str:
@@ -61,11 +75,14 @@ def _is_current(job: Facts) -> bool:
 
 def show(fleet: Facts) -> None:
     console = new_console()
-    workers = table("WORKER", "STATE", "SLOTS", "SHARES", "LABELS", "PYTHON", "SANDBOX", "TASKS")
+    workers = table(
+        "WORKER", "STATE", "SLOTS", "SHARES", "LABELS", "ZMR", "PYTHON", "SANDBOX", "LINK", "TASKS"
+    )
     for car in fleet["workers"]:
         labels = ",".join(f"{key}={value}" for key, value in car["labels"].items())
-        about = car["slots"], ",".join(car["shares"]), labels, car["python"], car["sandbox"]
-        add_row(workers, car["name"], car["state"], *about, _doing(car))
+        offers = car["slots"], ",".join(car["shares"]), labels
+        runs = car["version"], car["python"], car["sandbox"]
+        add_row(workers, car["name"], car["state"], *offers, *runs, _link(car), _doing(car))
     jobs = table("JOB", "NAME", "STATE", "MAPS", "REDUCES", "TIME", "NOTE")
     for job in fleet["jobs"][: max(_JOBS, sum(map(_is_current, fleet["jobs"])))]:
         tasks = (f"{of['finished']}/{sum(of.values())}" for of in (job["maps"], job["reduces"]))
@@ -80,8 +97,8 @@ def show(fleet: Facts) -> None:
         )
     console.print(workers if workers.rows else "No workers yet; start one with zmr-worker.")
     for standby in fleet["standbys"]:
-        console.print(
-            Text(f"Standby {standby['name']} is {'ready' if standby['ready'] else 'away'}.")
-        )
+        why = f": {standby['mismatch']}" if standby["mismatch"] else ""
+        state = "ready" if standby["ready"] else f"away{why}"
+        console.print(Text(f"Standby {standby['name']} is {state}."))
     console.print()
     console.print(jobs if jobs.rows else "No jobs yet.")

@@ -15,22 +15,24 @@ of their owners and workers, so a restart and a standby need no code of their ow
 from msgspec import json
 
 from zmr.core.broker import probes, shares, view, waits
+from zmr.core.broker.calls import Calls
 from zmr.core.broker.clients import ClientTalk
 from zmr.core.broker.fleet_job import FleetJob
 from zmr.core.broker.keeper import KeeperTalk
 from zmr.core.broker.members import ClientRestarted, WorkerGone, WorkerGreeted, WorkerRemoved
+from zmr.core.broker.outbox import BrokerCommand
 from zmr.core.broker.roster import Roster
 from zmr.core.broker.state import BrokerState
 from zmr.core.broker.view import Facts
 from zmr.core.broker.workers import WorkerTalk
 from zmr.core.jobs.failures import Failure
-from zmr.core.nodes import Node
+from zmr.core.nodes import Node, Origin
 from zmr.protocol import limits
-from zmr.protocol.commands import Log, SendToNode
 from zmr.protocol.messages import (
     AdminAction,
     AdminReply,
     AdminRequest,
+    Call,
     ClientReport,
     Follow,
     Goodbye,
@@ -43,7 +45,8 @@ from zmr.protocol.messages import (
     ToBroker,
     WorkerReport,
 )
-from zmr.protocol.model import Address, Cause, Fault, JobId, NodeId
+from zmr.protocol.model import Cause, Fault, JobId
+from zmr.protocol.relay import Removal
 
 _SWEEP_EVERY = limits.TICK * 0.9  # so that a loop that wakes once a tick never misses one
 
@@ -59,13 +62,14 @@ class Broker:
         self._workers = WorkerTalk(self.state)
         self._clients = ClientTalk(self.state)
         self._keeper = KeeperTalk(self.state)
+        self.calls = Calls(self.members, self.state.outbox, secret=secret, epoch=epoch)
         self._secret = secret
         self._swept_at = 0.0
 
-    def handle(self, sender: NodeId, address: Address, message: ToBroker, now: float) -> None:
+    def handle(self, origin: Origin, message: ToBroker, now: float) -> None:
         if isinstance(message, Hello):
-            self.members.greet(sender, address, message, now)
-        elif node := self.members.hear(sender, address, getattr(message, "session", 0), now):
+            self.members.greet(origin, message, now)
+        elif node := self.members.hear(origin, getattr(message, "session", 0), now):
             self._dispatch(node, message, now)
         self._follow_members(now)
 
@@ -78,7 +82,10 @@ class Broker:
                 self.members.hear_report(node, message.members_hash, now)
                 self._clients.hear(node, message, now)
             case AdminRequest() if node.role is Role.CLIENT:
-                self.state.outbox.send(node.id, self._reply(node, message, now))
+                if node.channel.has_room:  # If not, the answer may well be on its way.
+                    self.state.outbox.send(node.id, self._reply(node, message, now))
+            case Call() if node.role is not Role.STANDBY:
+                self.calls.hear(node, message, now)
             case KeeperReport() if node.id == self.members.roster.keeper:
                 self._keeper.hear(node, message, now)
             case Mail() if node.role is not Role.STANDBY:
@@ -102,6 +109,7 @@ class Broker:
                     for job in self._jobs_with(car):
                         shares.vet(job, car, self.members.roster)
                 case WorkerRemoved(car):
+                    self.state.outbox.tell_relay(Removal(car.id))
                     for job in self._jobs_with(car):
                         job.scheduled.exclude(car, "it was removed from the fleet", lasting=True)
                 case ClientRestarted(client):
@@ -112,7 +120,7 @@ class Broker:
     def _jobs_with(self, car: Node) -> list[FleetJob]:
         return [job for job in self.state.jobs.values() if car.id in job.cars.names]
 
-    def step(self, now: float) -> list[SendToNode | Log]:
+    def step(self, now: float) -> list[BrokerCommand]:
         """Call at least once a tick."""
         state = self.state
         sweeping = now - self._swept_at >= _SWEEP_EVERY
@@ -133,7 +141,7 @@ class Broker:
             state.scheduler.use_idle_slots(now)
         self._workers.asking.clear()
 
-        self._workers.send(now, keeper_edition=self._keeper.edition)
+        self._workers.send(now, sweeping=sweeping, keeper_edition=self._keeper.edition)
         self._clients.send(now)
         attempts = state.scheduler.attempts
         for attempt in attempts.ended:
@@ -166,8 +174,10 @@ class Broker:
 
     def _lease_has_lapsed(self, job: FleetJob, now: float) -> bool:
         # If its owner is here and no longer asks for it, it has ended under another broker.
-        disowned = self.members.nodes[job.owner].heard - job.lease_renewed_at > limits.LOST
-        return disowned or now - job.lease_renewed_at > max(job.spec.wait, limits.LEASE)
+        owner = self.members.nodes[job.owner]
+        disowned = owner.reported - job.lease_renewed_at > limits.LOST
+        silence = now - max(job.lease_renewed_at, owner.heard)
+        return disowned or silence > max(job.spec.wait, limits.LEASE)
 
     # What a client may ask besides
 
@@ -235,11 +245,12 @@ class Broker:
         return {
             "workers": [
                 self._workers.facts(node, now, rounds=rounds.get(node.id, []))
+                | view.link(node, needs_relay=self.calls.needs_relay(node, now))
                 for node in nodes
                 if node.role is Role.WORKER
             ],
             "standbys": [
-                {"name": node.name, "ready": node.session_open}
+                view.standby(node, member=self.members.roster.members[node.id])
                 for node in nodes
                 if node.role is Role.STANDBY
             ],

@@ -44,9 +44,9 @@ class Cars:
     def outputs(self) -> dict[NodeId, Outcome]:
         return {car: task.output for car, task in self._parts.items() if task.output}
 
-    def leave_out(self, car: NodeId) -> None:
+    def leave_out(self, car: NodeId, *, why: str = "") -> None:
         if car not in self.missing:
-            self.missing[car] = self.blocked(car)
+            self.missing[car] = why
             self._job.drop_part(self._parts[car])
             self.note_progress(car, None)
 

@@ -2,7 +2,7 @@
 
 Every report gets an answer. A client is also told, unasked, of whatever it should act on: a
 result or a part to fetch, a print to show, room for more splits, or a worker to note in its
-checkpoint.
+checkpoint. While a large update is on its way, the next one waits.
 """
 
 from dataclasses import dataclass
@@ -39,6 +39,8 @@ class _Told:
     printed: int = 0
     knows_cars: bool = False
     summary: tuple[int, Summary] | None = None  # with the revision of the last stage
+    summary_made: int = 0  # the number of that one
+    summary_number: int = 0  # of the one that the owner has
 
 
 class ClientTalk:
@@ -47,6 +49,7 @@ class ClientTalk:
         self._told: dict[JobId, _Told] = {}
         self._due: dict[NodeId, dict[JobId, JobStatus | None]] = {}  # None: as the job stands
         self._updates = 0
+        self._summaries = 0
         self._slots = 0
 
     def hear(self, client: Node, report: ClientReport, now: float) -> None:
@@ -55,7 +58,7 @@ class ClientTalk:
             due[ending.job] = self._hear_ending(client, ending, now)
         for request in report.requests:
             if end := self._state.end_of(request.job):
-                due[request.job] = end
+                due[request.job] = due.get(request.job) or end  # That has the last prints.
                 continue
             if request.job not in self._state.jobs:
                 self._state.begin(request, owner=client.id, now=now)
@@ -78,6 +81,7 @@ class ClientTalk:
         told = self._told[job.id]
         told.printed = request.printed
         told.knows_cars = request.knows_cars
+        told.summary_number = request.summary_number
         job.lease_renewed_at = now
         may_choose = bool(job.spec.shares) and not request.knows_cars
         if not job.cars.names and (request.cars or may_choose):
@@ -107,10 +111,12 @@ class ClientTalk:
         for job in state.jobs.values():
             if self._has_news(job):
                 self._due.setdefault(job.owner, {}).setdefault(job.id, None)
-        for key, due in self._due.items():
-            if (node := state.members.clients.get(key)) and node.session_open:
-                self._send_update(node, due, now)
-        self._due.clear()
+        for key in list(self._due):
+            node = state.members.clients.get(key)
+            if node is None or not node.session_open:
+                del self._due[key]
+            elif node.channel.has_room:
+                self._send_update(node, self._due.pop(key), now)
 
     def _has_news(self, job: FleetJob) -> bool:
         told = self._told[job.id]
@@ -153,7 +159,11 @@ class ClientTalk:
             if told.summary is None or told.summary[0] != last.revision:
                 summary = job_status.summary(job, members.roster.members, now)
                 told.summary = last.revision, summary
-            status.summary = told.summary[1]
+                self._summaries += 1
+                told.summary_made = self._summaries
+            status.summary_number = told.summary_made
+            if told.summary_number != told.summary_made:  # Skipped records can make it large.
+                status.summary = told.summary[1]
         return status
 
 

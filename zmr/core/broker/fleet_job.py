@@ -11,7 +11,7 @@ from zmr.core.jobs.job import ScheduledJob
 from zmr.protocol import limits
 from zmr.protocol.allowance import Allowance
 from zmr.protocol.messages import Checkpoint, JobRequest, Printed
-from zmr.protocol.model import NodeId, TaskId, TaskKind
+from zmr.protocol.model import NodeId, Outcome, TaskId, TaskKind
 
 
 @dataclass
@@ -61,12 +61,15 @@ class FleetJob:
         self.began = now
         self.started = wall_time - earlier.stats.seconds
         # After a change of broker, its workers and cars need a moment to find the new one.
-        self.gathered_at = now + limits.LATE if request.checkpoint else now
+        gathering = limits.LATE + 2 * limits.leeway(earlier.round_trip)
+        self.gathered_at = now + gathering if request.checkpoint else now
         self.reduces_began: float | None = None
         self.lease_renewed_at = now
         self.waits = Waits(progressed_at=now, looked_at=now)
         self.timeline = Timeline(now)
         self.printed: list[Printed] = []
+        # By worker and attempt, so that one that comes back needn't send them again.
+        self.outcomes: dict[NodeId, dict[int, Outcome]] = {}
         self._allowance = Allowance(remote=spec.remote)
         self._owner_received = 0
 
@@ -101,6 +104,12 @@ class FleetJob:
             number = len(self.printed)
             line = Printed(number=number, job=self.id, stream=stream, text=text, worker=worker)
             self.printed.append(line)
+
+    @property
+    def is_dormant(self) -> bool:
+        """Until a car or a worker comes, nothing of it will run or be fetched."""
+        is_collecting = any(self.cars.to_collect())
+        return bool(self.waits.what) and not self.scheduled.attempts and not is_collecting
 
     def left_out(self) -> dict[str, str]:
         """The workers that the job does without for a reason, by name."""

@@ -1,6 +1,6 @@
 """What the broker tells an owner about its job. Nothing here changes the job."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from itertools import islice
 
 from zmr.core.broker.fleet_job import FleetJob
@@ -71,12 +71,14 @@ def task_count(job: FleetJob, kind: TaskKind) -> TaskCount:
     return TaskCount(done=capped(done), total=capped(total))
 
 
-def checkpoint(job: FleetJob, present: Collection[NodeId], now: float) -> Checkpoint:
+def checkpoint(job: FleetJob, present: Mapping[NodeId, Node], now: float) -> Checkpoint:
     scheduled = job.scheduled
     histories = scheduled.trouble.histories.items()
+    # A part is only ever ordered from its own car, so there is no need to wait for that.
+    workers = [worker for worker in scheduled.usage.helpers if worker in present]
     return Checkpoint(
-        # A part is only ever ordered from its own car, so there is no need to wait for that.
-        workers=[worker for worker in scheduled.usage.helpers if worker in present],
+        workers=workers,
+        round_trip=max((present[worker].channel.round_trip for worker in workers), default=0),
         missing=list(job.cars.missing),
         bad={
             task.number: dict(history.skip)

@@ -1,8 +1,8 @@
 """Who is in the fleet, and who is here now. This alone writes the roster and the nodes.
 
-    hello       opens a session, if the token or the roster admits the key
-    report   makes the node *present*
-    silence     makes a worker late after 2 s, which closes its session
+    hello     opens a session, if the token or the roster admits the key and its version fits
+    report    makes the node *present*
+    silence   makes a worker late, after 2 s on a LAN, which closes its session
 
 A worker whose session has closed is simply forgotten by every job. If it returns, it opens another
 session and says again what it runs and holds. What such events mean for the jobs is no business of
@@ -10,17 +10,20 @@ this module's, so it lists them in `changes`.
 """
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Callable, Container
+from contextlib import suppress
+from ipaddress import ip_address
 from typing import NamedTuple
 from zlib import crc32
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from zmr.core import versions
 from zmr.core.broker.clones import Lives
 from zmr.core.broker.outbox import Outbox
 from zmr.core.broker.roster import Roster
-from zmr.core.nodes import Node, PresentWorkers
+from zmr.core.nodes import Node, Origin, PresentWorkers
 from zmr.protocol import limits
 from zmr.protocol.messages import (
     Deferred,
@@ -60,7 +63,10 @@ Change = WorkerGreeted | WorkerGone | WorkerRemoved | ClientRestarted
 
 
 class Membership:
-    def __init__(self, roster: Roster, outbox: Outbox) -> None:
+    def __init__(
+        self, roster: Roster, outbox: Outbox, *, known: Callable[[NodeId], list[int]]
+    ) -> None:
+        """`known` gives what a `Welcome` says of a worker's outcomes."""
         self.roster = roster
         self.nodes = {
             key: roster.node(key) for key, car in roster.members.items() if not car.removed
@@ -72,21 +78,26 @@ class Membership:
         self.wall_time = 0.0  # The broker's loop keeps this up to date. No timeout goes by it.
         self.last_seen: dict[NodeId, float] = {}  # by that clock
         self._outbox = outbox
+        self._known = known
         self._in_session: dict[NodeId, Node] = {}  # the workers and standbys, without those away
         self._lives: defaultdict[NodeId, Lives] = defaultdict(Lives)
         self._notice = self._write_notice()
 
     # Sessions
 
-    def greet(self, sender: NodeId, address: Address, hello: Hello, now: float) -> None:
+    def greet(self, origin: Origin, hello: Hello, now: float) -> None:
+        sender, address, _ = origin
         node = self.nodes.get(sender)
         if reason := self.roster.refusal(sender, hello):
             self.refuse(sender, address, reason)
         elif node and node.role is not hello.role:
             self.refuse(sender, address, f"this key belongs to a {node.role}")
+        elif reason := versions.mismatch(protocol=hello.version, version=hello.machine.version):
+            self._turn_away(origin, hello, reason, now)
         elif node and node.session == hello.session:
-            answer = self._welcome(node) if node.session_open else Unknown(hello.session)
-            self._outbox.send(sender, answer)
+            if self.hear(origin, hello.session, now):
+                _locate(node, hello)
+                self._outbox.send(sender, self._welcome(node))
         elif node and node.role is not Role.CLIENT and self._lives[sender].is_clone(node, hello):
             reason = "another running worker has this key, as when a disk is copied"
             self.refuse(sender, address, reason, session=hello.session)
@@ -94,9 +105,18 @@ class Membership:
             if node and node.ticket_key != hello.ticket_key:
                 self.changes.append(ClientRestarted(sender))
             name = one_line(hello.machine.name, 100)[:200]
-            self._open_session(sender, address, hello, name=name, now=now)
+            self._open_session(origin, hello, name=name, now=now)
         elif member := self._enrol(sender, address, hello, now):
-            self._open_session(sender, address, hello, name=member.name, now=now)
+            self._open_session(origin, hello, name=member.name, now=now)
+
+    def _turn_away(self, origin: Origin, hello: Hello, reason: str, now: float) -> None:
+        """A car is enrolled all the same, so that no job over its shares leaves it out unnamed."""
+        if hello.role is not Role.CLIENT and self._enrol(origin.node, origin.address, hello, now):
+            node = self.nodes[origin.node] = self.roster.node(origin.node)
+            node.heard = now - limits.LOST
+            self.last_seen[node.id] = self.wall_time
+        self._outbox.send(origin.node, Refused(reason, is_mismatch=True))
+        self._outbox.log("refused", level="warning", reason=reason, name=hello.machine.name)
 
     def _enrol(self, key: NodeId, address: Address, hello: Hello, now: float) -> Member | None:
         known = self.roster.members.get(key)
@@ -116,14 +136,14 @@ class Membership:
             self._notice = self._write_notice()
         return member
 
-    def _open_session(
-        self, key: NodeId, address: Address, hello: Hello, *, name: str, now: float
-    ) -> None:
+    def _open_session(self, origin: Origin, hello: Hello, *, name: str, now: float) -> None:
+        key = origin.node
         node = self.nodes[key] = Node(
             id=key,
             role=hello.role,
             name=name,
-            address=address,
+            address=origin.address,
+            channel=origin.channel,
             machine=hello.machine,
             session=hello.session,
             session_open=True,
@@ -131,17 +151,20 @@ class Membership:
             since=now,
             heard=now,
         )
+        _locate(node, hello)
         (self.clients if node.role is Role.CLIENT else self._in_session)[key] = node
         if node.role is Role.WORKER:
             self.changes.append(WorkerGreeted(node))
         self._outbox.send(key, self._welcome(node))
 
-    def hear(self, sender: NodeId, address: Address, session: int, now: float) -> Node | None:
-        """The sender of any message but a hello, if its session is open."""
+    def hear(self, origin: Origin, session: int, now: float) -> Node | None:
+        """The sender of a message, if its session is open."""
+        sender, address, channel = origin
         node = self.nodes.get(sender)
         if node and node.session_open and node.session == session:
             node.heard = now
             node.address = address
+            node.channel = channel
             return node
         self._outbox.send(sender, Unknown(session))
         if not node:
@@ -149,6 +172,7 @@ class Membership:
         return None
 
     def hear_report(self, node: Node, members_hash: int, now: float) -> None:
+        node.reported = now
         if members_hash != self._notice.members_hash:
             self._outbox.send(node.id, self._welcome(node))
         if node.role is Role.WORKER:
@@ -164,7 +188,13 @@ class Membership:
 
     def hear_goodbye(self, node: Node, now: float) -> None:
         self.close_session(node, "left")
-        node.heard = now - limits.LOST
+        node.heard = now - limits.LOST - node.leeway
+
+    def set_resting(self, worker: Node, is_resting: bool, now: float) -> None:
+        """It is about to be told, so it can't be late until it has had time to answer."""
+        if worker.is_resting and not is_resting:
+            worker.roused_at = now
+        worker.is_resting = is_resting
 
     def close_session(self, node: Node, how: str) -> None:
         if node.role is Role.WORKER and node.present:
@@ -176,9 +206,12 @@ class Membership:
 
     def notice_silence(self, now: float, *, owners: Container[NodeId]) -> None:
         """A client keeps its session, and is remembered for as long as it owns a job."""
-        for node in [node for node in self._in_session.values() if now - node.heard > limits.LATE]:
+        for node in [*self._in_session.values(), *self.clients.values()]:
+            if node.session_open:
+                node.heard = max(node.heard, node.channel.heard_at)
+        for node in [node for node in self._in_session.values() if node.is_late(now)]:
             self.close_session(node, "is late")
-        for client in [each for each in self.clients.values() if now - each.heard > limits.LATE]:
+        for client in [each for each in self.clients.values() if each.is_late(now)]:
             client.present = False
             if client.id not in owners and client.is_lost(now):
                 del self.clients[client.id]
@@ -238,6 +271,8 @@ class Membership:
         """Learn who came and went while the standby served, and give it a copy of the roster."""
         if follow.members:
             self.learn(follow.members)
+        if not standby.channel.has_room:
+            return
         contents = secret, self.roster.secrets, self.roster.members
         replica = Replica(session=standby.session, replica_hash=crc32(msgpack.encode(contents)))
         if follow.replica_hash != replica.replica_hash:
@@ -245,7 +280,13 @@ class Membership:
         self._outbox.send(standby.id, replica)
 
     def _welcome(self, node: Node) -> Welcome:
-        return replace(self._notice, session=node.session, name=node.name)
+        return replace(
+            self._notice,
+            session=node.session,
+            name=node.name,
+            behind_nat=node.behind_nat,
+            known=[] if node.present else self._known(node.id),
+        )
 
     def _write_notice(self) -> Welcome:
         members = sorted(self.roster.members.items())
@@ -274,3 +315,15 @@ class Membership:
             assert node.session_open
             assert node.role is not Role.WORKER or node.present == (key in present)
             assert self.roster.remembers(key), "it was admitted before it was saved"
+
+
+def _locate(node: Node, hello: Hello) -> None:
+    """A node is behind NAT if the broker sees it at an address that it doesn't have."""
+    seen = node.address.host.partition("%")[0]
+    node.behind_nat = bool(hello.hosts) and seen not in hello.hosts and not node.address.is_loopback
+    others = []
+    for host in hello.hosts:
+        with suppress(ValueError):  # Its peers would stall on looking a name up.
+            if host != seen and not ip_address(host).is_loopback:
+                others.append(host)
+    node.other_hosts = tuple(others[: limits.OTHER_HOSTS])

@@ -8,7 +8,7 @@ from zmr.core.broker.state import BrokerState
 from zmr.core.broker.workers import WorkerTalk
 from zmr.core.jobs.orders import Sources
 from zmr.core.nodes import Node
-from zmr.protocol.messages import PROBE_JOB, Probe
+from zmr.protocol.messages import PROBE_JOB, Probe, Probed
 from zmr.protocol.model import Blob
 
 _NEIGHBOURS = 8
@@ -18,6 +18,7 @@ class Trial(NamedTuple):
     worker: str
     target: str  # empty for the client
     worked: bool | None  # None until the worker has said
+    is_relayed: bool
 
 
 def run(name: str, *, client: Node, state: BrokerState, talk: WorkerTalk) -> list[Trial]:
@@ -33,8 +34,10 @@ def run(name: str, *, client: Node, state: BrokerState, talk: WorkerTalk) -> lis
         ]
         state.outbox.send(worker.id, Probe(name, sources.peers, blobs))
         probed = talk.probed(worker.id)
-        answers = probed.answered if probed and probed.name == name else {}
+        if probed is None or probed.name != name:
+            probed = Probed(name, {})
         for target in targets:
             target_name = "" if target is client else target.name
-            trials.append(Trial(worker.name, target_name, answers.get(target.id)))
+            worked = probed.answered.get(target.id)
+            trials.append(Trial(worker.name, target_name, worked, target.id in probed.relayed))
     return trials

@@ -6,7 +6,7 @@ from hmac import compare_digest
 from msgspec.structs import replace
 
 from zmr.core.nodes import Node
-from zmr.protocol.messages import VERSION, Hello, Machine, Member, Role
+from zmr.protocol.messages import Hello, Machine, Member, Role
 from zmr.protocol.model import KEY_LENGTH, Address, NodeId
 from zmr.text import one_line
 
@@ -52,13 +52,11 @@ class Roster:
     def node(self, key: NodeId) -> Node:
         """A member as it stands before it has been heard from."""
         car = self.members[key]
-        machine = Machine(car.name, shares=car.shares, labels=car.labels)
+        machine = Machine(car.name, shares=car.shares, labels=car.labels, version=car.version)
         return Node(id=key, role=car.role, name=car.name, address=car.address, machine=machine)
 
     def refusal(self, node: NodeId, hello: Hello) -> str:
         """Why this node may not join, if there is a reason."""
-        if hello.version != VERSION:
-            return "the broker runs another version of zmr; install the same on both machines"
         if node == self.keeper and hello.role is Role.CLIENT:
             return ""
         member = self.members.get(node[:KEY_LENGTH])
@@ -91,6 +89,8 @@ class Roster:
             address=address,
             revision=revision,
             labels=hello.machine.labels,
+            protocol=hello.version,
+            version=hello.machine.version,
         )
         if member != old:
             member.revision += 1

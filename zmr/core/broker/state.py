@@ -1,7 +1,7 @@
 """The broker's jobs: those that run, and what it remembers of those that have ended."""
 
 from collections import OrderedDict, deque
-from itertools import count
+from itertools import chain, count
 
 from msgspec import json
 
@@ -21,7 +21,7 @@ from zmr.protocol.model import JobId, NodeId
 class BrokerState:
     def __init__(self, roster: Roster, *, epoch: int) -> None:
         self.outbox = Outbox()
-        self.members = Membership(roster, self.outbox)
+        self.members = Membership(roster, self.outbox, known=self._known_outcomes)
         self.scheduler = Scheduler(
             nodes=self.members.nodes, workers=self.members.workers, attempt_ids=count(epoch << 32)
         )
@@ -31,6 +31,10 @@ class BrokerState:
         self.unsaved = 0  # of `recent`
         self._ended: OrderedDict[JobId, JobStatus | None] = OrderedDict()  # None: it may resume.
         self._unknown_since: OrderedDict[JobId, float] = OrderedDict()
+
+    def _known_outcomes(self, worker: NodeId) -> list[int]:
+        outcomes = (job.outcomes.get(worker, {}).values() for job in self.jobs.values())
+        return [outcome.fingerprint() for outcome in chain.from_iterable(outcomes)]
 
     def begin(self, request: JobRequest, *, owner: NodeId, now: float) -> FleetJob:
         job = FleetJob(

@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import Any
 
+from zmr.core import versions
 from zmr.core.broker import job_status
 from zmr.core.broker.fleet_job import FleetJob
 from zmr.core.jobs.attempts import Attempt, Purpose
 from zmr.core.jobs.stage import ANYWHERE
 from zmr.core.jobs.totals import add_counters
 from zmr.core.nodes import Node
-from zmr.protocol.messages import DetachedStatus, JobState, JobStatus
+from zmr.protocol.messages import DetachedStatus, JobState, JobStatus, Member
 from zmr.protocol.model import JobId, NodeId, Phase, TaskId, TaskKind
 from zmr.text import iso_time, one_line, printable
 
@@ -22,6 +23,7 @@ _SHOWN = 20  # of a job's skipped records, or of a lost worker's tasks
 def worker(
     node: Node,
     *,
+    member: Member,
     attempts: Collection[Attempt],
     rounds: list[Facts],
     sending: int,
@@ -32,23 +34,44 @@ def worker(
     if node.present:
         state = "busy" if attempts or rounds else "idle"
     else:
-        state = "lost" if node.is_lost(now) else "late"
+        state = versions.age(member.protocol) or ("lost" if node.is_lost(now) else "late")
     machine = node.machine
     return {
         "name": node.name,
         "state": state,
         "heard": round(now - node.heard, 1) if node.session >= 0 else None,
         "last_seen": iso_time(last_seen) if last_seen else None,
-        "address": one_line(f"{node.address.host}:{node.address.port}"),
+        "address": one_line(str(node.address)),
         "slots": machine.slots,
         "shares": list(machine.shares),
         "labels": {one_line(key): one_line(value) for key, value in machine.labels.items()},
         "python": one_line(machine.python),
         "sandbox": one_line(machine.sandbox),
         "version": one_line(machine.version),
+        "mismatch": versions.mismatch_of(member) or None,
         "tasks": [_attempt(attempt) for attempt in attempts] + rounds,
         "sending": sending,
         "held": had,
+    }
+
+
+def link(node: Node, *, needs_relay: bool) -> Facts:
+    """How a worker is reached, while it is."""
+    if not node.present:
+        return {"route": None, "behind_nat": None, "round_trip": None}
+    return {
+        "route": "relay" if needs_relay else "direct",
+        "behind_nat": node.behind_nat,
+        "round_trip": round(node.channel.round_trip, 4),
+    }
+
+
+def standby(node: Node, *, member: Member) -> Facts:
+    return {
+        "name": node.name,
+        "ready": node.session_open,
+        "version": one_line(member.version),
+        "mismatch": versions.mismatch_of(member) or None,
     }
 
 

@@ -14,7 +14,7 @@ progress.
 
 from itertools import islice
 
-from zmr.core import choice
+from zmr.core import choice, versions
 from zmr.core.broker.fleet_job import FleetJob
 from zmr.core.broker.members import Membership
 from zmr.core.jobs.job import ScheduledJob
@@ -33,10 +33,10 @@ def overdue(job: FleetJob, members: Membership, now: float) -> Fault | None:
     lacks_a_worker = _lacks_a_worker(job.scheduled, members)
     if away:
         job.cars.start_collecting()
-        job.waits.what = some_of(job.cars.names[car] for car in away)
+        job.waits.what = some_of(_named(car, job, members) for car in away)
     else:
         job.waits.what = "a worker" if lacks_a_worker else ""
-    is_idle = bool(job.waits.what) and not _is_working(job, now)
+    is_idle = bool(job.waits.what) and not _is_working(job, members, now)
     # While the owner is silent, parts can't be collected. Its lease is what ends the job then.
     is_idle = is_idle and members.nodes[job.owner].present
     _count_time(job, is_idle=is_idle, now=now)
@@ -45,7 +45,7 @@ def overdue(job: FleetJob, members: Membership, now: float) -> Fault | None:
         return fault
     time_is_up = is_idle and job.waits.idle >= job.spec.wait
     if away and time_is_up:
-        return _give_up_on(list(job.cars.away(members.workers.by_id)), job)
+        return _give_up_on(list(job.cars.away(members.workers.by_id)), job, members)
     if _is_held_up_by_exclusions(job, members, lacks_a_worker=lacks_a_worker):
         return _try_links_again(job, now)
     if away or not lacks_a_worker:
@@ -53,8 +53,21 @@ def overdue(job: FleetJob, members: Membership, now: float) -> Fault | None:
     if _every_worker_is_excluded(job.scheduled, members, now):
         return _fault("no worker can run this job:", *reasons(job))
     if time_is_up:
-        return _fault(f"no worker came in {job.spec.wait:g} s; start `zmr-worker`, or raise wait=")
+        error = f"no worker came in {job.spec.wait:g} s; start `zmr-worker`, or raise wait="
+        return _fault(error, *_mismatches(members))
     return None
+
+
+def _named(car: NodeId, job: FleetJob, members: Membership) -> str:
+    member = members.roster.members.get(car)
+    age = member and versions.age(member.protocol)
+    return f"{job.cars.names[car]} (its zmr is {age})" if age else job.cars.names[car]
+
+
+def _mismatches(members: Membership) -> list[str]:
+    workers = (car for car in members.roster.members.values() if car.role is Role.WORKER)
+    unfit = [car for car in workers if not car.removed and versions.age(car.protocol)]
+    return [f"{car.name}: {versions.mismatch_of(car)}" for car in unfit[:NAMED]]
 
 
 def reasons(job: FleetJob) -> list[str]:
@@ -82,9 +95,10 @@ def _count_time(job: FleetJob, *, is_idle: bool, now: float) -> None:
     waits.broken_links = trouble.broken_links
 
 
-def _is_working(job: FleetJob, now: float) -> bool:
+def _is_working(job: FleetJob, members: Membership, now: float) -> bool:
     for attempt in job.scheduled.attempts.values():
-        stalled = attempt.phase is Phase.FETCHING and now - attempt.advanced_at > limits.LATE
+        patience = limits.LATE + members.nodes[attempt.worker].leeway
+        stalled = attempt.phase is Phase.FETCHING and now - attempt.advanced_at > patience
         blocked = attempt.task.kind is TaskKind.PART and job.cars.blocked(attempt.worker)
         if not (stalled or blocked):
             return True
@@ -128,22 +142,30 @@ def _unfit_cars(job: FleetJob) -> Fault | None:
     return _fault(f"{why.name} holds data but can't run the job: {why.reason}")
 
 
-def _give_up_on(away: list[NodeId], job: FleetJob) -> Fault | None:
+def _give_up_on(away: list[NodeId], job: FleetJob, members: Membership) -> Fault | None:
+    roster = members.roster.members
+    whys = {car: versions.mismatch_of(roster.get(car)) or job.cars.blocked(car) for car in away}
     if job.spec.partial:
-        return _leave_out(away, job)
+        for car, why in whys.items():
+            job.cars.leave_out(car, why=why)
+        return _without_any_car(job)
     names = job.cars.names
     return _fault(
         f"{some_of(names[car] for car in away)} stayed away for {job.spec.wait:g} s, with files "
         "that the job needs; raise wait=, pass partial=True to do without, "
         "or `zmr remove` a car that has left",
-        *(f"{names[car]}: {why}" for car in away if (why := job.cars.blocked(car))),
+        *(f"{names[car]}: {why}" for car, why in whys.items() if why),
         *reasons(job),
     )
 
 
 def _leave_out(cars: list[NodeId], job: FleetJob) -> Fault | None:
     for car in cars:
-        job.cars.leave_out(car)
+        job.cars.leave_out(car, why=job.cars.blocked(car))
+    return _without_any_car(job)
+
+
+def _without_any_car(job: FleetJob) -> Fault | None:
     if len(job.cars.missing) < len(job.cars.names):
         return None
     needed = some_of(job.cars.names.values())

@@ -4,9 +4,11 @@ A report lists all that its worker has under way, so a comparison with the sched
 any lost message. An attempt that only the broker has was never received, and is ordered again, or
 else has vanished. One that only the worker has is from an earlier session, and is adopted or
 stopped.
+
+A worker behind NAT is taken to be on a metered link. While no job needs it, it is told to rest.
 """
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from dataclasses import dataclass, field
 
 from zmr.core.broker import view
@@ -50,6 +52,7 @@ class WorkerTalk:
     def facts(self, worker: Node, now: float, *, rounds: list[Facts]) -> Facts:
         return view.worker(
             worker,
+            member=self._state.members.roster.members[worker.id],
             attempts=self._attempts.on(worker.id).values(),
             rounds=rounds if worker.present else [],
             sending=self._sessions[worker.id].sending if worker.present else 0,
@@ -82,7 +85,7 @@ class WorkerTalk:
         orders.drop += [job for job in report.jobs if self._state.is_over(job, now)]
         self._hear_prints(worker, report, now)
         orders.printed = session.printed
-        for outcome in report.outcomes:
+        for outcome in [*self._recall(worker, report), *report.outcomes]:
             if self._hear_outcome(worker, outcome, now):
                 orders.heard.append(outcome.attempt)
         for progress in report.active:
@@ -91,6 +94,13 @@ class WorkerTalk:
         if not report.ended:
             for job in self._state.jobs.values():
                 job.scheduled.awaited_workers.discard(worker.id)
+
+    def _recall(self, worker: Node, report: WorkerReport) -> list[Outcome]:
+        """Any that is gone by now isn't acknowledged, so the worker sends it whole."""
+        if not report.known:
+            return []
+        kept = ChainMap(*(job.outcomes.get(worker.id, {}) for job in self._state.jobs.values()))
+        return [kept[attempt] for attempt in report.known if attempt in kept]
 
     def _hear_prints(self, worker: Node, report: WorkerReport, now: float) -> None:
         session = self._sessions[worker.id]
@@ -115,6 +125,8 @@ class WorkerTalk:
             why = "it raised" if fault.cause in _USERS_TEXT else fault.error
             facts = {"task": str(task.id), "worker": worker.name, "why": why}
             self._state.outbox.log("attempt failed", level="warning", **facts)
+        if job.spec.remote and not fault:
+            job.outcomes.setdefault(worker.id, {})[outcome.attempt] = outcome
         self._state.scheduler.hear_outcome(job.scheduled, task, outcome, worker=worker, now=now)
         if task.id.kind is TaskKind.PART and task.output:
             job.cars.note_progress(task.only_on, None)
@@ -150,8 +162,8 @@ class WorkerTalk:
             if attempt.order and attempt.id in ordered_at:
                 last = session.ordered_at[attempt.id] = ordered_at[attempt.id]
                 # The pauses grow, so that a slow link isn't filled with copies of a large order.
-                pause = limits.TICK + (last - attempt.assigned_at) / 2
-                if attempt.id not in listed and now - last > pause:
+                pause = limits.TICK + (last - attempt.assigned_at) / 2 + worker.leeway / 4
+                if attempt.id not in listed and now - last > pause and worker.channel.has_room:
                     self._unconfirmed.append(attempt)
             elif attempt.order is None and attempt.id not in listed:
                 self._state.jobs[attempt.job].scheduled.end(attempt, Fate.LOST)
@@ -165,8 +177,9 @@ class WorkerTalk:
         self._sessions[worker.id].stopping.add(attempt)
         self._orders_for(worker).stop.append(attempt)
 
-    def send(self, now: float, *, keeper_edition: int) -> None:
-        present = self._state.members.workers.by_id
+    def send(self, now: float, *, sweeping: bool, keeper_edition: int) -> None:
+        members = self._state.members
+        present = members.workers.by_id
         if keeper_edition != self._keeper_edition:
             self._keeper_edition = keeper_edition
             for node in present.values():
@@ -181,10 +194,22 @@ class WorkerTalk:
             if attempt.order and attempt.fate is None:
                 self._order(present[attempt.worker], attempt.order, now)
         self._unconfirmed.clear()
+        if sweeping and self._state.jobs:
+            for node in present.values():
+                if node.is_resting and not self._may_rest(node):
+                    self._orders_for(node)
         for worker, orders in self._orders.items():
             orders.keeper_edition = keeper_edition
+            orders.rest = self._may_rest(present[worker])
+            members.set_resting(present[worker], orders.rest, now)
             self._state.outbox.send(worker, orders)
         self._orders.clear()
+
+    def _may_rest(self, worker: Node) -> bool:
+        if not worker.behind_nat or self._attempts.on(worker.id):
+            return False
+        jobs = self._state.jobs.values()
+        return all(job.is_dormant for job in jobs if worker.id in job.scheduled.usage.workers)
 
     def _order(self, worker: Node, order: Assignment, now: float) -> None:
         self._sessions[worker.id].ordered_at[order.attempt] = now

@@ -15,7 +15,7 @@ from zmr.core.jobs.failures import Failure, FailureHistory
 from zmr.core.jobs.job import ScheduledJob
 from zmr.core.jobs.stage import Task
 from zmr.core.nodes import Node
-from zmr.core.transfer import MUST_CONNECT
+from zmr.core.transfer import NO_WAY
 from zmr.protocol import limits
 from zmr.protocol.messages import Role
 from zmr.protocol.model import Cause, Fault, NodeId, Retry, TaskKind
@@ -78,7 +78,8 @@ def fetch_failed(
         _blob_damaged(job, fault, holder=holder, reader=reader)
         return
     # A node that has only just come, or has gone, explains the silence by itself.
-    if all(node.present and now - node.since > limits.UNREACHABLE for node in (holder, reader)):
+    patience = limits.UNREACHABLE + 2 * (holder.leeway + reader.leeway)
+    if all(node.present and now - node.since > patience for node in (holder, reader)):
         _link_broken(job, fault, holder=holder, reader=reader, kind=kind)
 
 
@@ -104,10 +105,7 @@ def _link_broken(
     if not all(job.may_run(worker.id, TaskKind.MAP) for worker in workers):
         return  # One of them has been excluded since.
     job.trouble.broken_links += 1
-    reason = (
-        f"{reader.name} can't fetch from {holder.name} at {holder.address.host}:"
-        f"{holder.address.port}; {MUST_CONNECT}"
-    )
+    reason = f"{reader.name} can't fetch from {holder.name} at {holder.address}{NO_WAY}"
     without_data = [
         worker for worker in workers if set(worker.machine.shares).isdisjoint(job.spec.shares)
     ]

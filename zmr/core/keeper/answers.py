@@ -23,7 +23,7 @@ from zmr.errors import Cancelled, ClusterError, Error, InputError, TaskError
 from zmr.protocol import limits
 from zmr.protocol.archive import AnswerRecord
 from zmr.protocol.messages import Summary
-from zmr.protocol.model import JobId, LocalBlob, NodeId, Outcome, Source
+from zmr.protocol.model import JobId, LocalBlob, NodeId, Outcome, Peer, Source
 from zmr.store import blobs
 from zmr.store.blobs import Damaged, NoRoom
 
@@ -46,6 +46,7 @@ class Setback(NamedTuple):
 @dataclass
 class _Loan:
     used_at: float
+    patience: float
     sent: int = 0
 
 
@@ -166,14 +167,16 @@ class Answers:
 
     # Lending
 
-    def lend(self, job: DetachedJob, answer: JobId, *, reader: NodeId, now: float) -> list[Source]:
+    def lend(self, job: DetachedJob, answer: JobId, *, reader: Peer, now: float) -> list[Source]:
         state = self._state
         results = job.blobs(ANSWER)
-        self.loans[answer] = _Loan(used_at=now)
+        self.loans[answer] = _Loan(
+            used_at=now, patience=limits.LOST + 2 * limits.leeway(reader.round_trip)
+        )
         state.store.open(answer)
         for local in results:
             state.store.hold(answer, local)
-        return [state.transfers.offer(answer, local.blob, reader=reader) for local in results]
+        return [state.transfers.offer(answer, local.blob, reader=reader.id) for local in results]
 
     def doubt(self, job: DetachedJob) -> None:
         if job.answer and not all(map(blobs.intact, job.blobs(ANSWER))):
@@ -185,7 +188,7 @@ class Answers:
             if (sent := self._state.transfers.sent.get(name, 0)) != loan.sent:
                 loan.sent = sent
                 loan.used_at = now
-            elif now - loan.used_at > limits.LOST:
+            elif now - loan.used_at > loan.patience:
                 self._end_loan(name)
 
     def _end_loan(self, name: JobId) -> None:

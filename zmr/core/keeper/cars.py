@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from zmr.core import bundles, choice
 from zmr.core.keeper.job import JOB, DetachedJob, Trouble
 from zmr.core.keeper.state import KeeperState
-from zmr.core.transfer import MUST_CONNECT, Arrival, BlobKey
+from zmr.core.transfer import NO_WAY, Arrival, BlobKey
 from zmr.protocol import limits
 from zmr.protocol.mail import CarOrders, CarReport, PartReport, Receipt
 from zmr.protocol.model import (
@@ -48,13 +48,13 @@ class _Collection:
 class CarTalk:
     def __init__(self, state: KeeperState) -> None:
         self._state = state
-        self._heard: dict[NodeId, float] = {}  # when each car last reported, for a little while
+        self._heard: dict[NodeId, float] = {}  # the cars that are reporting, and when each is late
         self._collections: dict[tuple[JobId, NodeId], _Collection] = {}
         self._fetching: dict[BlobKey, NodeId] = {}  # Two cars may have the same blob.
 
     def hear(self, car: Peer, report: CarReport, now: float) -> None:
         state = self._state
-        self._heard[car.id] = now
+        self._heard[car.id] = now + limits.LATE + limits.leeway(car.round_trip)
         orders = CarOrders(
             session=report.session,
             number=report.number,
@@ -183,7 +183,7 @@ class CarTalk:
             job.note_trouble(car, Trouble(fault.error, lasting=True))
             self._close(job.id, car)
         elif car in self._heard:
-            job.note_trouble(car, Trouble(f"the keeper can't fetch from it; {MUST_CONNECT}"))
+            job.note_trouble(car, Trouble(f"the keeper can't fetch from it{NO_WAY}"))
 
     def _find(self, job: JobId, collection: _Collection, digest: bytes) -> LocalBlob | None:
         return collection.held.get(digest) or self._state.store.get(job, digest)
@@ -239,7 +239,7 @@ class CarTalk:
 
     def notice_silence(self, now: float) -> None:
         state = self._state
-        for car in [car for car, heard in self._heard.items() if now - heard > limits.LATE]:
+        for car in [car for car, late_at in self._heard.items() if now > late_at]:
             del self._heard[car]
             for job in state.jobs.values():
                 job.note_work(car, None, state.wall_time)

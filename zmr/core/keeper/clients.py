@@ -79,7 +79,7 @@ class ClientTalk:
         for key, asked in list(self._asked.items()):
             question = asked.question
             job = self._state.jobs.get(question.job)
-            if now - asked.last_heard > limits.LOST:
+            if now - asked.last_heard > limits.LOST + limits.leeway(asked.client.round_trip):
                 del self._asked[key]
             elif asked.reply and asked.reply.final:
                 continue
@@ -175,7 +175,7 @@ class ClientTalk:
         summary = self._as_it_stood(job, answer.summary, asked.seen[answer.inputs])
         if error := unmatched_path(summary, job.record.description.shared_paths):
             return failure_for(error)
-        sources = self._answers.lend(job, answer.job, reader=asked.client.id, now=now)
+        sources = self._answers.lend(job, answer.job, reader=asked.client, now=now)
         reply.answer = Answer(job=answer.job, summary=summary, sources=sources)
         return None
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from zmr.core import choice
 from zmr.core.keeper.state import KeeperState
-from zmr.core.transfer import MUST_CONNECT, Arrival
+from zmr.core.transfer import NO_WAY, Arrival
 from zmr.protocol import limits
 from zmr.protocol.archive import JobRecord
 from zmr.protocol.mail import JobDescription
@@ -86,7 +86,7 @@ class Handovers:
 
     def notice_silence(self, now: float) -> None:
         for job, handover in list(self.under_way.items()):
-            if now - handover.heard_at > limits.LOST:
+            if now - handover.heard_at > limits.LOST + limits.leeway(handover.client.round_trip):
                 self._close(job)
 
     def _close(self, job: JobId) -> None:
@@ -100,8 +100,7 @@ def _explained(fault: Fault | None, client: Peer) -> Fault:
         return Fault(Cause.FLEET, f"the keeper can't store this job: {fault.error}")
     if fault and fault.cause is Cause.DAMAGED:
         return Fault(Cause.INPUT, "an input changed while the job was handed over; submit it again")
-    host, port = client.address
     return Fault(
         Cause.FLEET,
-        f"the keeper can't fetch the job from this client at {host}:{port}; {MUST_CONNECT}",
+        f"the keeper can't fetch the job from this client at {client.address}{NO_WAY}",
     )

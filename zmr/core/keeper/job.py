@@ -12,7 +12,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
-from zmr.core import choice
+from zmr.core import choice, versions
 from zmr.core.choice import Members
 from zmr.core.keeper.archive import Archive
 from zmr.protocol import limits
@@ -43,6 +43,7 @@ class DetachedJob:
         self.parts: dict[NodeId, PartRecord] = {}
         self.answer: AnswerRecord | None = None
         self.troubles: dict[NodeId, Trouble] = {}
+        self.mismatches: dict[NodeId, str] = {}  # for the cars whose zmr is too old or too new
         self.working: dict[NodeId, float] = {}  # how far each is with its round
         self.revision = 0  # It counts all changes, for whoever caches anything.
         # When the keeper starts, the cars need a moment to find it.
@@ -75,6 +76,10 @@ class DetachedJob:
         """True if the job's cars have changed."""
         cars = choice.chosen(members, self.spec) if self.spec.every else self.record.cars
         gone = cars.keys() - choice.holders(members, self.spec).keys()
+        mismatches = {car: why for car in cars if (why := versions.mismatch_of(members.get(car)))}
+        if mismatches != self.mismatches:
+            self.mismatches = mismatches
+            self.note_change()
         if (cars, gone) == (self.cars, self.gone) and self.parts.keys() <= cars.keys():
             return False
         self.cars = cars

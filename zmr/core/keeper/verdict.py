@@ -9,7 +9,7 @@ from typing import NamedTuple
 from zmr.core.jobs.failures import Failure
 from zmr.core.keeper.job import DetachedJob
 from zmr.protocol.model import Cause, Fault, NodeId
-from zmr.text import some_of
+from zmr.text import NAMED, some_of
 
 _BEHIND = "its part is from before the last refresh"
 _GONE = "it has left the fleet, or no longer has the share; refresh() forgets it"
@@ -33,6 +33,7 @@ def judge(job: DetachedJob, wall_time: float) -> Verdict:
     for car, part in job.parts.items():
         if part.round.fault:
             reasons[job.cars[car]] = _brief(part.round.fault)
+    reasons |= {job.cars[car]: why for car, why in job.mismatches.items()}
     for car in filter(job.owes, job.gone):
         reasons[job.cars[car]] = _GONE
 
@@ -46,7 +47,8 @@ def judge(job: DetachedJob, wall_time: float) -> Verdict:
             f"{some_of(owing)} stayed away for {job.spec.wait:g} s, with files that the job needs. "
             "It goes on waiting, and so_far() has the answer of the others"
         )
-        return Verdict(owing, _of_the_fleet(error), reasons)
+        whys = [f"{name}: {reasons[name]}" for name in owing[:NAMED] if name in reasons]
+        return Verdict(owing, _of_the_fleet("\n".join([error, *whys])), reasons)
     if job.spec.shares and not job.delivered:
         error = f"no car gave its part, so there is no result; it needs {some_of(owing) or 'one'}"
         return Verdict(owing, first_failure or _of_the_fleet(error), reasons)

@@ -230,7 +230,7 @@ class DetachedJobs:
             self._step_rounds(name, now)
 
     def _in_range(self, now: float) -> bool:
-        return bool(self._announced) and now - self._session.heard < limits.LATE
+        return bool(self._announced) and not self._session.is_silent_for(limits.LATE, now)
 
     def _count_silence(self, now: float) -> None:
         confirmed = self._in_range(now) and self._edition == self._announced
@@ -259,13 +259,19 @@ class DetachedJobs:
             self._report_due = now
             self._sweep_due = now  # Another may have been asked for meanwhile.
 
+    def _has_news(self) -> bool:
+        if not self._announced:
+            return False
+        if self._edition != self._announced or self._running:
+            return True
+        return any(not job.rounds or job.undelivered for job in self.jobs.values())
+
     def report(self, now: float) -> list[SendToBroker]:
         welcome = self._session.welcome
-        if now < self._report_due or not welcome or not self._announced:
+        if now < self._report_due or not welcome or not self._session.may_speak:
             return []
         self._report_due = now + limits.HEARTBEAT_DUE
-        has_news = any(not job.rounds or job.undelivered for job in self.jobs.values())
-        if self._edition == self._announced and not self._running and not has_news:
+        if not self._has_news():
             return []
         self._reports += 1
         report = CarReport(

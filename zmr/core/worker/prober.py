@@ -29,9 +29,11 @@ class Prober:
     def end(self, blob: Blob, fault: Fault | None) -> None:
         if self._probed and (peer := self._peers.get(blob.digest)):
             self._probed.answered[peer] = not fault or fault.cause is not Cause.UNREACHABLE
+            if self._transfers.is_relayed(peer):
+                self._probed.relayed.append(peer)
 
     def found(self, now: float) -> Probed | None:
-        if self._probed and now - self._asked > limits.LATE:
+        if self._probed and now - self._asked > limits.LOST:
             self._probed = None
             self._transfers.drop(PROBE_JOB)
             self._store.drop(PROBE_JOB)

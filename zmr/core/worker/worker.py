@@ -6,7 +6,7 @@ broker.
 
 Each report lists every attempt that is under way, and repeats each outcome until the broker has
 acknowledged it. In a new session every output is told again, since the broker may be a new one, or
-may have forgotten this worker while it was out of range.
+may have given this worker up while it was out of range. Those that it still has are only named.
 
 A job stays until a broker says to drop it. With no broker, it goes after ten minutes, unless the
 car has a part of it. That also outlives the worker's process.
@@ -14,7 +14,7 @@ car has a part of it. That also outlives the worker's process.
 Detached jobs are the keeper's and not the broker's, so `detached.py` has those.
 """
 
-from collections import deque
+import math
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -38,6 +38,7 @@ from zmr.core.worker.detached import DetachedJobs
 from zmr.core.worker.part import Part, first_entry
 from zmr.core.worker.prober import Prober
 from zmr.core.worker.slots import Ended, Slots
+from zmr.core.worker.untold import Untold
 from zmr.protocol import limits
 from zmr.protocol.allowance import Allowance
 from zmr.protocol.commands import Log, Redial, SendToBroker, SendToPeer
@@ -48,7 +49,6 @@ from zmr.protocol.messages import (
     FromBroker,
     Goodbye,
     Hello,
-    Printed,
     Probe,
     Role,
     WorkerOrders,
@@ -71,8 +71,6 @@ from zmr.store.blobs import NoRoom
 WorkerCommand = SendToBroker | SendToPeer | Redial | Log | LocalCommand
 
 _OWN_ATTEMPTS = 1 << 61  # The numbers of a broker's attempts are all below this.
-_OUTCOME_OVERHEAD = 20  # in blobs
-_NEVER = -1.0
 
 
 @dataclass(kw_only=True)
@@ -93,7 +91,7 @@ class Worker:
         self.slots = Slots(
             me, count=hello.machine.slots, store=store, transfers=self.transfers, emit=emit
         )
-        self.untold: dict[int, tuple[Outcome, float]] = {}  # with when each was last sent
+        self.untold = Untold()
         self._me = Node(
             id=me,
             role=Role.WORKER,
@@ -115,10 +113,10 @@ class Worker:
             transfers=self.transfers,
             attempt_ids=self._own_attempts,
         )
-        self._printed: deque[Printed] = deque()
         self._reports = 0
-        self._prints = 0
-        self._report_due = 0.0
+        self._reported_at = 0.0
+        self._report_due = math.inf  # with news
+        self._may_rest = False
 
     def restore(self, journal: list[JournalEntry], now: float, *, silence: float = 0) -> None:
         """Go on with a part from before the restart. The journal starts with a `PartBegan`.
@@ -145,13 +143,7 @@ class Worker:
 
     def hear(self, message: FromBroker, now: float) -> None:
         if self.session.handle(message, now):
-            self.untold.clear()
-            self.detached.begin_session()
-            self._report_due = now
-            for job in self.jobs.values():
-                outcomes = [job.part.outcome] if job.part and job.part.outcome else []
-                for outcome in [*outcomes, *job.outputs]:
-                    self._tell(outcome, now)
+            self._begin_session(now)
         if self.session.welcome:
             self.transfers.removed = self.session.welcome.removed
         match message:
@@ -163,11 +155,22 @@ class Worker:
             case Forwarded(session=self.session.id):
                 self.detached.hear(message, now)
 
+    def _begin_session(self, now: float) -> None:
+        assert self.session.welcome
+        known = set(self.session.welcome.known)
+        self.untold.outcomes.clear()
+        self.detached.begin_session()
+        self._report_due = now
+        self._may_rest = False
+        for job in self.jobs.values():
+            outcomes = [job.part.outcome] if job.part and job.part.outcome else []
+            for outcome in [*outcomes, *job.outputs]:
+                self.untold.add(outcome, known=known)
+
     def _obey(self, orders: WorkerOrders, now: float) -> None:
-        for attempt in orders.heard:
-            self.untold.pop(attempt, None)
-        while self._printed and self._printed[0].number <= orders.printed:
-            self._printed.popleft()
+        self._may_rest = orders.rest
+        if self.untold.hear(orders):
+            self._report_due = now
         for attempt in orders.stop:
             self._stop(attempt)
         for job in orders.drop:
@@ -200,7 +203,7 @@ class Worker:
                 job.part.pause()
 
     def _drop(self, job: JobId) -> None:
-        self.untold = {number: told for number, told in self.untold.items() if told[0].job != job}
+        self.untold.drop(job)
         if self.jobs.pop(job, None):
             self.slots.drop(job)
             self._store.drop(job)
@@ -216,11 +219,7 @@ class Worker:
                 self.slots.end(attempt, result, now)
             case TaskPrinted(job, stream, text) if job in self.jobs:
                 for allowed_stream, allowed in self.jobs[job].allowance.spend(stream, text):
-                    self._prints += 1
-                    line = Printed(
-                        number=self._prints, job=job, stream=allowed_stream, text=allowed
-                    )
-                    self._printed.append(line)
+                    self.untold.add_print(job, allowed_stream, allowed)
                     self._report_due = min(self._report_due, now + limits.TICK / 2)
             case DiskLimitPassed(job, reason) if job in self.jobs:
                 if part := self.jobs[job].part:
@@ -241,7 +240,7 @@ class Worker:
         if job.part:
             # Orders can overtake each other, so the one that is displaced may yet be sent again.
             job.ordered.discard(job.part.order.attempt)
-            self.untold.pop(job.part.order.attempt, None)
+            self.untold.outcomes.pop(job.part.order.attempt, None)
             job.part.resume(order, now)
             return
         began = first_entry(order, program, self._me.machine)
@@ -279,7 +278,7 @@ class Worker:
                 self._prober.end(arrival.blob, arrival.fault)
             else:
                 self.slots.take(arrival, now)
-        if (silence := now - self.session.heard) > limits.ORPHANED:
+        if (silence := self.session.silence(now)) > limits.ORPHANED:
             for name, job in list(self.jobs.items()):
                 if not job.part or silence > limits.PART_KEPT:
                     self._drop(name)
@@ -287,9 +286,14 @@ class Worker:
             self._run_attempts(now)
         commands = self._commands.copy()
         self._commands.clear()
+        session = self.session
+        self.transfers.round_trip = session.uplink.round_trip
         commands += self.transfers.step(now)
-        commands += self.session.step(now)
-        if self.session.welcome and now >= self._report_due:
+        commands += session.step(now)
+        if session.welcome:
+            session.uplink.is_resting = self._may_rest and not self.untold.outcomes
+        is_due = now >= self._report_due or session.may_repeat(said_at=self._reported_at, now=now)
+        if is_due and session.may_speak:
             commands.append(SendToBroker(self._report(now)))
         commands += self.detached.report(now)
         return commands
@@ -320,7 +324,9 @@ class Worker:
             if not outcome.fault:
                 job.outputs.append(outcome)
             # Quick tasks are told in batches, while more are queued here than have ended.
-            can_wait = not outcome.fault and self.slots.queued(outcome.job) > len(self.untold) + 1
+            can_wait = (
+                not outcome.fault and self.slots.queued(outcome.job) > len(self.untold.outcomes) + 1
+            )
             self._tell(outcome, now + limits.TICK / 2 if can_wait else now)
         elif job.part and job.part.owns(outcome.attempt):
             try:
@@ -329,30 +335,24 @@ class Worker:
                 job.part.run_out_of_room(str(error))
 
     def _tell(self, outcome: Outcome, at_latest: float) -> None:
-        self.untold[outcome.attempt] = outcome, _NEVER
+        self.untold.add(outcome)
         self._report_due = min(self._report_due, at_latest)
 
     def _report(self, now: float) -> WorkerReport:
-        self._report_due = now + limits.HEARTBEAT_DUE
+        self._report_due = math.inf
+        self._reported_at = now
         self._reports += 1
         report = WorkerReport(
             session=self.session.id,
             number=self._reports,
             jobs=list(self.jobs),
             active=self._active(now),
-            printed=list(self._printed),
             sending=len(self.transfers.readers),
             members_hash=self.session.members_hash,
             probed=self._prober.found(now),
         )
-        room = limits.BLOBS_PER_REPORT
-        for attempt, (outcome, sent_at) in self.untold.items():
-            if now - sent_at > limits.TICK and room > 0:
-                room -= len(outcome.blobs) + _OUTCOME_OVERHEAD
-                report.outcomes.append(outcome)
-                self.untold[attempt] = outcome, now
-            else:
-                report.ended.append(attempt)
+        patience = limits.TICK + 2 * self.session.uplink.round_trip
+        self.untold.fill(report, patience=patience, now=now)
         return report
 
     def _active(self, now: float) -> list[Progress]:
