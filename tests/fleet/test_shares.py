@@ -11,6 +11,7 @@ import pytest
 import zmr
 from tests.conftest import share
 from tests.jobs import until
+from zmr.net import credentials
 
 
 def two_cars(fleet):
@@ -261,14 +262,7 @@ def test_a_share_that_has_vanished_is_not_an_empty_one(fleet):
 def test_a_share_that_began_under_the_standby_is_remembered(fleet):
     fleet.up(1).standby()
     fleet.joined("standby")
-    until(
-        lambda: (
-            "127.0.0.1"
-            in (fleet.folder / "car1/home/workers/1/credentials.json")
-            .read_text()
-            .partition("standbys")[2]
-        )
-    )
+    until(lambda: credentials.find(fleet.folder / "car1/home/workers/1").standbys)
     for name in ("broker", "car1"):
         fleet.processes[name].kill()
         fleet.processes[name].wait()

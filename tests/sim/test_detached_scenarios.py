@@ -98,9 +98,11 @@ def test_jobs_that_wait_send_nothing_and_a_refresh_with_no_change_sends_little()
         fleet.wait(60)
         return fleet.world.bytes_through[CAR]
 
-    fleet = KeptFleet(2)
-    fleet.start(CAR)
-    alone = bytes_in_a_minute(fleet)
+    unused, fleet = KeptFleet(2), KeptFleet(2)
+    for each in (unused, fleet):
+        each.start(CAR)
+        each.wait(200)  # By now their messages' numbers are all of one length.
+    alone = bytes_in_a_minute(unused)
     names = [fleet.detach() for _ in range(20)]
     assert bytes_in_a_minute(fleet) < 1.05 * alone
 

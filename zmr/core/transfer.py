@@ -250,7 +250,9 @@ class Transfers:
         waited = delay - line.quickest
         slack = limits.PROMPT_QUEUE + line.quickest / 10
         window = line.window + int(size * max(1 - waited / slack, -0.5))
-        if waited < limits.SLUGGISH_QUEUE:
+        # A lost packet holds up all that follow it for a round trip or two, which is no queue.
+        distance = min(self.round_trip + line.peer.round_trip, line.quickest)
+        if waited < limits.SLUGGISH_QUEUE + 2 * distance:
             window = max(window, min(line.window + size // 2, limits.QUEUED // (self._busy or 1)))
         line.rate = in_flight / (delay + limits.PROMPT_QUEUE)
         line.in_flight -= size

@@ -64,7 +64,7 @@ class Uplink:
         self.standbys: list[Address] = []
         self.behind_nat = False
         self.connection: Connection | None = None
-        self._on_trial: dict[Address, Connection] = {}
+        self._on_trial: list[Connection] = []
         self._commands: list[UplinkCommand] = []
         self._heard_at = -math.inf
         self._asked_at = -math.inf
@@ -77,7 +77,7 @@ class Uplink:
     def round_trip(self) -> float:
         if connection := self.connection:
             return connection.channel.round_trip
-        return max((trial.round_trip for trial in list(self._on_trial.values())), default=0)
+        return max((trial.round_trip for trial in self._on_trial), default=0)
 
     @property
     def interval(self) -> float:
@@ -104,9 +104,9 @@ class Uplink:
     ) -> list[FromBroker]:
         """Raises `Malformed`."""
         if connection is not self.connection:
-            if self._on_trial.get(connection.address) is not connection:
+            if connection not in self._on_trial:
                 return []  # It is about to be closed.
-            del self._on_trial[connection.address]
+            self._on_trial.remove(connection)
             self.hang_up()
             self.connection = connection
             self.address = connection.address
@@ -130,10 +130,10 @@ class Uplink:
         """Search at once, rather than wait for an answer to be overdue."""
         self._is_doubted = True
         self._dialled_at = -math.inf
-        self._end_trials(list(self._on_trial.values()))
+        self._end_trials(self._on_trial.copy())
 
     def hang_up(self) -> None:
-        self._end_trials(list(self._on_trial.values()))
+        self._end_trials(self._on_trial.copy())
         if self.connection:
             self._commands.append(HangUp(self.connection))
         self.connection = None
@@ -156,7 +156,7 @@ class Uplink:
         else:
             self._searching_since = now
             if self._on_trial:
-                self._end_trials(list(self._on_trial.values()))
+                self._end_trials(self._on_trial.copy())
         commands = self._commands
         self._commands = []
         return commands
@@ -170,17 +170,19 @@ class Uplink:
                 self._owed_since = now if self._owed_since is None else self._owed_since
 
     def _search(self, now: float) -> None:
-        self._end_trials([trial for trial in self._on_trial.values() if _has_run_out(trial, now)])
+        self._end_trials([trial for trial in self._on_trial if _has_run_out(trial, now)])
         known = [self.address, *self.standbys] if self.address and self.tries_standbys else []
         addresses = [*known, *self.leads()]
         is_sparing = now - self._searching_since > _EAGER and self._is_metered(addresses)
         if is_sparing and self.connection:
             self._end_connection(now)
         if not is_sparing or now - self._dialled_at >= limits.REST:
-            for address in addresses:
-                if address not in self._on_trial:
+            # A far handshake that has lost a packet may be overtaken by a new one.
+            fresh = {trial.address for trial in self._on_trial if now - trial.dialled_at <= _TRIAL}
+            for address in dict.fromkeys(addresses):
+                if address not in fresh:
                     self._dial(address, now, keep_trying=not is_sparing)
-        for trial in self._on_trial.values():
+        for trial in self._on_trial:
             # They wait in the socket until it connects, so the pauses grow.
             if now - trial.pinged_at >= (limits.TICK + trial.pinged_at - trial.dialled_at) / 2:
                 trial.pinged_at = now
@@ -194,13 +196,13 @@ class Uplink:
     def _dial(self, address: Address, now: float, *, keep_trying: bool) -> None:
         channel = Channel[FromBroker](FromBroker, paged=self.paged)
         trial = Connection(address=address, channel=channel, dialled_at=now, pinged_at=now - _TRIAL)
-        self._on_trial[address] = trial
+        self._on_trial.append(trial)
         self._dialled_at = now
         self._commands.append(Dial(trial, keep_trying))
 
     def _end_trials(self, trials: list[Connection]) -> None:
         for trial in trials:
-            del self._on_trial[trial.address]
+            self._on_trial.remove(trial)
             self._commands.append(HangUp(trial))
 
     def _end_connection(self, now: float) -> None:

@@ -23,8 +23,8 @@ from zmr.protocol.messages import BetweenPeers, BlobChunk, Call, Called
 from zmr.protocol.model import KEY_LENGTH, Address, NodeId, Peer
 
 _BATCH = limits.MAX_CHUNK // 4
+_SMALL_BATCH = 8 * limits.KB
 _IDLE = 5.0  # seconds after which a way is closed, on a LAN
-_FAR = 0.1  # seconds of round trip, from which it pays to have both ends dial at once
 _REMEMBERED = 3600.0  # seconds for which a machine is known to have needed the relay
 
 
@@ -139,7 +139,8 @@ class PeerSockets:
             self._search(way, outbox.peer)
         if not way.chosen:
             return
-        for batch in _batches(outbox.messages):
+        # A frame arrives whole, so on a slow link one large frame would stop the reader's asking.
+        for batch in _batches(outbox.messages, _BATCH if outbox.size >= _BATCH else _SMALL_BATCH):
             sockets.send(
                 way.chosen.socket, Envelope(self._identity.suffix, self.address.port, batch)
             )
@@ -158,8 +159,8 @@ class PeerSockets:
             source=self.address.host,
             ask_for_relay=partial(self._call, peer.id, by_relay=True),
         )
-        if self._uplink.behind_nat or self._uplink.round_trip + peer.round_trip > _FAR:
-            self._call(peer.id, by_relay=False)
+        if self._uplink.behind_nat or self._uplink.round_trip + peer.round_trip > limits.FAR:
+            self._call(peer.id, by_relay=False)  # Then both ends dial at once.
         return outbox.way
 
     def _search(self, way: Way, peer: Peer) -> None:
@@ -242,14 +243,13 @@ class PeerSockets:
         outbox.way = None
 
 
-def _batches(messages: list[BetweenPeers]) -> Iterator[list[BetweenPeers]]:
-    """Many chunks may have gathered while there was no way, and they won't fit in one frame."""
+def _batches(messages: list[BetweenPeers], enough: int) -> Iterator[list[BetweenPeers]]:
     batch = []
     size = 0
     for message in messages:
         batch.append(message)
         size += _size(message)
-        if size >= _BATCH:
+        if size >= enough:
             yield batch
             batch = []
             size = 0

@@ -9,6 +9,7 @@ TICK = 0.25  # the longest that a loop sleeps
 HEARTBEAT = 0.5
 HEARTBEAT_DUE = 0.98 * HEARTBEAT  # so that a loop that wakes on the tick doesn't just miss one
 REST = 15.0  # between the heartbeats of an idle car behind NAT, which keeps the NAT's entry alive
+FAR = 0.1  # the round trip from which it pays to do things ahead
 LONGEST_ROUND_TRIP = 3.0  # A longer one counts as this.
 LATE = 2.0  # a worker's work may be redone elsewhere
 LOST = 10.0  # a worker is shown as failed

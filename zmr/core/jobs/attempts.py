@@ -40,6 +40,7 @@ class Attempt:
     holders: frozenset[NodeId] = frozenset()  # of its inputs
     phase: Phase = Phase.FETCHING
     phase_began: float
+    reported_at: float = 0
     done: float = 0  # of this phase
     advanced_at: float  # when `done` last grew
     fate: Fate | None = None

@@ -71,7 +71,7 @@ def _time_left(job: ScheduledJob, attempt: Attempt, now: float) -> float:
     if attempt.phase is Phase.FETCHING:
         usual = max(usual, attempt.input_size / limits.SLOW_LINK, job.usage.longest_fetch)
     if attempt.done:
-        whole = spent / attempt.done
+        whole = (attempt.reported_at - attempt.phase_began) / attempt.done
         left = whole - spent
     else:
         whole = left = spent  # With no sign of progress, guess as long again.

@@ -18,6 +18,7 @@ from zmr.protocol.model import TaskKind
 # A slot may have this many seconds of work queued behind it, in up to this many tasks.
 _SECONDS_AHEAD = 0.02
 _TASKS_AHEAD = 64
+_FAR_TASKS_AHEAD = 3  # at the least
 _QUEUE_LOOKED_AT = 8  # tasks at its front
 
 
@@ -141,11 +142,16 @@ class Placement:
             # This only claims the next free slot, for a job that has less than its share.
             is_here = any(each.job == job.id for each in self._attempts.on(worker.id).values())
             return not is_here and job.load < self._workers.slots / competing
-        queue = job.active.queues[ANYWHERE]
-        expected = job.usage.expected_seconds(job.active.kind, job.active.step)
-        depth = max(1, _SECONDS_AHEAD // (expected + 1e-6))
-        # The last tasks stay here, for whichever worker is free first.
-        spare = len(queue) // (self._workers.slots + 1)
+        waiting = len(job.active.queues[ANYWHERE])
+        expected = job.usage.expected_seconds(job.active.kind, job.active.step) + 1e-6
+        if job.spec.remote and worker.channel.round_trip > limits.FAR:
+            # It waits one round trip for its next order, and another for that task's input.
+            depth = max(_FAR_TASKS_AHEAD, 2 * worker.channel.round_trip // expected)
+            spare = (waiting + job.load - 1) // self._workers.slots  # up to its fair share
+        else:
+            depth = max(1, _SECONDS_AHEAD // expected)
+            # The last tasks stay here, for whichever worker is free first.
+            spare = waiting // (self._workers.slots + 1)
         queued_per_slot = min(depth, _TASKS_AHEAD, spare)
         return self._attempts.load(worker.id) < worker.machine.slots * (1 + queued_per_slot)
 

@@ -53,6 +53,7 @@ class Scheduler:
         if said.done > attempt.done:
             attempt.advanced_at = now
         attempt.done = said.done
+        attempt.reported_at = now
         if said.seconds:
             job.trouble.note_reached(attempt.task, said.seconds)
 
