@@ -19,6 +19,7 @@ from msgspec import msgpack
 
 import zmr
 from tests.conftest import share
+from tests.fleet.stranger import Stranger
 from tests.jobs import total, until
 from zmr.membership import parse_address
 from zmr.net import credentials, keys, sockets
@@ -29,7 +30,6 @@ from zmr.protocol.envelope import Envelope
 from zmr.protocol.messages import (
     ChunkRequest,
     ClientReport,
-    FromBroker,
     Machine,
     Refused,
     Role,
@@ -38,29 +38,6 @@ from zmr.protocol.messages import (
 )
 
 LOCAL = "import zmr; print(*zmr.run(lambda n: None, None, [1]).stats.workers)"
-
-
-class Stranger:
-    """Speaks to the test's own broker as no real node would."""
-
-    def __init__(self, fleet, route=None):
-        self.loop, self.keys = Loop(), Keys.new()
-        self.socket = self.loop.context.socket(zmq.DEALER)
-        self.socket.curve_publickey, self.socket.curve_secretkey = map(bytes.fromhex, self.keys)
-        self.socket.curve_serverkey = bytes.fromhex(Token.parse(fleet.token("worker")).broker)
-        self.socket.routing_id = route or os.urandom(8).hex().encode()
-        self.socket.connect(f"tcp://{fleet.address}")
-
-    def tell(self, message):
-        sockets.send(self.socket, Envelope("", 0, [message]))
-
-    def ask(self, message):
-        self.tell(message)
-        assert self.socket.poll(30_000)
-        return next(sockets.Receiver(FromBroker).drain(self.socket)).envelope.messages[0]
-
-    def close(self):
-        self.loop.close()
 
 
 @pytest.fixture

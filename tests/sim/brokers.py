@@ -54,12 +54,18 @@ class BrokerHost(Host):
         self.core = Broker(roster, epoch=self.world.rng.getrandbits(29), secret="the fleet's")
         self.core.calls.relay_port = 1
         self._channels = defaultdict(partial(Channel, ToBroker))  # by connection
+        self._life = object()  # A connection to an earlier one is reset.
         self._latest = {}
         self._to_flush = {}
         return self
 
     def hear_node(self, sender, envelope, connection):
         if self.core is None:
+            return
+        if self.world.accepted_by.setdefault(connection, self._life) is not self._life:
+            self.world.after(
+                0.01, sender.wake, sender.link.uplink.note_drop, connection, sender.now
+            )
             return
         channel = self._channels[connection]
         messages = channel.receive(envelope, self.now)

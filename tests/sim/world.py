@@ -70,6 +70,7 @@ class World:
         self.cuts = set()  # of (from, to)
         self.out_of_range = set()
         self.access = defaultdict(Access)
+        self.accepted_by = {}  # by connection
         self.loss = 0.0
         self.echo = 0.0
         self.lag = 0.0

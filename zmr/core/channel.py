@@ -157,7 +157,7 @@ class Channel(Generic[M]):
         self._quickest = min(self._quickest, sample)
         arrived = latest.total - self._acknowledged
         self._acknowledged = latest.total
-        if self._unsent:
+        if self._unsent or self._waiting:
             is_prompt = sample - self._quickest < _PROMPT
             window = self._window + (arrived if is_prompt else -arrived // 2)
             self._window = min(max(window, self._least_window), limits.MOST_UNACKNOWLEDGED)

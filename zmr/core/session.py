@@ -94,6 +94,6 @@ class Session:
             return commands
         self._greeted_on = uplink.connection
         self._hello_due = now + limits.HEARTBEAT + uplink.round_trip
-        self.hello = replace(self.hello, hosts=uplink.hosts)
+        self.hello = replace(self.hello, hosts=uplink.hosts, was_welcomed=bool(self.welcome))
         uplink.is_resting = False
         return [*commands, SendToBroker(self.hello)]

@@ -17,6 +17,8 @@ _EVENTS = (
     | zmq.EVENT_HANDSHAKE_SUCCEEDED
     | zmq.EVENT_DISCONNECTED
 )
+_WAITING = int(zmq.EVENTS)
+_READABLE = int(zmq.POLLIN)
 _numbers = count()
 
 
@@ -53,7 +55,7 @@ class Dial:
             self.socket.connect(url)
 
     def look(self) -> None:
-        while self._events.poll(0):
+        while int(self._events.get(_WAITING)) & _READABLE:
             event = int.from_bytes(self._events.recv_multipart()[0][:2], sys.byteorder)
             if event == zmq.EVENT_CONNECT_DELAYED:
                 self._tried_at = self._loop.now

@@ -62,6 +62,8 @@ class ConnectionConfig:
         port: int,
     ) -> Link:
         def leads() -> list[Address]:
+            if self.name and loop.now < limits.TICK:
+                loop.wake_at(loop.now + limits.TICK / 25)  # Most names are found at once.
             return [*self.brokers(), *(discovery.brokers() if discovery else ())]
 
         def hear(message: FromBroker) -> None:

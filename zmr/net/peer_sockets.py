@@ -95,6 +95,7 @@ class PeerSockets:
 
     def post(self, peer: Peer, message: BetweenPeers) -> None:
         outbox = self._outbox(peer)
+        outbox.used = self._loop.now
         outbox.messages.append(message)
         outbox.size += _size(message)
         if outbox.size >= _BATCH:
@@ -102,7 +103,8 @@ class PeerSockets:
 
     def redial(self, peer: Peer) -> None:
         """A way that is new, or still being found, is not to blame."""
-        outbox = self._outbox(peer)
+        if (outbox := self._outboxes.get(peer.id)) is None:
+            return
         outbox.messages.clear()
         outbox.size = 0
         if (way := outbox.way) and way.chosen:
@@ -125,7 +127,6 @@ class PeerSockets:
             outbox = self._outboxes[peer.id] = _Outbox(peer=peer, used=self._loop.now)
         elif peer.name or not outbox.peer.name:  # The broker knows more than a letter tells.
             outbox.peer = peer
-        outbox.used = self._loop.now
         self._pending[peer.id] = outbox
         return outbox
 
@@ -157,16 +158,17 @@ class PeerSockets:
             self._identity.keys,
             peer.id,
             source=self.address.host,
-            ask_for_relay=partial(self._call, peer.id, by_relay=True),
+            ask_for_relay=partial(self._call, outbox, by_relay=True),
         )
         if self._uplink.behind_nat or self._uplink.round_trip + peer.round_trip > limits.FAR:
-            self._call(peer.id, by_relay=False)  # Then both ends dial at once.
+            self._call(outbox, by_relay=False)  # Then both ends dial at once.
         return outbox.way
 
     def _search(self, way: Way, peer: Peer) -> None:
         key = peer.id[:KEY_LENGTH]
         way.distance = self._uplink.round_trip + peer.round_trip
-        way.is_direct_unlikely = peer.behind_nat or key in self._needed_relay
+        way.is_behind_nat = peer.behind_nat
+        way.has_needed_relay = key in self._needed_relay
         others = [Address(host, peer.address.port) for host in peer.other_hosts]
         way.try_directly([self._uplink.seen_from_here(peer.address), *others, *self._hints(peer)])
         way.search()
@@ -175,20 +177,29 @@ class PeerSockets:
         elif way.chosen:
             self._needed_relay.pop(key, None)
 
-    def _call(self, peer: NodeId, *, by_relay: bool) -> None:
-        if self._session.welcome:
-            self._uplink.send(Call(session=self._session.id, peer=peer, by_relay=by_relay))
+    def _call(self, outbox: _Outbox, *, by_relay: bool) -> None:
+        """One that only dials back asks for nothing in return, or the two would never stop."""
+        dial_back = bool(outbox.messages)
+        if self._session.welcome and (by_relay or dial_back):
+            session = self._session.id
+            peer = outbox.peer.id
+            self._uplink.send(
+                Call(session=session, peer=peer, by_relay=by_relay, dial_back=dial_back)
+            )
 
     def hear(self, called: Called) -> None:
-        """Whoever is called will soon have to answer, so this also begins the way back."""
-        outbox = self._outbox(called.peer)
+        peer = called.peer
+        if outbox := self._outboxes.get(peer.id):
+            outbox.peer = peer
+        if called.dial_back:
+            self._outbox(peer)
         if not called.ticket or (broker := self._uplink.address) is None:
             return
         relay = Address(broker.host, called.relay_port)
         if not called.is_mine:
-            self._needed_relay[called.peer.id[:KEY_LENGTH]] = self._loop.now
+            self._needed_relay[peer.id[:KEY_LENGTH]] = self._loop.now
             self._open_stream(called, relay)
-        elif outbox.way:
+        elif outbox and outbox.way:
             outbox.way.try_relay(relay, called.ticket)
 
     # Receiving

@@ -30,9 +30,10 @@ class Way:
         source: str,
         ask_for_relay: Callable[[], None],
     ) -> None:
-        # Its owner keeps these two up to date.
+        # Its owner keeps these up to date.
         self.distance = 0.0  # the two ends' round trips to the broker, together
-        self.is_direct_unlikely = False
+        self.is_behind_nat = False
+        self.has_needed_relay = False
 
         self.chosen: Dial | None = None
         self.chosen_at = 0.0
@@ -93,14 +94,12 @@ class Way:
             dial.close()
 
     def _head_start(self) -> float:
+        if self.has_needed_relay:
+            return limits.DIRECT_UNLIKELY
         direct = self._direct.values()
         if any(dial.round_trip is not None and not dial.is_dropped for dial in direct):
             return limits.UNREACHABLE / 3 + limits.leeway(self.distance)  # Its handshake is slow.
-        return (
-            limits.DIRECT_UNLIKELY
-            if self.is_direct_unlikely
-            else limits.DIRECT_FIRST + self.distance
-        )
+        return limits.DIRECT_UNLIKELY if self.is_behind_nat else limits.DIRECT_FIRST + self.distance
 
     def _new_dial(self) -> Dial:
         socket = sockets.client(self._loop, zmq.PUSH, self._keys, limits.KB, to=self._peer)

@@ -100,6 +100,7 @@ class Hello(Message, kw_only=True):
     ticket_key: Annotated[bytes, Meta(max_length=64)]  # signs the tickets for this node's blobs
     machine: Machine
     hosts: Annotated[tuple[Name, ...], Meta(max_length=limits.MAX_HOSTS)] = ()  # all its own
+    was_welcomed: bool = False  # It only says where it is now, and opens no session.
 
 
 class Welcome(Message, kw_only=True):
@@ -139,11 +140,12 @@ class Goodbye(Message):
 
 
 class Call(Message, kw_only=True):
-    """This node is dialling that peer, which should dial back, and may need the relay."""
+    """This node is dialling that peer."""
 
     session: Count
     peer: NodeId
     by_relay: bool
+    dial_back: bool = False  # The peer will soon have something to answer.
 
 
 class Called(Message, kw_only=True):
@@ -153,6 +155,7 @@ class Called(Message, kw_only=True):
     is_mine: bool  # This node is the caller.
     ticket: Name = ""  # for its end of a stream through the relay
     relay_port: Port = 0
+    dial_back: bool = False
 
 
 # Between a worker and the broker

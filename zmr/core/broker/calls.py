@@ -27,7 +27,7 @@ class Calls:
         peer = self._members.nodes.get(call.peer)
         if peer is None or not peer.session_open or peer.role is Role.STANDBY:
             return
-        to_peer = Called(peer=caller.peer, is_mine=False)
+        to_peer = Called(peer=caller.peer, is_mine=False, dial_back=call.dial_back)
         if call.by_relay and self.relay_port:
             stream = str(next(self._streams))
             to_caller = Called(peer=peer.peer, is_mine=True)

@@ -94,8 +94,8 @@ class Membership:
             self.refuse(sender, address, f"this key belongs to a {node.role}")
         elif reason := versions.mismatch(protocol=hello.version, version=hello.machine.version):
             self._turn_away(origin, hello, reason, now)
-        elif node and node.session == hello.session:
-            if self.hear(origin, hello.session, now):
+        elif hello.was_welcomed or (node and node.session == hello.session):
+            if node := self.hear(origin, hello.session, now):
                 _locate(node, hello)
                 self._outbox.send(sender, self._welcome(node))
         elif node and node.role is not Role.CLIENT and self._lives[sender].is_clone(node, hello):
