@@ -56,6 +56,14 @@ def test_the_brokers_state_of_format_2(tmp_path, monkeypatch):
         assert state.last_seen() == {"33" * 32: 1_790_000_000.5}
 
 
+def test_the_brokers_state_of_format_3(tmp_path, monkeypatch):
+    monkeypatch.setenv("ZMR_HOME", str(tmp_path))
+    restore("state-3.sql", tmp_path / "broker/state.sqlite")
+    with closing(BrokerDatabase()) as state:
+        car = state.members()["33" * 32]
+        assert (car.protocol, car.version) == (1, "0.1.0")
+
+
 def restore_keeper(folder):
     restore("keeper-1/jobs.sql", folder / "jobs.sqlite")
     shutil.copytree(STORED / "keeper-1/files", folder / "files")

@@ -10,15 +10,16 @@ from zmr.core.transfer import Transfers
 from zmr.core.uplink import Uplink
 from zmr.net.addresses import Name, own_hosts
 from zmr.net.credentials import Whereabouts
+from zmr.net.inboxes import Inboxes
 from zmr.net.keys import Token
 from zmr.net.link import Link
 from zmr.net.loop import Loop
-from zmr.net.peer_sockets import PeerSockets
+from zmr.net.outboxes import Outboxes
 from zmr.net.sockets import ANY, PEER_PORTS, Identity, is_local
 from zmr.protocol import limits
 from zmr.protocol.commands import Log, Redial, SendToBroker, SendToPeer
 from zmr.protocol.messages import Called, FromBroker, Role, Welcome
-from zmr.protocol.model import Address
+from zmr.protocol.model import Address, NodeId
 
 if TYPE_CHECKING:
     from zmr.net.discovery import Discovery
@@ -86,18 +87,23 @@ class NodeSockets:
         self._loop = loop
         self._connection = connection
         self._core = core
-        self._hosts_due = 0.0
-        self._peers = PeerSockets(
+        self._sweep_due = 0.0
+        self._inboxes = Inboxes(
             loop,
-            connection.identity,
-            core.session,
+            connection.identity.keys,
             host=connection.host,
             ports=connection.ports,
             deliver=lambda peer, message: core.transfers.handle(peer, message, loop.now),
+        )
+        self._outboxes = Outboxes(
+            loop,
+            connection.identity,
+            core.session,
+            inbox=self._inboxes.address,
             hints=lambda peer: self._discovery.hints(peer) if self._discovery else [],
         )
-        core.transfers.is_relayed = self._peers.is_relayed
-        self.port = self._peers.address.port
+        core.transfers.is_relayed = self._is_relayed
+        self.port = self._inboxes.address.port
         self._discovery = connection.discovery(loop)
         self._link = connection.link(
             loop, self.uplink, discovery=self._discovery, deliver=self._hear, port=self.port
@@ -107,7 +113,8 @@ class NodeSockets:
             self._discovery.start(connection.identity.id if worker else "", self.port)
 
     def close(self) -> None:
-        self._peers.close()
+        self._outboxes.close_ways()
+        self._inboxes.close()
         self._link.close()
         if self._discovery:
             self._discovery.close()
@@ -125,31 +132,41 @@ class NodeSockets:
     def carry_out(self, command: SendToBroker | SendToPeer | Redial | Log) -> None:
         match command:
             case SendToPeer(peer, message):
-                self._peers.post(peer, message)
+                self._outboxes.post(peer, message)
             case SendToBroker(message):
                 self.uplink.send(message)
             case Redial(peer):
-                self._peers.redial(peer)
+                self._outboxes.redial(peer)
             case Log(level, event, facts):
                 log.write(level, event, **facts)
 
     def flush(self) -> None:
-        if self._connection.may_move and self._loop.now >= self._hosts_due:
-            self._follow_hosts()
-        self._peers.flush()
+        if self._loop.now >= self._sweep_due:
+            self._sweep_due = self._loop.now + limits.HEARTBEAT_DUE
+            self._inboxes.prune()
+            self._outboxes.prune()
+            if self._connection.may_move:
+                self._follow_hosts()
+        self._outboxes.flush()
         self._link.flush()
 
     def _hear(self, message: FromBroker) -> None:
-        if isinstance(message, Called):
-            self._peers.hear(message)
-        else:
+        if not isinstance(message, Called):
             self._core.hear(message, self._loop.now)
+            return
+        assert self.uplink.address
+        relay = Address(self.uplink.address.host, message.relay_port)
+        self._outboxes.hear(message, relay=relay)
+        if message.ticket and not message.is_mine:
+            self._inboxes.open_stream(message.peer, relay, message.ticket)
+
+    def _is_relayed(self, peer: NodeId) -> bool:
+        return self._outboxes.is_relayed(peer) or self._inboxes.is_relayed(peer)
 
     def _follow_hosts(self) -> None:
-        self._hosts_due = self._loop.now + limits.HEARTBEAT_DUE
         hosts = own_hosts(self._connection.host)
         if not set(self.uplink.hosts) <= set(hosts):
             # A connection from an address that has gone would never find out.
             self.uplink.doubt()
-            self._peers.redial_all()
+            self._outboxes.close_ways()
         self.uplink.hosts = hosts

@@ -2,7 +2,9 @@
 
 Machines of different releases work together while their `VERSION` is the same. A `Wire` travels as
 a list of its fields, and a reader passes over those that it doesn't know. So a field may be added
-at the end, with a default that means what its absence did. Any other change needs a new `VERSION`.
+at the end, if it has a default and a machine that ignores or drops it still gives the right result.
+Any other change needs a new `VERSION`, and so does one to a program, a split or a block that the
+other release would misread.
 
 `Ping`, `Hello` and `Refused` may only ever grow, whatever the version. They are how a machine that
 is too old or too new is told so.
