@@ -214,3 +214,12 @@ def test_machines_that_have_no_way_to_each_other_stop_trying_when_their_job_ends
         return nat.traffic() == before
 
     until(is_quiet)
+
+
+@pytest.mark.slow
+def test_a_standby_behind_nat_is_shown_to_be_so(cars):
+    cars.up(1).behind_nat("standby")
+    cars.standby()
+    cars.joined("standby")
+    assert "behind NAT" in cars.zmr("status").stdout
+    assert "standby is behind NAT" in cars.zmr("doctor").stdout

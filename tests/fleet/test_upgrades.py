@@ -3,13 +3,18 @@
 import ast
 import re
 import shutil
+from contextlib import closing
 
 import pytest
+from msgspec import msgpack
 
 import zmr
 from tests.conftest import ROOT, share
+from tests.fleet.stranger import Stranger
 from tests.jobs import until
-from zmr.protocol.messages import VERSION
+from zmr.net import keys
+from zmr.net.keys import Token
+from zmr.protocol.messages import VERSION, Machine, Unknown
 
 
 def add_a_field_to_every_struct(path):
@@ -104,3 +109,15 @@ def test_a_car_that_is_too_new_waits_for_the_brokers_upgrade(fleet, tmp_path):
     fleet.joined("car1")
     refused = fleet.zmr("status")
     assert (refused.returncode, "is too old for the broker's 9.0" in refused.stderr) == (1, True)
+
+
+def test_a_node_whose_reports_cannot_be_read_is_made_to_say_hello(fleet):
+    """As when the broker is upgraded under a running car, which can then be told why."""
+    fleet.broker()
+    with closing(Stranger(fleet)) as car:
+        car.socket.send(msgpack.encode(["", 0, [["Report", 77, 1, []]]]))
+        assert car.hear() == Unknown(77)
+        hello = keys.hello(Token.parse(fleet.token("worker")), Machine("car"))
+        hello.version = VERSION + 1
+        car.socket.send(msgpack.encode(["", 0, [["Novelty"], hello]]))
+        assert "too new" in car.hear().reason

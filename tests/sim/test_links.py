@@ -1,11 +1,16 @@
 """Slow, far and metered links, on simulated time."""
 
+import base64
+import json
+
 import pytest
 
 from tests.sim.brokers import BrokerHost
 from tests.sim.calm import CalmFleet
 from tests.sim.world import Access
+from zmr.core.worker.commands import TaskPrinted
 from zmr.protocol import limits
+from zmr.protocol.messages import LOG, AdminAction
 
 CAR = "car0000"
 
@@ -124,3 +129,31 @@ def test_a_session_goes_on_over_a_new_connection_but_not_under_a_new_broker():
     fleet.broker = BrokerHost(fleet.world, "broker", fleet.broker.disk).serve()
     seconds_until(fleet, lambda: is_present(fleet))
     assert session.id == first + 1
+
+
+def test_a_resting_car_answers_the_doctor_at_once():
+    fleet = fleet_with(behind_nat=True)
+    for _ in range(2):
+        fleet.client.wake(fleet.client.ask, AdminAction.PROBE, "doctor")
+        fleet.wait(1)
+    assert json.loads(fleet.client.replies[-1].body) == [[CAR, "", True, False]]
+
+
+def test_one_jobs_prints_use_a_far_link_well_and_hold_up_no_other_job():
+    fleet = CalmFleet(1, slots=2, checking=False)
+    fleet.world.access[CAR] = Access(rate=32_000, delay=0.25)
+    fleet.start(CAR)
+    talker = fleet.over_items(1, task_timeout=1000)
+    talker.seconds = lambda task, rng: 500
+    name = fleet.submit(talker)
+    fleet.wait(10)
+    worker = fleet.world.machines[CAR].core
+    for _ in range(1000):
+        text = base64.b85encode(fleet.world.rng.randbytes(720)).decode()
+        worker.notice(TaskPrinted(name, LOG, text), 0)
+    began = fleet.world.now
+    fleet.result(fleet.submit(fleet.over_items(1)))
+    printed = fleet.broker.core.state.jobs[name].printed
+    assert len(printed) < 700
+    seconds_until(fleet, lambda: len(printed) == 1000)
+    assert 1000 * 720 / (fleet.world.now - began) > 32_000 / 2

@@ -49,10 +49,11 @@ def examine() -> Iterator[Finding]:
         return
     try:
         with connect(token.text()) as fleet:
-            workers = json.decode(fleet.ask(AdminAction.STATUS))["workers"]
+            status = json.decode(fleet.ask(AdminAction.STATUS))
             yield OK, "token", "the broker accepts it"
-            yield from _workers(workers)
-            yield from _peers(fleet, workers)
+            yield from _standbys(status["standbys"])
+            yield from _workers(status["workers"])
+            yield from _peers(fleet, status["workers"])
     except Error as error:
         yield FAIL, "token", str(error)
 
@@ -157,6 +158,15 @@ def _silence(address: Address) -> str:
     return f"{where} doesn't know this token's key: the token is wrong; get one with `zmr token`"
 
 
+def _standbys(standbys: list[dict[str, Any]]) -> Iterator[Finding]:
+    for standby in standbys:
+        if standby["mismatch"]:
+            yield FAIL, "versions", f"{standby['name']}: {standby['mismatch']}"
+        elif standby["behind_nat"]:
+            fix = "it can serve only if its port and its relay's are forwarded"
+            yield NOTE, "standby", f"{standby['name']} is behind NAT; {fix}"
+
+
 def _workers(workers: list[dict[str, Any]]) -> Iterator[Finding]:
     def names(which: list[dict[str, Any]]) -> str:
         return ", ".join(worker["name"] for worker in which)
@@ -199,6 +209,8 @@ def _peers(fleet: Cluster, workers: list[dict[str, Any]]) -> Iterator[Finding]:
 
 
 def _ways_of(worker: dict[str, Any], trials: list[Trial]) -> Finding:
+    if all(trial.worked is None for trial in trials):
+        return FAIL, "peers", f"{worker['name']} didn't answer; it may just have gone"
     ways = defaultdict[str, list[str]](list)
     for trial in trials:
         way = "through the relay" if trial.is_relayed else "directly"

@@ -183,4 +183,5 @@ def main(
             daemon.run(worker.turn)
         except Error as refusal:
             log.write("error", "refused", reason=str(refusal))
-            raise Error(f"{refusal}. To join afresh, delete {folder} and pass --join") from None
+            fix = f"If its key was removed or copied, delete {folder} and pass --join"
+            raise Error(f"{refusal}. {fix}") from None

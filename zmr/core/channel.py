@@ -16,16 +16,15 @@ from collections import deque
 from functools import cache
 from typing import Any, Generic, NamedTuple
 
-import msgspec
 from msgspec import Raw, msgpack
 
 from zmr.protocol import limits
-from zmr.protocol.envelope import Envelope, Heartbeat, M, Page
+from zmr.protocol.envelope import UNREADABLE, Envelope, Heartbeat, M, Page
 from zmr.protocol.messages import Message
 from zmr.store.zstd import zstd
 
 _SAMPLES = 7  # The round trip is their median, so that one stall doesn't look like distance.
-_PROMPT = 0.1  # seconds for which a page may queue while the window still grows
+_PROMPT = 0.1  # The window grows while pages queue for less than this and a round trip.
 _BACKLOG = 1024  # messages that may wait, or frames that may be unacknowledged
 _PAGES_IN_WINDOW = 8
 _LONGEST_LULL = 5.0
@@ -158,7 +157,7 @@ class Channel(Generic[M]):
         arrived = latest.total - self._acknowledged
         self._acknowledged = latest.total
         if self._unsent or self._waiting:
-            is_prompt = sample - self._quickest < _PROMPT
+            is_prompt = sample < 2 * self._quickest + _PROMPT
             window = self._window + (arrived if is_prompt else -arrived // 2)
             self._window = min(max(window, self._least_window), limits.MOST_UNACKNOWLEDGED)
 
@@ -175,7 +174,7 @@ class Channel(Generic[M]):
         try:
             whole = zstd.ZstdDecompressor().decompress(pages, limits.MAX_MESSAGE)
             return [_decoder(self._incoming).decode(whole)]
-        except (zstd.ZstdError, msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        except (zstd.ZstdError, *UNREADABLE) as error:
             raise Malformed(str(error)) from None
 
     def _note_page(self, now: float) -> None:

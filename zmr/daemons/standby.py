@@ -9,6 +9,7 @@ from zmr.daemons.broker_database import BrokerDatabase
 from zmr.daemons.fleet_broker import FleetBroker
 from zmr.errors import ClusterError
 from zmr.net import keys
+from zmr.net.addresses import own_hosts
 from zmr.net.keys import Keys
 from zmr.net.loop import Loop
 from zmr.net.node_sockets import ConnectionConfig
@@ -59,6 +60,7 @@ class StandbyDaemon:
         hello = keys.hello(connection.token, Machine(name))
         replica = _Replica(database, fleet=connection.token.broker)
         self._core = Standby(hello, replica, rank=connection.identity.id)
+        self._core.session.uplink.hosts = own_hosts(connection.host)
         self._discovery = connection.discovery(loop)
         if self._discovery:
             self._discovery.start()

@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import zmq
+from msgspec import Raw, msgpack
 
 from zmr import log
 from zmr.core import failover
@@ -14,7 +16,8 @@ from zmr.net import sockets
 from zmr.net.keys import Keys
 from zmr.net.loop import Loop
 from zmr.protocol import limits
-from zmr.protocol.messages import FromBroker, Ping, ToBroker
+from zmr.protocol.envelope import UNREADABLE, Opening
+from zmr.protocol.messages import FromBroker, Ping, ToBroker, Unknown
 from zmr.protocol.model import Address, NodeId
 
 _ROUTE_KEPT = 3 * limits.REST  # seconds after its last message, at the least
@@ -101,7 +104,7 @@ class BrokerSocket:
 
     def _receive(self) -> None:
         now = self._loop.now
-        for sender, address, envelope, route in self._receiver.drain(self._socket):
+        for sender, address, envelope, route, strays in self._receiver.drain(self._socket):
             if (caller := self._callers.get(route)) is None:
                 channel = Channel[ToBroker](ToBroker, paged=self._paged)
                 caller = self._callers[route] = _Caller(sender, route, channel)
@@ -117,9 +120,18 @@ class BrokerSocket:
             if failover.keeps_quiet(messages, rank=self.rank):
                 continue
             self._to_flush[route] = caller
+            if self._latest.get(sender) is not caller:
+                _ask_for_hello(caller, strays)
             for message in messages:
                 if isinstance(message, Ping):
                     caller.channel.send(message)
                 else:
                     self._latest[sender] = caller
                     self._deliver(Origin(sender, address, caller.channel), message)
+
+
+def _ask_for_hello(caller: _Caller, strays: list[Raw]) -> None:
+    """It may be of another release, and in session with the broker from before an upgrade."""
+    for stray in strays:
+        with suppress(*UNREADABLE):
+            caller.channel.send(Unknown(msgpack.decode(stray, type=Opening).session))

@@ -7,13 +7,14 @@ from typing import Any, Generic, NamedTuple
 
 import msgspec
 import zmq
+from msgspec import Raw
 
 from zmr import log
 from zmr.errors import ClusterError
 from zmr.net.keys import Keys
 from zmr.net.loop import Loop, Socket
 from zmr.protocol import limits
-from zmr.protocol.envelope import Envelope, M
+from zmr.protocol.envelope import UNREADABLE, Envelope, M
 from zmr.protocol.model import KEY_LENGTH, Address, NodeId
 
 ANY = "0.0.0.0"
@@ -111,11 +112,13 @@ class Letter(NamedTuple, Generic[M]):
     address: Address  # of its inbox
     envelope: Envelope[M]
     route: bytes
+    strays: list[Raw]  # the messages that couldn't be read
 
 
 class Receiver(Generic[M]):
     def __init__(self, messages: Any, host: str = "", *, routed: bool = False) -> None:
         self._decode = msgspec.msgpack.Decoder(Envelope[messages]).decode
+        self._messages = messages
         self._folder = host if is_local(host) else ""
         self._routed = routed
         self._listens = bool(host)
@@ -133,12 +136,28 @@ class Receiver(Generic[M]):
             key = body.get("User-Id") if self._listens else ""
             host = self._folder or (body.get("Peer-Address") if self._listens else "")
             host = host.removeprefix("::ffff:")  # That is how IPv6 writes an IPv4 address.
+            strays: list[Raw] = []
             try:
                 envelope = self._decode(body.buffer)
-            except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+            except UNREADABLE as error:
                 log.write("warning", "refused", reason=f"malformed: {error}", address=host)
-                continue
+                envelope = self._salvage(body.buffer, strays)
             address = Address(host, envelope.port)
-            yield Letter(key + envelope.suffix, address, envelope, route)
+            yield Letter(key + envelope.suffix, address, envelope, route, strays)
             if socket.closed:
                 return
+
+    def _salvage(self, frame: bytes, strays: list[Raw]) -> Envelope[M]:
+        """Another release may put a message that this one knows beside one that it doesn't."""
+        try:
+            envelope: Envelope[Any] = msgspec.msgpack.decode(frame, type=Envelope[Raw])
+        except UNREADABLE:
+            return Envelope("", 0, [])
+        readable = []
+        for raw in envelope.messages:
+            try:
+                readable.append(msgspec.msgpack.decode(raw, type=self._messages))
+            except UNREADABLE:
+                strays.append(raw)
+        envelope.messages = readable
+        return envelope

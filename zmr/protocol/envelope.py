@@ -2,11 +2,12 @@
 
 from typing import Annotated, Generic, TypeVar
 
-from msgspec import Meta
+from msgspec import DecodeError, Meta
 
 from zmr.protocol.model import Count, Port, Wire
 
 M = TypeVar("M")
+UNREADABLE = (DecodeError, RecursionError, UnicodeError)  # what decoding may raise
 
 
 class Heartbeat(Wire, kw_only=True):
@@ -24,6 +25,13 @@ class Page(Wire, kw_only=True):
     data: bytes
     is_first: bool
     is_last: bool
+
+
+class Opening(Wire):
+    """How a report begins, in any release."""
+
+    kind: str
+    session: Count
 
 
 class Envelope(Wire, Generic[M]):

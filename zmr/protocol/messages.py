@@ -6,8 +6,8 @@ at the end, if it has a default and a machine that ignores or drops it still giv
 Any other change needs a new `VERSION`, and so does one to a program, a split or a block that the
 other release would misread.
 
-`Ping`, `Hello` and `Refused` may only ever grow, whatever the version. They are how a machine that
-is too old or too new is told so.
+`Ping`, `Hello`, `Unknown` and `Refused` may only ever grow, whatever the version, and a report
+always begins with its session. That is how a machine that is too old or too new is told so.
 """
 
 from enum import StrEnum

@@ -98,7 +98,8 @@ def show(fleet: Facts) -> None:
     console.print(workers if workers.rows else "No workers yet; start one with zmr-worker.")
     for standby in fleet["standbys"]:
         why = f": {standby['mismatch']}" if standby["mismatch"] else ""
-        state = "ready" if standby["ready"] else f"away{why}"
+        doubt = ", but behind NAT, so its ports must be forwarded" if standby["behind_nat"] else ""
+        state = f"ready{doubt}" if standby["ready"] else f"away{why}"
         console.print(Text(f"Standby {standby['name']} is {state}."))
     console.print()
     console.print(jobs if jobs.rows else "No jobs yet.")

@@ -70,6 +70,7 @@ def standby(node: Node, *, member: Member) -> Facts:
     return {
         "name": node.name,
         "ready": node.session_open,
+        "behind_nat": node.behind_nat,
         "version": one_line(member.version),
         "mismatch": versions.mismatch_of(member) or None,
     }

@@ -56,22 +56,28 @@ class Untold:
 
     def fill(self, report: WorkerReport, *, patience: float, now: float) -> None:
         """An outcome goes again once it has waited `patience` seconds for its acknowledgement."""
+        # The end of a job would cut off any of its prints that came after its outcomes.
+        still_printing = self._add_prints(report)
         room = limits.REPORT
-        # Prints go first, since the end of a job would cut off any that came after its outcomes.
-        for line in self._printed:
-            if room <= 0:
-                break
-            room -= len(line.text) + _PRINT_OVERHEAD
-            report.printed.append(line)
         for attempt, entry in self.outcomes.items():
+            is_due = now - entry.sent_at > patience and entry.outcome.job not in still_printing
             if entry.is_known:
                 entry.is_known = False
                 entry.sent_at = now
                 report.known.append(attempt)
-            elif now - entry.sent_at > patience and room > 0:
+            elif is_due and room > 0:
                 room -= len(msgpack.encode(entry.outcome))
                 entry.sent_at = now
                 report.outcomes.append(entry.outcome)
             else:
                 report.ended.append(attempt)
-        self._was_full = room <= 0
+        self._was_full = room <= 0 or bool(still_printing)
+
+    def _add_prints(self, report: WorkerReport) -> set[JobId]:
+        """Gives the jobs that have more than there was room for."""
+        room = limits.REPORT
+        lines = iter(self._printed)
+        while room > 0 and (line := next(lines, None)):
+            room -= len(line.text) + _PRINT_OVERHEAD
+            report.printed.append(line)
+        return {line.job for line in lines}

@@ -276,6 +276,7 @@ class Worker:
         for arrival in self.transfers.arrivals():
             if arrival.job == PROBE_JOB:
                 self._prober.end(arrival.blob, arrival.fault)
+                self._report_due = now
             else:
                 self.slots.take(arrival, now)
         if (silence := self.session.silence(now)) > limits.ORPHANED:
