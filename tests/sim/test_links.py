@@ -141,8 +141,9 @@ def test_a_resting_car_answers_the_doctor_at_once():
 
 def test_one_jobs_prints_use_a_far_link_well_and_hold_up_no_other_job():
     fleet = CalmFleet(1, slots=2, checking=False)
-    fleet.world.access[CAR] = Access(rate=32_000, delay=0.25)
     fleet.start(CAR)
+    fleet.wait(2)
+    fleet.world.access[CAR] = Access(rate=32_000, delay=0.25)  # It drives off, still connected.
     talker = fleet.over_items(1, task_timeout=1000)
     talker.seconds = lambda task, rng: 500
     name = fleet.submit(talker)

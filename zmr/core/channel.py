@@ -113,7 +113,9 @@ class Channel(Generic[M]):
         if is_first:
             self._unsent = memoryview(zstd.compress(self._waiting.popleft(), 1))
             if now - self._paged_at > limits.LATE:
-                self._window = self._least_window  # The link may not be what it was.
+                # The link may not be what it was.
+                self._window = self._least_window
+                self._quickest = self.round_trip or math.inf
         size = min(max(self._window // _PAGES_IN_WINDOW, self._page), limits.LARGEST_PAGE)
         data = bytes(self._unsent[:size])
         self._unsent = self._unsent[size:] or memoryview(b"")
