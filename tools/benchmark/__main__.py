@@ -27,6 +27,7 @@ CASES = {
     "links": fleets.links,
     "far": links.far,
     "relay": links.relay,
+    "detours": links.detours,
     "idle": links.idle,
     "hundred": fleets.hundred,
     "broker": broker.broker,

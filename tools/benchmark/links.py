@@ -115,6 +115,29 @@ def relay():
         yield "times that a worker was late", fleet.log("broker").count("is late")
 
 
+def detours():
+    with _fleet() as fleet:
+        fleet.worker("car")
+        fleet.joined("car")
+        fleet.run(FOUR_RECORDS)
+        yield "four records, directly", f"{float(fleet.run(FOUR_RECORDS)):.2f} s"
+        fleet.host("car").drop("tcp flags syn / syn,ack")
+        for title in ("the car now drops inbound connections", "and again"):
+            yield title, f"{float(fleet.run(FOUR_RECORDS)):.2f} s"
+
+        client = fleet.host("client")
+        client.shape("2mbit")
+        client.drop("tcp flags syn / syn,ack")
+        calm = float(fleet.run(LARGE_RESULT))
+        halfway = client.traffic()[0] + MEGABYTE / 2
+        script = fleet.script(LARGE_RESULT)
+        while client.traffic()[0] < halfway:
+            time.sleep(0.01)
+        fleet.relay().kill()
+        killed = float(script.communicate()[0])
+        yield "the relay is killed mid-transfer", f"{killed - calm:.1f} s more than {calm:.1f} s"
+
+
 def idle():
     with _fleet() as fleet:
         nat = fleet.behind_nat("car")

@@ -42,9 +42,11 @@ class Session:
 
     def may_repeat(self, *, said_at: float, now: float) -> bool:
         """Whether it is time to say again, with no news, what was last said then."""
+        return now - said_at >= self.uplink.interval and not self.is_in_a_lull(now)
+
+    def is_in_a_lull(self, now: float) -> bool:
         connection = self.uplink.connection
-        is_lull = connection is not None and now < connection.channel.lull_until
-        return now - said_at >= self.uplink.interval and not is_lull
+        return connection is not None and now < connection.channel.lull_until
 
     def silence(self, now: float) -> float:
         return min(now - self._heard, self.uplink.silence(now))

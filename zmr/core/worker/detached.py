@@ -270,6 +270,8 @@ class DetachedJobs:
         welcome = self._session.welcome
         if now < self._report_due or not welcome or not self._session.may_speak:
             return []
+        if self._session.is_in_a_lull(now):
+            return []  # The offer of a large part would take the link from the part itself.
         self._report_due = now + limits.HEARTBEAT_DUE
         if not self._has_news():
             return []
