@@ -115,14 +115,11 @@ def _broker(token: Token, last: Credentials | None) -> Generator[Finding, None, 
         loop = stack.enter_context(closing(Loop()))
         if discovery := connection.discovery(loop):
             stack.enter_context(closing(discovery)).start()
-        link = stack.enter_context(
-            closing(
-                connection.link(loop, uplink, discovery=discovery, deliver=lambda _: None, port=0)
-            )
-        )
-        while loop.now < _PATIENCE + limits.leeway(uplink.round_trip) and not (
-            uplink.address and (not discovery or discovery.brokers())
-        ):
+        link = connection.link(loop, uplink, discovery=discovery, deliver=lambda _: None, port=0)
+        stack.callback(link.close)
+        while loop.now < _PATIENCE + limits.leeway(uplink.round_trip):
+            if uplink.address and (not discovery or discovery.brokers()):
+                break
             link.flush()
             loop.turn()
         announced = discovery.brokers() if discovery else []
@@ -134,11 +131,8 @@ def _broker(token: Token, last: Credentials | None) -> Generator[Finding, None, 
         elif discovery:
             yield FAIL, "token" if discovery.strangers else "multicast", discovery.advice()
     if uplink.address:
-        yield (
-            OK,
-            "broker",
-            f"it answers at {uplink.address}, in {text.milliseconds(uplink.round_trip)}",
-        )
+        round_trip = text.milliseconds(uplink.round_trip)
+        yield OK, "broker", f"it answers at {uplink.address}, in {round_trip}"
         return True
     if connection.name and connection.name.problem:
         yield FAIL, "broker", connection.name.problem
@@ -217,9 +211,8 @@ def _ways_of(worker: dict[str, Any], trials: list[Trial]) -> Finding:
         ways[way if trial.worked else ""].append(trial.target or "this machine")
     failed = ways.pop("", None)
     nat = "behind NAT, " if worker["behind_nat"] else ""
-    found = [
-        f"{worker['name']} is {nat}{text.milliseconds(worker['round_trip'] or 0)} from the broker"
-    ]
+    round_trip = text.milliseconds(worker["round_trip"] or 0)
+    found = [f"{worker['name']} is {nat}{round_trip} from the broker"]
     found += [f"it reaches {', '.join(names)} {way}" for way, names in ways.items()]
     if failed:
         found += [f"it can't reach {', '.join(failed)}", f"open {_PORTS} on the broker's machine"]

@@ -1,5 +1,6 @@
 """A worker, a client or a standby as a broker knows it. Only `broker/members.py` changes one."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ class Node:
     channel: Channel[ToBroker] = field(default_factory=Channel)  # the one on which it last spoke
     other_hosts: tuple[str, ...] = ()
     behind_nat: bool = False
+    relayed_at: float = -math.inf  # when a peer last asked for the relay to reach it
     is_resting: bool = False  # It has been told that it may beat slowly...
     roused_at: float = -limits.LOST  # ...or was until then.
 
@@ -44,9 +46,13 @@ class Node:
             name=self.name,
             address=self.address,
             other_hosts=self.other_hosts,
-            behind_nat=self.behind_nat,
+            needs_relay=self.needs_relay,
             round_trip=self.channel.round_trip,
         )
+
+    @property
+    def needs_relay(self) -> bool:
+        return self.behind_nat or self.heard - self.relayed_at < limits.RELAY_REMEMBERED
 
     @property
     def leeway(self) -> float:

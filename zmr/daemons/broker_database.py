@@ -118,32 +118,21 @@ class BrokerDatabase:
             self._db.execute("REPLACE INTO tokens VALUES (?, ?)", (role, new_secret()))
 
     def members(self) -> dict[NodeId, Member]:
-        rows = self._db.execute("SELECT * FROM members")
+        rows = self._db.cursor()
+        rows.row_factory = sqlite3.Row
         return {
-            key: Member(
-                role=Role(role),
-                name=name,
-                shares=tuple(shares.split()),
-                address=Address(host, port),
-                removed=bool(removed),
-                revision=revision,
-                labels=json.decode(labels),
-                protocol=protocol,
-                version=version,
+            row["key"]: Member(
+                role=Role(row["role"]),
+                name=row["name"],
+                shares=tuple(row["shares"].split()),
+                address=Address(row["host"], row["port"]),
+                removed=bool(row["removed"]),
+                revision=row["revision"],
+                labels=json.decode(row["labels"]),
+                protocol=row["protocol"],
+                version=row["version"],
             )
-            for (
-                key,
-                role,
-                name,
-                shares,
-                host,
-                port,
-                removed,
-                revision,
-                labels,
-                protocol,
-                version,
-            ) in rows
+            for row in rows.execute("SELECT * FROM members")
         }
 
     def save_members(self, members: Mapping[NodeId, Member]) -> None:

@@ -20,7 +20,6 @@ from zmr.protocol.model import KEY_LENGTH, Address, NodeId, Peer
 _BATCH = limits.MAX_CHUNK // 4
 _SMALL_BATCH = 8 * limits.KB
 _IDLE = 5.0  # seconds after which a way is closed, on a LAN
-_REMEMBERED = 3600.0  # seconds for which a machine is known to have needed the relay
 
 
 @dataclass(kw_only=True)
@@ -98,7 +97,7 @@ class Outboxes:
             _close_way(outbox)
             del self._outboxes[outbox.peer.id]
             self._pending.pop(outbox.peer.id, None)
-        since = self._loop.now - _REMEMBERED
+        since = self._loop.now - limits.RELAY_REMEMBERED
         self._needed_relay = {key: when for key, when in self._needed_relay.items() if when > since}
 
     def close_ways(self) -> None:
@@ -147,7 +146,7 @@ class Outboxes:
         peer = outbox.peer
         key = peer.id[:KEY_LENGTH]
         way.distance = self._distance(outbox)
-        way.is_behind_nat = peer.behind_nat
+        way.others_need_relay = peer.needs_relay
         way.has_needed_relay = key in self._needed_relay
         way.try_directly(map(self._uplink.seen_from_here, [outbox.address, peer.address]))
         way.try_directly(Address(host, peer.address.port) for host in peer.other_hosts)

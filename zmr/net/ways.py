@@ -32,7 +32,7 @@ class Way:
     ) -> None:
         # Its owner keeps these up to date.
         self.distance = 0.0  # the two ends' round trips to the broker, together
-        self.is_behind_nat = False
+        self.others_need_relay = False  # to reach this peer, as the broker knows
         self.has_needed_relay = False
 
         self.chosen: Dial | None = None
@@ -65,9 +65,8 @@ class Way:
         if self.chosen:
             self.chosen.look()
             return self.chosen.is_dropped
-        return self._loop.now - self._began > limits.UNREACHABLE / 2 + 2 * limits.leeway(
-            self.distance
-        )
+        patience = limits.UNREACHABLE / 2 + 2 * limits.leeway(self.distance)
+        return self._loop.now - self._began > patience
 
     def search(self) -> None:
         """Call on every turn of the loop, until a dial is chosen."""
@@ -80,9 +79,8 @@ class Way:
             self._by_relay = None
         if self._by_relay or sockets.is_local(self._source):
             return
-        due = max(
-            self._began + self._head_start(), self._asked_at + limits.HEARTBEAT + 3 * self.distance
-        )
+        answer_overdue_at = self._asked_at + limits.HEARTBEAT + 3 * self.distance
+        due = max(self._began + self._head_start(), answer_overdue_at)
         if self._loop.now >= due:
             self._asked_at = self._loop.now
             self._ask_for_relay()
@@ -99,7 +97,9 @@ class Way:
         direct = self._direct.values()
         if any(dial.round_trip is not None and not dial.is_dropped for dial in direct):
             return limits.UNREACHABLE / 3 + limits.leeway(self.distance)  # Its handshake is slow.
-        return limits.DIRECT_UNLIKELY if self.is_behind_nat else limits.DIRECT_FIRST + self.distance
+        if self.others_need_relay:
+            return limits.DIRECT_UNLIKELY
+        return limits.DIRECT_FIRST + self.distance
 
     def _new_dial(self) -> Dial:
         socket = sockets.client(self._loop, zmq.PUSH, self._keys, limits.KB, to=self._peer)

@@ -51,6 +51,7 @@ SMALL_BLOBS = 8 * MB  # ...up to this much in all
 # The relay
 DIRECT_FIRST = 1.0  # for which a peer is tried directly before the relay is asked...
 DIRECT_UNLIKELY = 0.1  # ...or only this, if it is behind NAT or has needed the relay before
+RELAY_REMEMBERED = 3600.0  # for which that counts
 RELAY_STREAMS = 4096  # Each carries one direction between two nodes.
 RELAY_BUFFER = 64 * KB  # for each end of a stream
 RELAY_STRANGERS = 512  # connections that have yet to show a ticket

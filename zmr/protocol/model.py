@@ -49,7 +49,7 @@ class Peer(Wire, frozen=True):  # type: ignore[misc]
     name: Name
     address: Address  # as the broker sees it
     other_hosts: tuple[Name, ...] = ()  # at which a neighbour may reach it, on the same port
-    behind_nat: bool = False
+    needs_relay: bool = False  # as a rule, though a neighbour may not
     round_trip: RoundTrip = 0
 
 

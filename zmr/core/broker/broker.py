@@ -245,7 +245,6 @@ class Broker:
         return {
             "workers": [
                 self._workers.facts(node, now, rounds=rounds.get(node.id, []))
-                | view.link(node, needs_relay=self.calls.needs_relay(node, now))
                 for node in nodes
                 if node.role is Role.WORKER
             ],

@@ -7,10 +7,7 @@ from zmr.core.broker.outbox import Outbox
 from zmr.core.nodes import Node
 from zmr.protocol import tickets
 from zmr.protocol.messages import Call, Called, Role
-from zmr.protocol.model import NodeId
 from zmr.protocol.relay import Pairing
-
-_REMEMBERED = 600.0  # seconds for which the status says that a node has needed the relay
 
 
 class Calls:
@@ -20,7 +17,6 @@ class Calls:
         self._outbox = outbox
         self._secret = secret
         self._streams = count(epoch << 32)
-        self._relayed: dict[NodeId, tuple[int, float]] = {}  # by worker: its session, and when
 
     def hear(self, caller: Node, call: Call, now: float) -> None:
         """The caller will ask again, if its peer is away."""
@@ -39,11 +35,5 @@ class Calls:
             )
             self._outbox.tell_relay(pairing)
             self._outbox.send(caller.id, to_caller)
-            # Where the caller is behind NAT or a firewall of its own, that may be the cause.
-            if peer.role is Role.WORKER and not caller.behind_nat:
-                self._relayed[peer.id] = peer.session, now
+            self._members.note_relayed(peer, now)
         self._outbox.send(peer.id, to_peer)
-
-    def needs_relay(self, node: Node, now: float) -> bool:
-        session, when = self._relayed.get(node.id, (None, 0))
-        return node.behind_nat or (session == node.session and now - when < _REMEMBERED)

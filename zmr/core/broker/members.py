@@ -190,6 +190,9 @@ class Membership:
         self.close_session(node, "left")
         node.heard = now - limits.LOST - node.leeway
 
+    def note_relayed(self, node: Node, now: float) -> None:
+        node.relayed_at = now
+
     def set_resting(self, worker: Node, is_resting: bool, now: float) -> None:
         """It is about to be told, so it can't be late until it has had time to answer."""
         if worker.is_resting and not is_resting:

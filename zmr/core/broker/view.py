@@ -52,15 +52,16 @@ def worker(
         "tasks": [_attempt(attempt) for attempt in attempts] + rounds,
         "sending": sending,
         "held": had,
+        **_link(node),
     }
 
 
-def link(node: Node, *, needs_relay: bool) -> Facts:
+def _link(node: Node) -> Facts:
     """How a worker is reached, while it is."""
     if not node.present:
         return {"route": None, "behind_nat": None, "round_trip": None}
     return {
-        "route": "relay" if needs_relay else "direct",
+        "route": "relay" if node.needs_relay else "direct",
         "behind_nat": node.behind_nat,
         "round_trip": round(node.channel.round_trip, 4),
     }
