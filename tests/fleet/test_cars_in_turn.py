@@ -73,7 +73,7 @@ def left_on(fleet, car):
     return list(fleet.folder.glob(f"{car}/home/scratch/*/*"))
 
 
-@pytest.mark.parametrize("away", ["off", "killed"])
+@pytest.mark.parametrize("away", ["off", pytest.param("killed", marks=pytest.mark.slow)])
 def test_four_cars_that_are_never_on_together_give_the_exact_result(fleet, away):
     cars = timetable(fleet, 4, away)
     cars.only()
@@ -122,6 +122,7 @@ def test_a_car_maps_out_of_range_is_killed_and_returns(cars):
     until(lambda: not left_on(cars, "car1"))
 
 
+@pytest.mark.slow
 def test_a_car_that_has_delivered_counts_and_one_that_stays_away_is_named(fleet):
     cars = timetable(fleet, 3)
     cars.only("car1")

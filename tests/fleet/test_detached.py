@@ -49,6 +49,7 @@ def left_on(fleet, car):
     return list(fleet.folder.glob(f"{car}/home/scratch/*/*"))
 
 
+@pytest.mark.slow
 def test_cars_come_by_in_turn_and_the_brokers_car_is_killed_between_them(fleet):
     names = ["ada", "bob", "cyd", "dot"]
     timetable = enrolled(fleet, *names)

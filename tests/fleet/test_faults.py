@@ -81,7 +81,7 @@ def test_a_worker_that_returns_is_not_asked_again_for_what_it_holds(fleet, capsy
     assert len(capsys.readouterr().out.splitlines()) == COUNT
 
 
-@pytest.mark.parametrize("successor", ["restart", "standby"])
+@pytest.mark.parametrize("successor", ["restart", pytest.param("standby", marks=pytest.mark.slow)])
 def test_the_job_outlives_its_broker(fleet, capsys, successor):
     fleet.up(2)
     if successor == "standby":
@@ -139,6 +139,7 @@ def test_dropping_out_spends_no_retries(fleet):
         exact(job)
 
 
+@pytest.mark.slow
 def test_a_held_gil_and_a_jumping_clock_trouble_nobody(fleet, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import itertools, time\n"
@@ -249,6 +250,8 @@ def test_a_worker_is_heard_again_after_a_long_unplug(cars):
 @pytest.mark.slow
 def test_work_moves_when_two_cars_cannot_reach_each_other(cars):
     cars.up(2).network.cut([cars.host("car1")], [cars.host("car2")])
+    assert cars.run(BULKY, 10, 0).endswith("{}\n")
+    cars.block_relay()
     assert "can't fetch from car" in cars.run(BULKY, 10, 0).splitlines()[-1].partition("{")[2]
 
 
@@ -259,6 +262,7 @@ def test_two_cars_with_data_that_cannot_meet_are_named(cars):
         cars.worker(car, share(cars, car, {"a": "\n".join(f"{car}{n}" for n in range(99))}))
     cars.joined("car1", "car2")
     cars.network.cut([cars.host("car1")], [cars.host("car2")])
+    cars.block_relay()
     job = cars.script(
         "import zmr; zmr.run(lambda s: [(s, 1)], None, zmr.lines('fleet://trips'), wait=1)"
     )

@@ -69,6 +69,7 @@ def test_shared_files_are_read_on_their_cars(cars):
     assert "ClusterError('car2 stayed away" in cars.run(COUNT, "fleet://trips")
 
 
+@pytest.mark.slow
 def test_nothing_is_readable_on_the_air_and_no_data_passes_the_broker(cars, tmp_path):
     if not shutil.which("tcpdump"):
         pytest.skip("a capture needs tcpdump")

@@ -148,7 +148,8 @@ def test_cars_that_drop_every_inbound_connection_give_the_result_or_say_why_not(
         cars.host(name).drop(INBOUND)
     assert count(cars, wait=15) == counts
     assert routes(cars) == {"car1": "relay", "car2": "relay"}
-    cars.host("broker").drop("tcp dport 7400")
+    assert '"relay_port": 7400' in cars.log("broker")
+    cars.block_relay()
     assert "directly or through the relay" in count(cars, wait=15)
     assert "can't reach this machine" in cars.zmr("doctor").stdout
 
@@ -201,11 +202,11 @@ def test_a_standby_brings_its_own_relay(cars):
 
 @pytest.mark.slow
 def test_machines_that_have_no_way_to_each_other_stop_trying_when_their_job_ends(cars):
-    cars.broker("--relay-port", 7400)
-    cars.host("broker").drop("tcp dport 7400")
+    cars.broker()
     nat = cars.behind_nat("car1")
     cars.behind_nat("car2")
     start(cars, ["car1", "car2"])
+    cars.block_relay()
     assert "can't reach" in cars.zmr("doctor").stdout
 
     def is_quiet():

@@ -259,6 +259,7 @@ def test_a_share_that_has_vanished_is_not_an_empty_one(fleet):
             waiting.result()
 
 
+@pytest.mark.slow
 def test_a_share_that_began_under_the_standby_is_remembered(fleet):
     fleet.up(1).standby()
     fleet.joined("standby")

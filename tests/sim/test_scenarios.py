@@ -18,6 +18,7 @@ def test_fifty_cars_with_sixty_files_each_all_start_at_once():
     assert all(fleet.world.machines[car].running for car in fleet.cars)
 
 
+@pytest.mark.slow
 def test_a_job_that_waits_for_a_car_costs_another_nothing():
     def seconds_for_short_maps(seed, *, beside_a_waiting_job):
         fleet = CalmFleet(3, seed=seed, checking=False)

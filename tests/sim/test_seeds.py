@@ -12,7 +12,11 @@ SEEDS = {Story: 300, DetachedStory: 200}
 
 @pytest.mark.parametrize(
     ("story", "first"),
-    [(story, first) for story, seeds in SEEDS.items() for first in range(0, seeds, 50)],
+    [
+        pytest.param(story, first, marks=[pytest.mark.slow] if first else [])
+        for story, seeds in SEEDS.items()
+        for first in range(0, seeds, 50)
+    ],
 )
 def test_fifty_seeds(story, first):
     ends = []

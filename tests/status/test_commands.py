@@ -51,7 +51,7 @@ def test_doctor_on_a_healthy_fleet_and_with_a_wrong_token(cars):
     done = cars.up(2).zmr("doctor")
     assert (done.returncode, done.stdout.count("ok "), "reach each other" in done.stdout) == (
         0,
-        9,
+        11,
         True,
     )
     assert cars.call("car1", "zmr", "doctor").returncode == 0
@@ -75,9 +75,12 @@ def test_doctor_names_a_firewalled_client_and_a_parted_pair(cars):
     cars.up(2).network.cut([cars.host("car1")], [cars.host("car2")])
     cars.host("client").drop("tcp dport 7471-7499")
     done = cars.zmr("doctor")
+    assert done.returncode == 0
+    assert "it reaches this machine, car2 through the relay" in done.stdout
+    cars.block_relay()
+    done = cars.zmr("doctor")
     assert done.returncode == 1
-    assert "can't reach this machine: a firewall here blocks them; open TCP 7471" in done.stdout
-    assert "car1 and car2 can't reach each other" in done.stdout
+    assert "it can't reach this machine, car2; open the relay's port" in done.stdout
 
 
 def on_terminal(code, **environment):

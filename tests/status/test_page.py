@@ -105,6 +105,7 @@ def test_metrics_json_dashboard_and_cancel(fleet):
     assert fleet.zmr("cancel", "nothing").returncode == 1
 
 
+@pytest.mark.slow
 def test_recent_jobs_are_bounded_and_outlast_a_restart(fleet):
     with fleet.up(1).connect() as cluster:
         for _ in range(limits.RECENT_JOBS + 3):

@@ -128,14 +128,20 @@ def detours():
         client = fleet.host("client")
         client.shape("2mbit")
         client.drop("tcp flags syn / syn,ack")
-        calm = float(fleet.run(LARGE_RESULT))
-        halfway = client.traffic()[0] + MEGABYTE / 2
-        script = fleet.script(LARGE_RESULT)
-        while client.traffic()[0] < halfway:
-            time.sleep(0.01)
-        fleet.relay().kill()
-        killed = float(script.communicate()[0])
-        yield "the relay is killed mid-transfer", f"{killed - calm:.1f} s more than {calm:.1f} s"
+        calm = [float(fleet.run(LARGE_RESULT)) for _ in range(TRIES)]
+        killed = [_with_its_relay_killed(fleet) for _ in range(TRIES)]
+        yield "1 MB at 2 Mbit/s through the relay", _spread(calm)
+        yield "with the relay killed halfway", _spread(killed)
+
+
+def _with_its_relay_killed(fleet):
+    client = fleet.host("client")
+    halfway = client.traffic()[0] + MEGABYTE / 2
+    script = fleet.script(LARGE_RESULT)
+    while client.traffic()[0] < halfway:
+        time.sleep(0.01)
+    fleet.relay().kill()
+    return float(script.communicate()[0])
 
 
 def idle():

@@ -150,6 +150,11 @@ class Fleet:
         children = self.family(name)[1:]
         return next((each for each in children if "daemons.relay" in str(each.cmdline())), None)
 
+    def block_relay(self):
+        """With a firewall on the broker's machine. Its streams break too."""
+        port = re.findall(r'"relay_port": (\d+)', self.log("broker"))[-1]
+        self.host("broker").drop(f"tcp dport {port}")
+
     def signal(self, name, number):
         """To a whole machine at once, as a crash or a freeze would be."""
         for process in self.family(name):

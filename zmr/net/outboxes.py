@@ -3,6 +3,7 @@
 Each direction between two nodes has a connection of its own. Messages wait here until it is ready.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -52,6 +53,7 @@ class Outboxes:
         self._outboxes: dict[NodeId, _Outbox] = {}
         self._pending: dict[NodeId, _Outbox] = {}  # those with messages, or without a way yet
         self._needed_relay: dict[str, float] = {}  # by key, since each script is a new client
+        self._relayed_here_at = -math.inf  # when any peer last needed it to reach this node
 
     def is_relayed(self, peer: NodeId) -> bool:
         outbox = self._outboxes.get(peer)
@@ -85,6 +87,7 @@ class Outboxes:
         if called.is_mine and outbox and outbox.way:
             outbox.way.try_relay(relay, called.ticket)
         elif called.ticket and not called.is_mine:
+            self._relayed_here_at = self._loop.now
             # What stops one direction may well stop the other.
             self._needed_relay[peer.id[:KEY_LENGTH]] = self._loop.now
 
@@ -138,7 +141,7 @@ class Outboxes:
             source=self._inbox.host,
             ask_for_relay=partial(self._call, outbox, by_relay=True),
         )
-        if outbox.messages and (self._uplink.behind_nat or self._distance(outbox) > limits.FAR):
+        if outbox.messages and (self._is_hard_to_reach() or self._distance(outbox) > limits.FAR):
             self._call(outbox, by_relay=False)  # Then both ends dial at once.
         return outbox.way
 
@@ -167,6 +170,10 @@ class Outboxes:
         )
         if self._session.welcome:
             self._uplink.send(call)
+
+    def _is_hard_to_reach(self) -> bool:
+        was_relayed = self._loop.now - self._relayed_here_at < limits.RELAY_REMEMBERED
+        return was_relayed or self._uplink.behind_nat
 
     def _distance(self, outbox: _Outbox) -> float:
         return self._uplink.round_trip + outbox.peer.round_trip
