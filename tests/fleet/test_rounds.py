@@ -124,13 +124,10 @@ def all_of(get_result):
     return list(result.items()), result.counters, result.skipped, result.missing, cars
 
 
-@pytest.mark.parametrize(
-    "shape",
-    ["combined", *(pytest.param(s, marks=pytest.mark.slow) for s in ["plain", "cut", "per car"])],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", ["combined", "plain", "cut", "per car"])
 @settings(max_examples=15)
 @given(rounds=st.lists(st.lists(CHANGES, max_size=5), min_size=3, max_size=6))
-@pytest.mark.slow
 def test_every_round_equals_a_fresh_run(both, shape, rounds):
     folders = emptied(both)
     (folders["ada"] / "a.log").write_text("1\n2\n" * 20)
