@@ -24,7 +24,8 @@ SKIPS = """
             raise ValueError(base64.b64encode(random.randbytes(90)))
         return [("sum", record[0])]
     records = [(n, random.randbytes(30).hex()) for n in range(1000)]
-    result = zmr.run(picky, lambda key, ns: sum(ns), records, skip_bad_records=True)
+    total = lambda key, ns: sum(ns)
+    result = zmr.run(picky, total, records, skip_bad_records=True, split_size=1000)
     print(result, len(result.skipped))
 """
 MANY_MAPS = """
