@@ -1,6 +1,10 @@
+import math
+
 from msgspec.structs import replace
 
 from tests.broker.script import Play
+from zmr.core.jobs.ledgers import Trouble
+from zmr.protocol.model import TaskId, TaskKind
 
 
 def test_a_merge_of_other_attempts_does_not_count():
@@ -18,3 +22,10 @@ def test_a_merge_of_other_attempts_does_not_count():
     play.do("ada finishes merge 0")
     [reduce] = ada.orders.values()
     assert [source.blob for source in reduce.inputs] == ada.outputs[-1].blobs
+
+
+def test_merging_the_same_maps_again_is_no_progress():
+    trouble = Trouble()
+    for number in range(3):
+        trouble.note_reached(TaskId(TaskKind.MERGE, number), math.inf)
+    assert trouble.progress == 1

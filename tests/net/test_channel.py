@@ -70,3 +70,14 @@ def test_pages_are_not_decompressed_past_the_limit():
     page = Page(data=bomb, is_first=True, is_last=True)
     with pytest.raises(Malformed):
         Channel(AdminReply).receive(Envelope("", 0, [], heartbeat, page), 0)
+
+
+def test_a_window_whose_frames_were_all_lost_asks_for_an_answer():
+    broker, car = Channel(AdminReply), Channel(AdminReply)
+    for message in noise([2000] * 4):
+        broker.send(message)
+    broker.flush(0)
+    broker.receive(*car.flush(15, beat=True), 15)
+    car.receive(*broker.flush(15), 15)
+    broker.receive(*car.flush(15), 15)
+    assert broker.flush(15)[0].messages

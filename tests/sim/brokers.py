@@ -63,9 +63,7 @@ class BrokerHost(Host):
         if self.core is None:
             return
         if self.world.accepted_by.setdefault(connection, self._life) is not self._life:
-            self.world.after(
-                0.01, sender.wake, sender.link.uplink.note_drop, connection, sender.now
-            )
+            self.world.after(0.01, sender.wake, sender.lose_connection, connection)
             return
         channel = self._channels[connection]
         messages = channel.receive(envelope, self.now)

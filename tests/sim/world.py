@@ -113,8 +113,10 @@ class World:
         data = msgpack.encode(message)
         self.bytes_through[sender.name] += len(data)
         self.bytes_through[name] += len(data)
-        arrival = self.access[sender.name].carry("up", len(data), self.now)
-        arrival = self.access[name].carry("down", len(data), arrival)
+        arrival = self.now
+        if {sender.name, name} != {"broker", "keeper"}:  # Those two are on one machine.
+            arrival = self.access[sender.name].carry("up", len(data), arrival)
+            arrival = self.access[name].carry("down", len(data), arrival)
         for _ in range(2 if self.echo and rng.random() < self.echo else 1):
             if self.lag and rng.random() < self.lag:
                 when = arrival + 4 * rng.random()
@@ -160,6 +162,10 @@ class Host:
             ticket_key=rng.randbytes(8),
             machine=about,
         )
+
+    def lose_connection(self, connection):
+        if link := getattr(self, "link", None):
+            link.uplink.note_drop(connection, self.now)
 
     def crash(self):
         if self.alive:

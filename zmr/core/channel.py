@@ -90,7 +90,9 @@ class Channel(Generic[M]):
         while (self._unsent or self._waiting) and self._sent - self._acknowledged < self._window:
             frames.append(self._next_frame(now, ask=ask))
         if not frames and (beat or self._owes_answer):
-            frames.append(Envelope("", 0, [], self._heartbeat(now, wants_answer=beat)))
+            # If frames were lost, only an answer to this one can open the window again.
+            wants_answer = beat or bool(self._unsent or self._waiting)
+            frames.append(Envelope("", 0, [], self._heartbeat(now, wants_answer=wants_answer)))
         self._owes_answer = False
         return frames
 

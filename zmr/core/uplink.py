@@ -184,7 +184,8 @@ class Uplink:
                     self._dial(address, now, keep_trying=not is_sparing)
         for trial in self._on_trial:
             # They wait in the socket until it connects, so the pauses grow.
-            if now - trial.pinged_at >= (limits.TICK + trial.pinged_at - trial.dialled_at) / 2:
+            pause = (limits.TICK + trial.pinged_at - trial.dialled_at) / 2
+            if now - trial.pinged_at >= (pause if is_sparing else min(pause, limits.HEARTBEAT)):
                 trial.pinged_at = now
                 trial.channel.send(self.ping)
                 self._flush(trial, now)

@@ -37,6 +37,8 @@ class Trouble:
 
     def note_reached(self, task: TaskId, seconds: float) -> None:
         """A task has run for so long, or with infinity, to its end. That may be a first."""
+        if task.kind is TaskKind.MERGE:
+            task = task._replace(number=0)  # Each new try at merging has a new number.
         if seconds > self._furthest.get(task, 0) + limits.TICK:
             self._furthest[task] = seconds
             self.note_progress()
