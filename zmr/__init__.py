@@ -14,6 +14,7 @@ if _sys.platform == "win32":
     )
 
 if TYPE_CHECKING:
+    from zmr import agg
     from zmr.client.api import run, submit
     from zmr.client.detached import attach
     from zmr.client.fleet import connect
@@ -37,6 +38,7 @@ __all__ = [
     "LocalCluster",
     "Result",
     "TaskError",
+    "agg",
     "attach",
     "connect",
     "count",
@@ -73,6 +75,8 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "agg":
+            return _import("zmr.agg")
         if name not in _HOMES:
             raise AttributeError(f"module 'zmr' has no attribute {name!r}")
         globals()[name] = value = getattr(_import(f"zmr.{_HOMES[name]}"), name)

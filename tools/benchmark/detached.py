@@ -18,8 +18,8 @@ from tools.benchmark.inputs import timed
 from tools.testbed.fleet import Fleet
 from zmr.daemons.broker_database import BrokerDatabase
 from zmr.daemons.keeper_database import KeeperDatabase
-from zmr.data import keys
-from zmr.data.blocks import BlockWriter
+from zmr.data.partitions import deal
+from zmr.data.runs import RunWriter
 from zmr.data.codec import Codec
 from zmr.protocol import limits
 from zmr.protocol.archive import PartRecord
@@ -165,12 +165,10 @@ def _add_cars(home, job, key_of):
 
 
 def _part(found, *, value):
-    homes = list(keys.partitions(found, limits.DETACHED_REDUCERS))
     partitions = []
-    for partition in range(limits.DETACHED_REDUCERS):
-        its_own = [key for key, home in zip(found, homes, strict=True) if home == partition]
-        writer = BlockWriter(blobs.Spool(os.devnull), Codec(), lambda: None)
-        writer.write(its_own, [value] * len(its_own))
+    for keys, values in deal(sorted(found), [value] * len(found), limits.DETACHED_REDUCERS):
+        writer = RunWriter(blobs.Spool(os.devnull), Codec(), lambda: None)
+        writer.write_run(keys, values, grouped=False)
         partitions.append(blobs.hold([blobs.read_all(writer.local())]))
     return partitions
 

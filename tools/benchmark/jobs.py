@@ -20,6 +20,13 @@ def words_in_batch(lines):
     return Counter(chain.from_iterable(map(str.split, lines)))
 
 
+def words_as_table(lines):
+    import polars as pl
+
+    each = pl.col("line").str.split(" ").explode()
+    return pl.DataFrame({"line": lines}).select(word=each, ones=pl.lit(1))
+
+
 def total(key, counts):
     return sum(counts)
 
@@ -35,6 +42,10 @@ def distinct(word, names):
 
 def keyed(line):
     yield line[:10], line[10:]
+
+
+def keyed_by_tuple(line):
+    yield (line[:2], ord(line[2]), line[3:10]), line[10:]
 
 
 def as_they_are(key, values):
@@ -63,3 +74,5 @@ JOBS = {
     "sort": Job(keyed, as_they_are, None, lambda: data.records(1_000_000)),
     "grep": Job(matches, total, total, lambda: data.prose(100 * data.MB)),
 }
+TUPLE_SORT = "sort, tuple keys"
+ALL = JOBS | {TUPLE_SORT: JOBS["sort"]._replace(fn_map=keyed_by_tuple)}

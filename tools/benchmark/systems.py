@@ -59,6 +59,14 @@ class Zmr:
         lines = self._zmr.lines(jobs.JOBS["word count"].files())
         return self._run(jobs.words_in_batch, jobs.total, lines, combine=jobs.total, batch=True)
 
+    def summed(self):
+        lines = self._zmr.lines(jobs.JOBS["word count"].files())
+        return self._run(jobs.words, self._zmr.agg.sum, lines)
+
+    def tabled(self):
+        lines = self._zmr.lines(jobs.JOBS["word count"].files())
+        return self._run(jobs.words_as_table, self._zmr.agg.sum, lines, batch=True)
+
     def two_records(self):
         return self._run(lambda s: [(w, 1) for w in s.split()], lambda _, n: sum(n), TWO_RECORDS)
 
@@ -140,13 +148,15 @@ def serve(name):
     os.dup2(2, 1)
     system = SYSTEMS[name]()
     for request in map(str.strip, sys.stdin):
-        if job := jobs.JOBS.get(request):
+        if job := jobs.ALL.get(request):
             action = partial(system.run, job, job.files())
         else:
             action = getattr(system, request)
         began = time.perf_counter()
         result = action()
         seconds = time.perf_counter() - began
+        if request == jobs.TUPLE_SORT:
+            result = list(result.items())  # JSON has no such keys.
         digest = hashlib.sha256(json.dumps(result).encode()).hexdigest()
         del result
         print(json.dumps([seconds, digest]), file=answers)

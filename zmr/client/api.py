@@ -14,7 +14,7 @@ from zmr.client.call import Call
 from zmr.client.cluster import Cluster
 from zmr.client.feeder import Feeder
 from zmr.client.job import Job
-from zmr.client.options import Fold, Options
+from zmr.client.options import Fold, Options, Reduce
 from zmr.client.own_job import OwnJob
 from zmr.client.packing import Packer
 from zmr.client.progress import Bars
@@ -55,13 +55,14 @@ class Keywords(TypedDict, total=False):
 
 
 def run(
-    fn_map: Callable[..., Any], fn_reduce: Fold | None, inputs: Inputs, **options: Unpack[Keywords]
+    fn_map: Callable[..., Any], fn_reduce: Reduce, inputs: Inputs, **options: Unpack[Keywords]
 ) -> Result:
     """Map each record of `inputs`, group the pairs by key, reduce each group, and sort by key.
 
-    `fn_map(value)` or `fn_map(key, value)` yields pairs. `fn_reduce(key, values)` returns the key's
-    result; None in its place gives the list of values. `inputs` is an iterable, a mapping, a
-    reader such as `zmr.lines("books/*.txt")`, or an earlier `zmr.stage`.
+    `fn_map(value)` or `fn_map(key, value)` yields pairs, or returns a table whose last column holds
+    the values. `fn_reduce(key, values)` returns the key's result. It may be one of `zmr.agg` or a
+    dict of those, and None gives the list of values. `inputs` is an iterable, a mapping, a reader
+    such as `zmr.lines("books/*.txt")`, or an earlier `zmr.stage`.
 
     Options:
         combine: folds some of a key's values into one, before they are sent.
@@ -93,7 +94,7 @@ def run(
 
 
 def submit(
-    fn_map: Callable[..., Any], fn_reduce: Fold | None, inputs: Inputs, **options: Unpack[Keywords]
+    fn_map: Callable[..., Any], fn_reduce: Reduce, inputs: Inputs, **options: Unpack[Keywords]
 ) -> Job:
     """Start a job as `zmr.run` does, and return at once.
 
@@ -162,7 +163,7 @@ def _prepare(
         sender=backend.name,
         python=spawn.PYTHON,
         requirements=options.requirements,
-        steps=tuple(StepSpec(per_car=s.per_car, combines=s.combine is not None) for s in steps),
+        steps=tuple(StepSpec(per_car=s.per_car, combines=s.combines) for s in steps),
         shares=shares,
         has_splits=bool(files) or not shares,
         remote=backend.remote,

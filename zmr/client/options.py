@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
+from zmr import agg
+from zmr.agg.base import Aggregate, Several
 from zmr.protocol import limits
 from zmr.protocol.model import REQUIREMENT, CarChoice
 from zmr.text import one_line
 
 Fold = Callable[[Any, Any], Any]
+Reduce = Fold | Mapping[Any, Aggregate] | None
 
 
 def whole_number(name: str, value: Any, most: int = 1 << 62) -> int:
@@ -86,18 +89,45 @@ def takes_key(fn_map: Any) -> bool:
     raise TypeError("fn_map must take (value) or (key, value)")
 
 
-def check_fold(name: str, fn: Any) -> None:
+def _check_fold(name: str, fn: Any) -> None:
     if fn is None:
         return
-    if _accepts(name, fn, 2) is False or any(fn is builtin for builtin in (sum, min, max)):
+    if any(fn is builtin for builtin in (sum, min, max)):
+        raise TypeError(f"{name} must take (key, values); pass zmr.agg.{fn.__name__}")
+    if any(fn is maker for maker in (agg.top, agg.quantile, agg.histogram)):
+        raise TypeError(f"agg.{fn.__name__} needs its argument, as in agg.top(3)")
+    if _accepts(name, fn, 2) is False:
         example = f"lambda key, values: {getattr(fn, '__name__', 'fn')}(values)"
         raise TypeError(f"{name} must take (key, values), as in `{example}`")
 
 
-def check_combine(fn: Any) -> None:
-    check_fold("combine", fn)
+def checked_reduce(fn: Reduce) -> Fold | None:
+    if not isinstance(fn, Mapping):
+        _check_fold("fn_reduce", fn)
+        return fn
+    if not fn:
+        raise ValueError("fn_reduce is an empty dict; give it aggregates, as in {'n': agg.count}")
+    for name, part in fn.items():
+        if not isinstance(part, Aggregate):
+            raise TypeError(
+                f"fn_reduce[{name!r}] must be an aggregate such as agg.mean or agg.top(3), "
+                f"not {part!r}; for anything else, write one function that returns a dict"
+            )
+    return Several(dict(fn))
+
+
+def checked_combine(fn: Any, fn_reduce: Fold | None) -> Fold | None:
+    _check_fold("combine", fn)
     if inspect.isgeneratorfunction(fn):
         raise TypeError("combine must return one value, not yield")
+    if isinstance(fn_reduce, Aggregate):
+        if fn is not None and fn is not fn_reduce:
+            raise TypeError(f"{fn_reduce!r} brings its own combiner, so leave out combine=")
+        return None
+    if isinstance(fn, Aggregate) and not fn.combines_values:
+        raise TypeError(f"{fn!r} would be wrong when applied twice; pass it as fn_reduce instead")
+    combine: Fold | None = fn
+    return combine
 
 
 @dataclass(kw_only=True)

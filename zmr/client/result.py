@@ -1,8 +1,7 @@
 """`zmr.Result`, and how the reduces' sorted outputs become one."""
 
 import gc
-import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import chain, islice
 from typing import Any
@@ -13,6 +12,7 @@ from zmr.client.uncollected import Uncollected
 from zmr.data import keys
 from zmr.data.blocks import Block, read_blocks
 from zmr.data.codec import Codec
+from zmr.data.merging import windows
 from zmr.errors import TaskError
 from zmr.protocol.messages import Summary
 from zmr.protocol.model import Extent, LocalBlob, Skipped
@@ -54,6 +54,15 @@ class Figures(dict[str, Any]):
             raise AttributeError(name) from None
 
 
+def _in_order(blocks: Iterable[Block], *, own_order: bool) -> list[tuple[Any, Any]]:
+    found: list[Any] = []
+    values: list[Any] = []
+    for block in blocks:
+        found += block.keys
+        values += block.values
+    return keys.pairs_in_order(found, values, own_order=own_order)
+
+
 class Outputs:
     """The reduces' blobs."""
 
@@ -72,26 +81,16 @@ class Outputs:
             raise TaskError(why, "loading the result") from error
 
     def stream(self) -> Iterator[tuple[Any, Any]]:
-        def pairs(run: list[Extent]) -> Iterator[tuple[Any, Any]]:
-            blocks = self._blocks(run)
-            return chain.from_iterable(zip(b.keys, b.values, strict=True) for b in blocks)
-
-        yield from heapq.merge(
-            *map(pairs, self._runs), key=lambda pair: keys.canonical_key(pair[0])
-        )
+        for window in windows(map(self._blocks, self._runs)):
+            yield from _in_order(window.blocks, own_order=False)
 
     def load(self, summary: Summary) -> Result:
         result = Result()
         collecting = gc.isenabled()
         gc.disable()  # it would search the growing result for cycles again and again
         try:
-            found: list[Any] = []
-            values: list[Any] = []
-            for run in self._runs:
-                for block in self._blocks(run):
-                    found += block.keys
-                    values += block.values
-            result.update(keys.pairs_in_order(found, values))
+            blocks = chain.from_iterable(map(self._blocks, self._runs))
+            result.update(_in_order(blocks, own_order=True))
             if not gc.get_freeze_count():  # straight to the oldest generation, unsearched
                 gc.freeze()
                 gc.unfreeze()

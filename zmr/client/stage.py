@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
-from zmr.client.options import Fold, check_combine, check_fold, takes_key
+from zmr.client.options import Fold, Reduce, checked_combine, checked_reduce, takes_key
 from zmr.engine.program import Step
 from zmr.inputs.chunks import Reader
 from zmr.inputs.files import FileInput
@@ -39,7 +39,7 @@ class EarlierStep(Reader):
 
 def stage(
     fn_map: Callable[..., Any],
-    fn_reduce: Fold | None,
+    fn_reduce: Reduce,
     inputs: Iterable[Any],
     *,
     combine: Fold | None = None,
@@ -62,15 +62,15 @@ def stage(
 
 def new_step(
     fn_map: Callable[..., Any],
-    fn_reduce: Fold | None,
+    fn_reduce: Reduce,
     inputs: Any,
     *,
     combine: Fold | None,
     batch: bool,
 ) -> Step:
     keyed = takes_key(fn_map)
-    check_fold("fn_reduce", fn_reduce)
-    check_combine(combine)
+    fn_reduce = checked_reduce(fn_reduce)
+    combine = checked_combine(combine, fn_reduce)
     if keyed and batch and not isinstance(inputs, FileInput):
         raise TypeError("with batch=True, only a map over files can take a key as well")
     return Step(fn_map=fn_map, fn_reduce=fn_reduce, combine=combine, keyed=keyed, batch=bool(batch))

@@ -1,13 +1,16 @@
-"""Blocks: keys and their values as columns, about half a megabyte at a time."""
+"""Blocks: keys and their values as columns, up to about half a megabyte at a time.
+
+A blob of blocks is a series of heads. After that of a block come two pickles: keys, then values.
+The other heads mark out the sorted runs in a map's output; see `runs`.
+"""
 
 import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from enum import IntEnum
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
-from zmr.data import sharing
 from zmr.data.codec import Codec
 from zmr.data.keys import PLAIN
 from zmr.protocol import limits
@@ -15,7 +18,14 @@ from zmr.protocol.model import Extent, LocalBlob
 from zmr.store import blobs
 from zmr.store.blobs import Damaged, Spool
 
-_HEAD = struct.Struct("<?QQ")  # `grouped`, and the sizes of two pickles: keys, then values
+HEAD = struct.Struct("<BQQ")  # a `Kind`, and two sizes
+
+
+class Kind(IntEnum):
+    SINGLE = 0  # a block with one value for each key
+    GROUPED = 1  # one with a list for each
+    NEW_RUN = 2
+    SAME_RUN = 3
 
 
 class Block(NamedTuple):
@@ -27,11 +37,15 @@ class Block(NamedTuple):
     size: int = 0  # in bytes
 
     def groups(self) -> Iterator[tuple[Any, list[Any]]]:
-        lists = self.values if self.grouped else [[value] for value in self.values]
-        return zip(self.keys, lists, strict=True)
+        return zip(self.keys, self.as_grouped().values, strict=True)
 
     def count_values(self) -> int:
         return sum(map(len, self.values)) if self.grouped else len(self.values)
+
+    def as_grouped(self) -> "Block":
+        if self.grouped:
+            return self
+        return self._replace(grouped=True, values=[[value] for value in self.values])
 
 
 class Unsendable(Exception):
@@ -42,15 +56,12 @@ class Unsendable(Exception):
 
 
 class BlockWriter:
-    def __init__(
-        self, spool: Spool, codec: Codec, tick: Callable[[], None], *, unshare: bool = False
-    ) -> None:
-        """`unshare`: an object that is among the values twice is read back as two."""
-        self._unshare = unshare
+    def __init__(self, spool: Spool, codec: Codec, tick: Callable[[], None]) -> None:
         self._blob = blobs.Writer(spool)
         self._codec = codec
         self._tick = tick
-        self.stride = 16  # how many values fill a block, going by the last one
+        self._most_values = 1 << 18  # in a block
+        self.stride = 16  # how many values fill one, going by the last
 
     def write(self, keys: list[Any], values: list[Any]) -> None:
         """Write keys that have one value each."""
@@ -84,16 +95,19 @@ class BlockWriter:
     def local(self) -> LocalBlob:
         return self._blob.local()
 
+    def _dump_keys(self, block: Block) -> bytes:
+        return self._codec.dumps(block.keys, tree=PLAIN.issuperset(map(type, block.keys)))
+
     def _dump_values(self, block: Block) -> bytes:
-        if self._unshare and sharing.any_shared(block.values if block.grouped else [block.values]):
-            with suppress(ValueError, RecursionError):  # A cycle can't be written as a tree.
-                return self._codec.dumps(block.values, tree=True)
         return self._codec.dumps(block.values)
+
+    def _emit(self, data: bytes, count: int) -> None:
+        """Take a finished block of that many values."""
+        self._blob.write(data)
 
     def _write(self, block: Block) -> None:
         try:
-            plain = PLAIN.issuperset(map(type, block.keys))
-            keys = self._codec.dumps(block.keys, tree=plain)
+            keys = self._dump_keys(block)
             values = self._dump_values(block)
         except MemoryError:
             raise
@@ -104,24 +118,37 @@ class BlockWriter:
                 except Exception as error:
                     raise Unsendable(key) from error
             raise
-        self._blob.write(
-            data := b"".join([_HEAD.pack(block.grouped, len(keys), len(values)), keys, values])
-        )
-        fills = block.count_values() * limits.BLOCK // len(data)
-        self.stride = max(1, min(fills, 16 * self.stride, 1 << 18))
+        kind = Kind.GROUPED if block.grouped else Kind.SINGLE
+        data = b"".join([HEAD.pack(kind, len(keys), len(values)), keys, values])
+        count = block.count_values()
+        self._emit(data, count)
+        fills = count * limits.BLOCK // len(data)
+        self.stride = max(1, min(fills, 16 * self.stride, self._most_values))
         self._tick()
+
+
+def unpack_head(head: bytes) -> tuple[int, int, int]:
+    if len(head) < HEAD.size:
+        raise Damaged("a block is cut short")
+    return HEAD.unpack(head)
 
 
 def read_blocks(extents: Iterable[Extent], codec: Codec) -> Iterator[Block]:
     reader = blobs.BlobReader(extents)
-    while head := reader.read(_HEAD.size):
-        if len(head) < _HEAD.size:
-            raise Damaged("a block is cut short")
-        grouped, key_size, value_size = _HEAD.unpack(head)
-        keys = codec.loads(reader.read(key_size))
-        yield Block(
-            keys=keys,
-            grouped=grouped,
-            values=codec.loads(reader.read(value_size)),
-            size=key_size + value_size,
+    head = reader.read(HEAD.size)
+    while head:
+        kind, key_size, value_size = unpack_head(head)
+        if kind > Kind.GROUPED:
+            head = reader.read(HEAD.size)
+            continue
+        size = key_size + value_size
+        data = reader.read(size + HEAD.size)  # One read gets the next head too.
+        head = data[size:]
+        block = Block(
+            keys=codec.loads(data[:key_size]),
+            grouped=kind == Kind.GROUPED,
+            values=codec.loads(data[key_size:size]),
+            size=size,
         )
+        del data  # A merge has thousands of these readers open.
+        yield block

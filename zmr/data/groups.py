@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from zmr.data.blocks import Block
-from zmr.data.keys import NAN, PLAIN, CanonicalKey, UnfitKey, canonical_key, has_nan
+from zmr.data.keys import NAN, CanonicalKey, UnfitKey, canonical_key, has_nan, in_order, is_plain
 from zmr.text import brief
 
 _NO_PAIR: Any = object()
@@ -51,7 +51,7 @@ class Groups:
                 values = get(key)
                 if values is not None:
                     values.append(value)
-                elif type(key) is str:
+                elif type(key) is str or is_plain(key):
                     lists[key] = [value]
                 else:
                     self._list_for(key).append(value)
@@ -74,24 +74,24 @@ class Groups:
             values = get(key)
             if values is not None:
                 values += more
-            elif type(key) is str:
+            elif type(key) is str or is_plain(key):
                 lists[key] = more
             else:
                 self._list_for(key).extend(more)
 
     def _list_for(self, key: Any) -> list[Any]:
         """The values of a key that the dict didn't find. One that holds a NaN may yet be there."""
-        kind = type(key)
-        if not (
-            kind in PLAIN
-            or (kind is tuple and PLAIN.issuperset(map(type, key)))
-            or (kind is float and key == key)
-        ):
-            first = self._firsts.setdefault(shape := canonical_key(key), key)
-            if first is not key and not has_nan(shape) and first != key:
-                raise UnfitKey(kind)  # as for two classes of the same name
-            key = first
-        return self.lists.setdefault(key, [])
+        first = self._firsts.setdefault(shape := canonical_key(key), key)
+        if first is not key and not has_nan(shape) and first != key:
+            raise UnfitKey(type(key))  # as for two classes of the same name
+        return self.lists.setdefault(first, [])
+
+    def take_in_order(self) -> tuple[list[Any], list[list[Any]]]:
+        """All the keys, sorted, and the values of each. None is left here."""
+        order = in_order(self.lists)
+        lists = list(map(self.lists.__getitem__, order))
+        self.clear()
+        return order, lists
 
     def clear(self) -> None:
         self.lists.clear()

@@ -1,24 +1,23 @@
-"""Which keys are the same, which partition each goes to, and how they sort.
+"""Which keys are the same, and how they sort.
 
-All three come from its *canonical key*: a tuple of plain values that is equal for equal keys, the
-same on every machine, and comparable with every other.
+Both come from a key's *canonical key*, as its partition does. That is a tuple of plain values which
+is equal for equal keys, the same on every machine, and comparable with every other.
 """
 
 import dataclasses
 import math
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum, Flag
 from fractions import Fraction
 from functools import lru_cache
 from itertools import chain
-from operator import itemgetter
+from operator import eq, itemgetter
 from pathlib import PurePath, PureWindowsPath
 from typing import Any
 from uuid import UUID
-from zlib import crc32
 
 CanonicalKey = tuple[Any, ...]
 
@@ -26,6 +25,8 @@ CanonicalKey = tuple[Any, ...]
 (DATETIME, TIME, DURATION, ID, PATH, CLASS) = range(9, 15)
 
 PLAIN = frozenset({str, int, bytes, bool, type(None)})
+_ALWAYS_PLAIN = PLAIN | {date, timedelta}
+_FIXED_ZONES = (type(None), timezone)
 
 
 class UnfitKey(TypeError):
@@ -49,60 +50,47 @@ def has_nan(shape: CanonicalKey) -> bool:
     return shape == (NAN,) or any(type(part) is tuple and has_nan(part) for part in shape)
 
 
-def partitions(keys: Collection[Any], count: int) -> list[int]:
-    """The partition of each key."""
+def is_plain(key: Any) -> bool:
+    """Whether Python's own `==` and `<`, where it doesn't raise, agree with its canonical key's."""
+    kind = type(key)
+    if kind is tuple:
+        return _ALWAYS_PLAIN.issuperset(map(type, key)) or all(map(is_plain, key))
+    if kind is float:
+        return bool(key == key)
+    return kind in _ALWAYS_PLAIN or (kind is datetime and type(key.tzinfo) in _FIXED_ZONES)
+
+
+def are_plain(keys: Collection[Any]) -> bool:
+    """The same for many keys, with no loop in Python for the usual ones."""
     kinds = set(map(type, keys))
-    if kinds == {str}:
-        try:
-            return [code % count for code in map(crc32, map(str.encode, keys))]
-        except UnicodeEncodeError:
-            pass
-    elif kinds == {int}:
-        return [crc32(b"%x" % key) % count for key in keys]
-    return [crc32(_spelling(canonical_key(key))) % count for key in keys]
-
-
-def _spelling(shape: CanonicalKey) -> bytes:
-    if shape[0] == TEXT:
-        return str.encode(shape[1], errors="surrogatepass")
-    if shape[0] == NUMBER and type(shape[1]) is int:
-        return b"%x" % shape[1]
-    return ascii(shape).encode()
+    if kinds == {tuple}:
+        return are_plain(list(chain.from_iterable(keys)))
+    if kinds <= _ALWAYS_PLAIN:
+        return True
+    if kinds <= _ALWAYS_PLAIN | {float}:
+        return all(map(eq, keys, keys))
+    return all(map(is_plain, keys))
 
 
 def in_order(keys: Collection[Any]) -> list[Any]:
-    if _native(keys):
+    if are_plain(keys):
         with suppress(TypeError):
             return sorted(keys)
     return sorted(keys, key=canonical_key)
 
 
-def pairs_in_order(keys: list[Any], values: list[Any]) -> list[tuple[Any, Any]]:
-    """For a result: its NaN is `math.nan`, and a kind of text or tuple may have its own `<`."""
+def pairs_in_order(keys: list[Any], values: list[Any], *, own_order: bool) -> list[tuple[Any, Any]]:
+    """For a result, whose NaN is `math.nan`. `own_order` lets a class of keys use its own `<`."""
     kinds = set(map(type, keys))
     if float in kinds:
         keys = [math.nan if type(key) is float and key != key else key for key in keys]
     pairs = list(zip(keys, values, strict=True))
-    if kinds <= PLAIN or _native(keys) or (len(kinds) == 1 and _handwritten(kinds.pop(), "__lt__")):
+    has_own_order = own_order and len(kinds) == 1 and _handwritten(next(iter(kinds)), "__lt__")
+    if kinds <= PLAIN or has_own_order or are_plain(keys):
         with suppress(TypeError):
             pairs.sort(key=itemgetter(0))
             return pairs
     return sorted(pairs, key=lambda pair: canonical_key(pair[0]))
-
-
-def _native(keys: Collection[Any]) -> bool:
-    """Whether Python's own comparisons, where they don't raise, agree with those of the forms."""
-    kinds = set(map(type, keys))
-    leaves = keys
-    if kinds == {tuple}:
-        leaves = list(chain.from_iterable(keys))
-        kinds = set(map(type, leaves))
-    return kinds <= PLAIN or (kinds <= PLAIN | {float} and all(leaf == leaf for leaf in leaves))
-
-
-def comparable(kinds: Iterable[type]) -> bool:
-    """Whether any keys of these types can be merged without their forms."""
-    return set(kinds) in ({str}, {bytes}, {int})
 
 
 def _number(key: Any) -> CanonicalKey:

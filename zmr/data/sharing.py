@@ -20,7 +20,7 @@ _NUMBERS = frozenset({int, float})
 _IMMUTABLE = PLAIN | _NUMBERS | {complex, Decimal, date, datetime, time, timedelta}
 
 
-def immutable(groups: list[list[Any]]) -> bool:
+def immutable(groups: Sequence[Sequence[Any]]) -> bool:
     """Whether none of these values can be changed. The shortcuts are several times as quick."""
     first = type(groups[0][0]) if groups else None
     with suppress(Exception):

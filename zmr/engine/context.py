@@ -2,20 +2,20 @@
 
 import os
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TypeVar
 
-from zmr.data.blocks import BlockWriter
 from zmr.data.codec import Codec
 from zmr.data.memory import Budget
+from zmr.data.sorter import Sorter
 from zmr.engine import denials
 from zmr.engine.counters import Counters
 from zmr.engine.cursor import Cursor
 from zmr.engine.program import Step
 from zmr.inputs.files import FileInput
-from zmr.protocol.model import Cause, Fault, Skipped, Tally
+from zmr.protocol.model import Cause, Fault, LocalBlob, Skipped, Tally
 from zmr.protocol.tasks import TaskOrder
 from zmr.store.blobs import Damaged, NoRoom, Spool
 from zmr.text import one_line, printable
@@ -80,10 +80,14 @@ class TaskContext:
     counters: Counters
     tally: Tally = field(default_factory=Tally)
 
-    def writer(
-        self, tick: Callable[[], None] | None = None, *, unshare: bool = False
-    ) -> BlockWriter:
-        return BlockWriter(self.spool, self.codec, tick or self.cursor.tick, unshare=unshare)
+    def sorter(self, inputs: Iterable[LocalBlob]) -> Sorter:
+        return Sorter(
+            inputs,
+            stem=os.fsdecode(self.spool.path),
+            codec=self.codec,
+            budget=self.budget.size,
+            tick=self.cursor.tick,
+        )
 
     def known_bad(self, position: int) -> Skipped | None:
         """A record that killed earlier attempts, and must not be touched."""

@@ -4,14 +4,14 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from functools import partial
-from itertools import chain, islice, starmap
+from itertools import chain, repeat, starmap
 from operator import length_hint
 from time import perf_counter
 from typing import Any
 
 from zmr.data import groups
-from zmr.engine import returned
-from zmr.engine.context import Failed, Pace, TaskContext, blame
+from zmr.engine import returned, tables
+from zmr.engine.context import Failed, TaskContext, blame
 from zmr.engine.cursor import NOWHERE
 from zmr.engine.output import Output
 from zmr.engine.purity import PurityCheck
@@ -40,8 +40,7 @@ class Mapper:
         self._context = context
         self._purity = purity
         self._step = context.step
-        self._output = Output(context, context.order.partitions)
-        self._pace = Pace()
+        self._output = Output(context)
         self._yields = inspect.isgeneratorfunction(context.step.fn_map)
         self._position = 0  # of the next chunk's first record
         self._start_of_piece = 0  # as a position
@@ -103,7 +102,7 @@ class Mapper:
             step = chunk.part(start, start + stride)
             start += len(step.records)
             sample, share = self._sample(step.records) if looking else ([], 0)
-            call = partial(self._call, step.name)
+            call = partial(self._pairs, step.name)
             reached = began + (done - began) * start / count
             with purity.watching(sample, call, share=share) if looking else purity.not_watching():
                 skipped_before = len(skipped)
@@ -120,31 +119,29 @@ class Mapper:
         batches = [records[:_SMALL_BATCH], records[_SMALL_BATCH : 2 * _SMALL_BATCH]]
         return list(filter(None, batches)), min(1, 2 * _SMALL_BATCH / len(records))
 
-    def _call(self, name: str | None, fn: Callable[..., Any], record: Any) -> Iterator[Any]:
-        return self._pairs(name, [record], fn)
+    def _pairs(self, name: str | None, fn: Callable[..., Any], record: Any) -> Iterator[Any]:
+        """Those of one record, for a look at them. The output hears nothing of this."""
+        return chain.from_iterable(self._given(name, [record], fn, tables.pairs))
 
-    def _pairs(
-        self, name: str | None, records: Iterable[Any], fn: Callable[..., Any] | None = None
-    ) -> Iterator[Any]:
-        fn = self._step.fn_map if fn is None else fn
+    def _for_output(self, name: str | None, records: Iterable[Any]) -> Iterator[Iterable[Any]]:
+        return self._given(name, records, self._step.fn_map, self._output.pairs_of)
+
+    def _given(
+        self,
+        name: str | None,
+        records: Iterable[Any],
+        fn: Callable[..., Any],
+        of_table: returned.OfTable,
+    ) -> Iterator[Iterable[Any]]:
+        """The pairs of each record."""
         spread = self._step.keyed and name is None
+        if self._yields and self._step.keyed:
+            return starmap(fn, records) if spread else map(fn, repeat(name), records)
+        if self._yields:
+            return map(fn, records)
         if self._step.keyed and not spread:
             fn = partial(fn, name)
-        if self._yields:
-            return chain.from_iterable(starmap(fn, records) if spread else map(fn, records))
-        return chain.from_iterable(returned.of_each((lambda r: fn(*r)) if spread else fn, records))
-
-    def _drain(self, pairs: Iterator[Any], left: Callable[[], int]) -> None:
-        output = self._output
-        pace = self._pace
-        before = -1
-        while output.groups.add(islice(pairs, pace.stride)):
-            if pace.due() or not self._context.budget.size:
-                output.stuck = left() == before
-                before = left()
-                if not output.stuck:
-                    self._context.cursor.tick()
-                output.make_room()
+        return returned.of_each((lambda pair: fn(*pair)) if spread else fn, records, of_table)
 
     def _quickly(self, chunk: Chunk, done: float) -> None:
         """No bookkeeping for each record: if one raises, its iterator says which it was."""
@@ -154,7 +151,7 @@ class Mapper:
         count = len(chunk.records)
         try:
             traced = records if batch or self._quick else self._traced(records, count, done)
-            self._drain(self._pairs(chunk.name, traced), partial(length_hint, records))
+            self._output.add(self._for_output(chunk.name, traced), partial(length_hint, records))
         except BaseException as error:
             if batch:
                 _list_columns(error, chunk.records[0])
@@ -193,24 +190,21 @@ class Mapper:
             context.cursor.note(where, shown)
             try:
                 if context.order.skips:
-                    pairs = iter(
-                        context.twice(partial(self._checked, chunk.name, record), where, shown)
-                        or ()
-                    )
+                    pairs = context.twice(partial(self._checked, chunk.name, record), where, shown)
+                    self._output.add(iter([pairs or ()]), int)
                 else:
-                    pairs = self._pairs(chunk.name, self._as_given(record))
-                self._drain(pairs, int)
+                    self._output.add(self._for_output(chunk.name, [self._as_given(record)]), int)
             except BaseException as error:
                 _list_columns(error, record)
                 raise blame(error, where, shown) from None
 
-    def _as_given(self, record: Any) -> list[Any]:
-        return [[record] if self._step.batch else record]
+    def _as_given(self, record: Any) -> Any:
+        return [record] if self._step.batch else record
 
     def _checked(self, name: str | None, record: Any) -> list[Any]:
         try:
             given = self._as_given(deepcopy(record))  # A try may change what it is given.
-            pairs = list(self._pairs(name, given))
+            pairs = list(self._pairs(name, self._step.fn_map, given))
         except KeyError as error:
             _list_columns(error, record)
             raise

@@ -1,38 +1,70 @@
-"""Groups on their way to the partitions: combined, dealt out and written."""
+"""A map's pairs on their way to the partitions: gathered, combined, sorted and dealt out."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import compress, islice
+from itertools import chain, islice
+from operator import countOf
 from typing import Any
 
-from zmr.data import groups, keys, sharing
-from zmr.data.blocks import read_blocks
-from zmr.engine.context import Pace, TaskContext, blame
+from zmr.agg.kinds import Sum
+from zmr.data import partitions, sharing
+from zmr.data.groups import Groups
+from zmr.data.repeats import Repeats
+from zmr.data.runs import RunWriter
+from zmr.data.totals import Totals
+from zmr.engine import tables
+from zmr.engine.combiner import Combiner
+from zmr.engine.context import Pace, TaskContext
 from zmr.engine.cursor import NOWHERE
-from zmr.protocol.model import Extent, LocalBlob
-from zmr.store import blobs
-from zmr.text import brief
+from zmr.protocol.model import LocalBlob
 
 _FEW_KEYS = 1000
 _MANY_VALUES = 8  # for each key, on average
-# With up to four partitions, a pass in C for each beats one in Python for all.
-_IS_HOME = [bytes(each == home for each in range(256)) for home in range(4)]
 
 
 class Output:
-    def __init__(self, context: TaskContext, partitions: int) -> None:
-        self.groups = groups.Groups()
-        self.stuck = False  # within one record: spilling then is no sign of progress
+    def __init__(self, context: TaskContext) -> None:
+        step = context.step
         self._context = context
-        self._combined_early = groups.Groups()
-        self._combines_early = context.step.combine is not None
+        self._combiner = Combiner(context, self._tick)
+        self._pace = Pace()
+        self._repeats = Repeats(context.order.partitions)
+        self._groups = Groups()  # of values as the map gave them
+        self._folded = Groups()  # of values that the combiner has made
+        self._totals = Totals(self._groups, self._make_room)
+        self._adds_in_place = isinstance(step.aggregate, Sum) and not context.order.retry
+        self._combines_early = step.combines
+        self._records_left: Callable[[], int] = int
+        self._left_at_last_look = -1
+        self._stuck = False  # within one record: spilling then is no sign of progress
         # A reduce may change its values too. Those that a combiner has seen are copies already.
-        unshare = context.step.fn_reduce is not None and context.step.combine is None
-        self._writers = [context.writer(self._tick, unshare=unshare) for _ in range(partitions)]
+        unshare = step.fn_reduce is not None and not step.combines
+        self._writers = [
+            RunWriter(context.spool, context.codec, self._tick, unshare=unshare)
+            for _ in range(context.order.partitions)
+        ]
 
-    def make_room(self) -> None:
-        if self._context.budget.spent():
-            self._spill()
-            self._context.budget.settle()
+    def add(self, given: Iterator[Iterable[Any]], records_left: Callable[[], int]) -> None:
+        """Take the pairs of each of some records."""
+        self._records_left = records_left
+        self._left_at_last_look = -1
+        if self._adds_in_place and not self._totals.has_met_others:
+            self._totals.add(given)
+            self._make_room()
+            return
+        # One record may give more pairs than fit in memory, so this stops within it to look.
+        pairs = chain.from_iterable(given)
+        while self._groups.add(islice(pairs, self._pace.stride)):
+            self._make_room()
+
+    def pairs_of(self, table: Any) -> Iterable[Any]:
+        """The rows of a table that the map returned. None are left if Polars can fold them."""
+        aggregate = self._context.step.aggregate
+        states = tables.folded(table, aggregate) if aggregate else None
+        if states is None:
+            return tables.pairs(table)
+        self._folded.add(states)
+        self._make_room()
+        return ()
 
     def combine_early(self) -> None:
         """Where keys are few, combine their values while those are still in the processor's cache.
@@ -40,120 +72,75 @@ class Output:
         This makes a mean over a log's rows twice as fast. A value that can change would have to be
         copied once more, so such values wait.
         """
-        combine = self._context.step.combine
-        if not (combine and self._combines_early and len(self.groups.lists) <= _FEW_KEYS):
+        lists = self._groups.lists
+        if not (self._combines_early and 0 < len(lists) <= _FEW_KEYS):
             return
-        found = list(self.groups.lists)
-        lists = list(self.groups.lists.values())
-        if sum(map(len, lists)) < _MANY_VALUES * len(lists):
+        if sum(map(len, lists.values())) < _MANY_VALUES * len(lists):
             return
-        self._combines_early = sharing.immutable(lists)
+        if not self._context.step.aggregate:
+            self._combines_early = sharing.immutable(list(lists.values()))
         if self._combines_early:
-            self.groups.clear()
-            values = self._combined(combine, found, lists, may_change=False)
-            self._combined_early.add(zip(found, values, strict=True))
+            self._fold()
 
     def finish(self) -> list[LocalBlob]:
-        self.stuck = False
+        self._stuck = False
         self._context.cursor.move(NOWHERE, 1)
-        self._spill()
+        self._write_run()
         return [writer.local() for writer in self._writers]
 
     def _tick(self) -> None:
-        if not self.stuck:
+        if not self._stuck:
             self._context.cursor.tick()
 
-    def _spill(self) -> None:
-        gathered = self.groups
-        if self._combined_early.lists:
-            gathered = self._combined_early
-            gathered.add_groups(self.groups.lists.items())
-            self.groups.clear()
-        found = list(gathered.lists)
-        lists = list(gathered.lists.values())
-        gathered.clear()
-        combine = self._context.step.combine
-        values = lists
-        if combine:
-            values = self._combined(combine, found, lists, may_change=not sharing.immutable(lists))
-        del lists
-        for writer, (some, theirs) in zip(self._writers, self._deal(found, values), strict=True):
-            (writer.write if combine else writer.write_groups)(some, theirs)
-
-    def _deal(self, found: list[Any], values: list[Any]) -> Iterator[tuple[list[Any], list[Any]]]:
-        count = len(self._writers)
-        if count == 1:
-            yield found, values
+    def _make_room(self) -> None:
+        budget = self._context.budget
+        is_due = self._pace.due() or not budget.size
+        is_run = self._has_a_run_of_rare_keys()
+        if not (is_due or is_run):
             return
-        homes = keys.partitions(found, count)
-        if count <= len(_IS_HOME):
-            for home in range(count):
-                mine = bytes(homes).translate(_IS_HOME[home])
-                yield list(compress(found, mine)), list(compress(values, mine))
-            return
-        hands: list[tuple[list[Any], list[Any]]] = [([], []) for _ in range(count)]
-        for home, key, value in zip(homes, found, values, strict=True):
-            hand = hands[home]
-            hand[0].append(key)
-            hand[1].append(value)
-        yield from hands
+        left = self._records_left()
+        self._stuck = left == self._left_at_last_look
+        self._left_at_last_look = left
+        self._tick()
+        if is_run:
+            self._write_run()
+        if budget.spent():
+            self._write_run()
+            budget.settle()
 
-    def _combined(
-        self,
-        combine: Callable[[Any, Any], Any],
-        found: list[Any],
-        lists: list[list[Any]],
-        *,
-        may_change: bool,
-    ) -> list[Any]:
-        combined: list[Any] = []
-        codec = self._context.codec
-        pending = zip(found, lists, strict=True)
-        pace = Pace()
-        try:
-            while len(combined) < len(found):
-                if self._context.order.retry:
-                    pace.stride = 1
-                    self._context.cursor.move(NOWHERE, 1)
-                    self._context.cursor.note(f"combining key {brief(found[len(combined)])}", "")
-                for key, values in islice(pending, pace.stride):
-                    if may_change:
-                        combined.append(sharing.combine_copies(combine, key, values, codec))
-                    else:
-                        combined.append(combine(key, values) if len(values) > 1 else values[0])
-                if pace.due():
-                    self._tick()
-        except BaseException as error:
-            raise blame(error, f"combining key {brief(key)}", brief(values)) from None
-        return combined
+    def _has_a_run_of_rare_keys(self) -> bool:
+        repeats = self._repeats
+        lists = self._groups.lists
+        keys = max(lists, self._totals.sums, self._folded.lists, key=len)
+        if repeats.seen or len(keys) < repeats.run:
+            return False
+        repeats.note(keys, repeated=len(lists) - countOf(map(len, lists.values()), 1))
+        return not repeats.seen
 
+    def _fold(self) -> None:
+        keys = list(self._groups.lists)
+        lists = list(self._groups.lists.values())
+        self._groups.clear()
+        self._folded.add(zip(keys, self._combiner.fold(keys, lists), strict=True))
 
-def merge(context: TaskContext) -> list[LocalBlob]:
-    """Join several maps' outputs into one, a partition at a time."""
-    join = _combine_all if context.step.combine else _name_end_to_end
-    inputs = iter(context.order.inputs)
-    merged = [join(context, islice(inputs, size)) for size in context.order.groups]
-    context.counters.clear()  # Whether there is a merge is no business of the job's.
-    return merged
+    def _take_in_order(self) -> tuple[list[Any], list[Any]]:
+        """Every key that is held, with its one combined value, or else its list of values."""
+        self._folded.add(self._totals.sums.items())
+        self._totals.sums.clear()
+        if self._folded.lists:
+            self._fold()
+            keys, lists = self._folded.take_in_order()
+            return keys, self._combiner.merge(keys, lists)
+        keys, lists = self._groups.take_in_order()
+        return keys, self._combiner.fold(keys, lists) if self._context.step.combines else lists
 
-
-def _combine_all(context: TaskContext, inputs: Iterable[LocalBlob]) -> LocalBlob:
-    output = Output(context, 1)
-    for local in inputs:
-        for block in read_blocks(local.extents, context.codec):
-            output.groups.add_block(block)
-            output.make_room()
-            context.cursor.tick()
-    [combined] = output.finish()
-    return combined
-
-
-def _name_end_to_end(context: TaskContext, inputs: Iterable[LocalBlob]) -> LocalBlob:
-    """Blobs of blocks join into one by lying end to end. The worker knows where their bytes are."""
-
-    def extents() -> Iterator[Extent]:
-        for local in inputs:
-            context.cursor.tick()
-            yield from local.extents
-
-    return LocalBlob(blobs.name(extents()), [])
+    def _write_run(self) -> None:
+        keys, values = self._take_in_order()
+        grouped = not self._context.step.combines
+        if grouped and sum(map(len, values)) == len(keys):
+            grouped = False
+            values = list(chain.from_iterable(values))
+        hands = partitions.deal(keys, values, len(self._writers))
+        for writer, (some, theirs) in zip(self._writers, hands, strict=True):
+            if some:
+                writer.write_run(some, theirs, grouped=grouped)

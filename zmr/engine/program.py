@@ -18,6 +18,7 @@ from typing import Any
 from msgspec import msgpack
 
 from zmr import home
+from zmr.agg.base import Aggregate
 from zmr.caller.values import ValueUnpickler
 from zmr.caller.world import World
 from zmr.data.codec import Codec
@@ -41,6 +42,14 @@ class Step:
     keyed: bool = False  # whether fn_map takes the key too
     batch: bool = False
     per_car: bool = False
+
+    @property
+    def aggregate(self) -> Aggregate | None:
+        return self.fn_reduce if isinstance(self.fn_reduce, Aggregate) else None
+
+    @property
+    def combines(self) -> bool:
+        return self.combine is not None or self.aggregate is not None
 
 
 @dataclass(kw_only=True)

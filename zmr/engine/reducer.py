@@ -1,14 +1,14 @@
-"""A reduce: gather one partition from every map, and apply `fn_reduce` to each key in order."""
+"""A reduce: merge one partition from every map, and apply `fn_reduce` to each key in order."""
 
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, starmap
 from types import GeneratorType
 from typing import Any
 
-from zmr.data.blocks import read_blocks
-from zmr.data.spill import Sorter
+from zmr.agg.base import Aggregate
+from zmr.data.blocks import BlockWriter
 from zmr.engine.context import Pace, TaskContext, blame
 from zmr.engine.cursor import NOWHERE
 from zmr.engine.purity import PurityCheck
@@ -16,7 +16,6 @@ from zmr.engine.replay import call_reduce
 from zmr.protocol.model import LocalBlob
 from zmr.text import brief
 
-_GATHERING = 0.3  # of a reduce's time, for its progress
 _SAMPLED_VALUES = 20  # of a key, for the purity check
 
 Group = tuple[Any, Sequence[Any]]
@@ -26,6 +25,10 @@ def _as_list(key: Any, values: Sequence[Any]) -> Sequence[Any]:
     return values
 
 
+def _from_states(aggregate: Aggregate, key: Any, states: Sequence[Any]) -> Any:
+    return aggregate.finish(aggregate.merge(states) if len(states) > 1 else states[0])
+
+
 def _sampled(groups: Iterator[Group], sample: list[Group]) -> Iterator[Group]:
     for key, values in groups:
         sample.append((key, values[:_SAMPLED_VALUES]))
@@ -33,11 +36,14 @@ def _sampled(groups: Iterator[Group], sample: list[Group]) -> Iterator[Group]:
 
 
 class Reducer:
-    def __init__(self, context: TaskContext, stem: str, purity: PurityCheck) -> None:
+    def __init__(self, context: TaskContext, purity: PurityCheck) -> None:
         self._purity = purity
         self._context = context
         self._fn = context.step.fn_reduce or _as_list
-        self._sorter = Sorter(stem, context.codec, context.budget, context.cursor.tick)
+        if context.step.aggregate:
+            self._fn = partial(_from_states, context.step.aggregate)
+        self._is_ours = context.step.fn_reduce is None or context.step.aggregate is not None
+        self._sorter = context.sorter(context.order.inputs)
         self._keys: list[Any] = []
         self._results: list[Any] = []
         self._position = 0
@@ -45,12 +51,12 @@ class Reducer:
     def run(self) -> list[LocalBlob]:
         context = self._context
         pace = Pace()
-        writer = context.writer()
+        writer = BlockWriter(context.spool, context.codec, context.cursor.tick)
+        context.tally.read = sum(local.blob.size for local in context.order.inputs)
         try:
-            self._gather()
-            groups = iter(self._sorter)
+            groups = chain.from_iterable(starmap(zip, self._sorter.batches()))
             while True:
-                done = min(1, _GATHERING + (1 - _GATHERING) * self._position / self._size())
+                done = self._sorter.done
                 single = context.order.retry or pace.stride == 1
                 context.cursor.move(self._position if single else NOWHERE, done)
                 context.cursor.tick()
@@ -75,7 +81,7 @@ class Reducer:
         if self._context.order.retry:
             way = self._carefully
             stride = 1
-        if self._fn is _as_list or not self._purity.due:
+        if self._is_ours or not self._purity.due:
             with self._purity.not_watching():
                 return way(islice(groups, stride))
         sample: list[Group] = []
@@ -85,18 +91,6 @@ class Reducer:
             if len(skipped) > skipped_before:
                 sample.clear()  # A bad key may crash the process if it is played again.
         return count
-
-    def _size(self) -> int:
-        return self._sorter.keys or 1
-
-    def _gather(self) -> None:
-        context = self._context
-        total = sum(local.blob.size for local in context.order.inputs)
-        for local in context.order.inputs:
-            for block in read_blocks(local.extents, context.codec):
-                self._sorter.add(block)
-                context.tally.read += block.size
-                context.cursor.move(NOWHERE, _GATHERING * context.tally.read / total)
 
     def _quickly(self, groups: Iterator[Group]) -> int:
         fn = self._fn

@@ -13,7 +13,7 @@ from zmr.engine import counters, layout
 from zmr.engine.context import Failed, TaskContext, blame
 from zmr.engine.cursor import NOWHERE, Cursor
 from zmr.engine.mapper import Mapper
-from zmr.engine.output import merge
+from zmr.engine.merger import merge
 from zmr.engine.program import Loader
 from zmr.engine.purity import PurityCheck
 from zmr.engine.reducer import Reducer
@@ -108,7 +108,7 @@ class Runner:
                 return self._map(context)
             case TaskKind.REDUCE:
                 purity = self._purity_check(context, "fn_reduce")
-                return Reducer(context, os.fsdecode(context.spool.path), purity).run()
+                return Reducer(context, purity).run()
             case TaskKind.MERGE | TaskKind.PACK:
                 return merge(context)
             case TaskKind.LIST:

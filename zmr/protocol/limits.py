@@ -107,7 +107,6 @@ SLOW_LINK = 2 * MB  # bytes a second, when weighing a move against a wait
 TASK_BUDGET = 256 * MB  # pairs held in memory before they spill
 READ = 64 * KB  # of a file at a time
 BLOCK = 512 * KB
-MERGE_WIDTH = 24
 MAX_RECORD = 64 * MB
 MAX_HEADING = 256 * KB  # characters of a CSV header, with its preamble and units
 MAX_FILE_RECORD = 1 * GB

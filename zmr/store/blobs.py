@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Iterable, Iterator
+from itertools import starmap
 from typing import Any
 
 from xxhash import xxh3_128
@@ -63,6 +64,10 @@ def hold(extents: list[Extent]) -> LocalBlob:
 def stretch(local: LocalBlob, start: int, size: int) -> Extent:
     """Some of a blob that lies in one piece."""
     [whole] = local.extents
+    return _part(whole, start, size)
+
+
+def _part(whole: Extent, start: int, size: int) -> Extent:
     if isinstance(whole, bytes):
         return whole[start : start + size]
     return FileRange(whole.path, whole.start + start, size)
@@ -93,17 +98,26 @@ class BlobReader(io.BufferedIOBase):
         self._at = 0
 
     def read(self, size: int | None = -1) -> bytes:
-        parts = []
-        left = size if size is not None and size >= 0 else 1 << 62
+        stretches = self._advance(size if size is not None and size >= 0 else 1 << 62)
+        return b"".join(starmap(read, stretches))
+
+    def pass_over(self, size: int) -> list[Extent]:
+        """Where the next bytes are, which this doesn't read."""
+        return list(starmap(_part, self._advance(size)))
+
+    def _advance(self, left: int) -> list[tuple[Extent, int, int]]:
+        """An extent, a start and a size for each stretch of the next bytes."""
+        stretches = []
         while left and self._extent is not None:
-            step = min(left, length(self._extent) - self._at)
-            parts.append(read(self._extent, self._at, step))
+            rest = length(self._extent) - self._at
+            step = min(left, rest)
+            stretches.append((self._extent, self._at, step))
             self._at += step
             left -= step
-            if self._at == length(self._extent):
+            if step == rest:
                 self._extent = next(self._extents, None)
                 self._at = 0
-        return b"".join(parts)
+        return stretches
 
 
 class Spool:
