@@ -18,9 +18,9 @@ from tools.benchmark.inputs import timed
 from tools.testbed.fleet import Fleet
 from zmr.daemons.broker_database import BrokerDatabase
 from zmr.daemons.keeper_database import KeeperDatabase
+from zmr.data.codec import Codec
 from zmr.data.partitions import deal
 from zmr.data.runs import RunWriter
-from zmr.data.codec import Codec
 from zmr.protocol import limits
 from zmr.protocol.archive import PartRecord
 from zmr.protocol.model import Outcome

@@ -62,6 +62,7 @@ class Cluster:
         self._store = BlobStore(scratch.path / "client")
         hello = keys.hello(connection.token, Machine(self.name))
         self._core = Owner(hello, self._store, compress=self.remote)
+        self._core.transfers.shares_disk = not self.remote
         self._sockets = NodeSockets(self._loop, connection, self._core)
         self._numbers = count()
         self._questions: dict[int, tuple[float, Future[bytes]]] = {}  # guarded by `changed`

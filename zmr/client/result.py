@@ -1,24 +1,28 @@
 """`zmr.Result`, and how the reduces' sorted outputs become one."""
 
 import gc
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import chain, islice
+from operator import itemgetter
 from typing import Any
 
 from msgspec.structs import asdict
 
 from zmr.client.uncollected import Uncollected
-from zmr.data import keys
-from zmr.data.blocks import Block, read_blocks
+from zmr.data.blocks import Block, end_to_end, read_blocks
 from zmr.data.codec import Codec
-from zmr.data.merging import windows
+from zmr.data.keys import have_own_order, sort_by_key
+from zmr.data.merging import Window, windows
 from zmr.errors import TaskError
 from zmr.protocol.messages import Summary
 from zmr.protocol.model import Extent, LocalBlob, Skipped
 from zmr.text import brief, printable
 
 _SHOWN = 20
+_NO_TEXT = object()
 
 
 class Result(dict[Any, Any]):
@@ -54,13 +58,12 @@ class Figures(dict[str, Any]):
             raise AttributeError(name) from None
 
 
-def _in_order(blocks: Iterable[Block], *, own_order: bool) -> list[tuple[Any, Any]]:
-    found: list[Any] = []
-    values: list[Any] = []
-    for block in blocks:
-        found += block.keys
-        values += block.values
-    return keys.pairs_in_order(found, values, own_order=own_order)
+def _pairs_in_order(window: Window) -> Iterator[tuple[Any, Any]]:
+    block = end_to_end(window.blocks)
+    keys = block.keys
+    if not block.plain:  # With this, `result[math.nan]` finds its key.
+        keys = [math.nan if type(key) is float and key != key else key for key in keys]
+    return zip(*sort_by_key(keys, block.values, known_plain=block.plain), strict=True)
 
 
 class Outputs:
@@ -81,16 +84,20 @@ class Outputs:
             raise TaskError(why, "loading the result") from error
 
     def stream(self) -> Iterator[tuple[Any, Any]]:
-        for window in windows(map(self._blocks, self._runs)):
-            yield from _in_order(window.blocks, own_order=False)
+        return chain.from_iterable(map(_pairs_in_order, windows(map(self._blocks, self._runs))))
 
     def load(self, summary: Summary) -> Result:
         result = Result()
         collecting = gc.isenabled()
         gc.disable()  # it would search the growing result for cycles again and again
         try:
-            blocks = chain.from_iterable(map(self._blocks, self._runs))
-            result.update(_in_order(blocks, own_order=True))
+            # A dict of text keys alone keeps no hashes, and misses the cache to get each again.
+            result[_NO_TEXT] = None
+            result.update(self.stream())
+            del result[_NO_TEXT]
+            if have_own_order(result):
+                with suppress(TypeError):
+                    result = Result(sorted(result.items(), key=itemgetter(0)))
             if not gc.get_freeze_count():  # straight to the oldest generation, unsearched
                 gc.freeze()
                 gc.unfreeze()

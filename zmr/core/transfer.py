@@ -5,6 +5,9 @@ holder of the same bytes. All that is wanted from one holder shares a *line*, wh
 requests grows while answers come promptly and shrinks when they queue. A line that falls silent is
 dialled again from the last byte that arrived, and after 8 s its downloads fail. Both times are
 longer by the leeway of the two ends' links.
+
+The nodes of a local cluster share a disk, so there the holder of a large blob says where it lies,
+and the reader links to that file.
 """
 
 from collections import OrderedDict, deque
@@ -14,7 +17,7 @@ from typing import NamedTuple
 
 from zmr.protocol import limits, tickets
 from zmr.protocol.commands import Log, Redial, SendToPeer
-from zmr.protocol.messages import BetweenPeers, BlobChunk, BlobMissing, ChunkRequest
+from zmr.protocol.messages import BetweenPeers, BlobChunk, BlobMissing, BlobNearby, ChunkRequest
 from zmr.protocol.model import Blob, Cause, Fault, NodeId, Peer, Source
 from zmr.store.blob_store import BlobStore
 from zmr.store.blobs import Damaged, NoRoom
@@ -68,6 +71,7 @@ class Transfers:
     def __init__(self, store: BlobStore, ticket_key: bytes, *, compress: bool) -> None:
         self.removed: Container[NodeId] = ()
         self.is_relayed: Callable[[NodeId], bool] = lambda peer: False  # The sockets know.
+        self.shares_disk = False  # with every peer
         self.round_trip = 0.0  # this node's own, to the broker
         self.sent: dict[str, int] = {}  # bytes, by job
         self.received: dict[str, int] = {}
@@ -131,7 +135,11 @@ class Transfers:
             self._serve(peer, message, now)
         elif line := self._lines.get(peer.id):
             self._adapt(line, now)
-            if download := line.downloads.get((message.job, message.digest)):
+            if not (download := line.downloads.get((message.job, message.digest))):
+                return
+            if isinstance(message, BlobNearby):
+                self._link(download, message, now)
+            else:
                 self._take(download, message, now)
 
     def arrivals(self, of: Container[str] | None = None) -> list[Arrival]:
@@ -185,6 +193,11 @@ class Transfers:
             return
         if want.redial:
             self._commands.append(Redial(peer))
+        may_link = want.nearby and self.shares_disk
+        if may_link and (extents := self._store.linkable(want.job, want.digest)):
+            nearby = BlobNearby(job=want.job, digest=want.digest, extents=extents)
+            self._commands.append(SendToPeer(peer, nearby))
+            return
         try:
             data = self._store.read(want.job, want.digest, want.start, want.size)
         except Damaged:
@@ -229,6 +242,7 @@ class Transfers:
                     size=size,
                     compress=compress,
                     redial=line.redial,
+                    nearby=self.shares_disk and blob.size > limits.SMALL_BLOB,
                 )
                 self._commands.append(SendToPeer(line.peer, want))
                 line.redial = False
@@ -270,6 +284,18 @@ class Transfers:
         line.unasked = OrderedDict(line.downloads)
         for download in line.downloads.values():
             download.asked = self._store.received(download.job, download.source.blob)
+
+    def _link(self, download: _Download, message: BlobNearby, now: float) -> None:
+        job = download.job
+        blob = download.source.blob
+        download.line.heard = now
+        if self.shares_disk and self._store.link(job, blob, message.extents):
+            self.received[job] = self.received.get(job, 0) + blob.size
+            self._end(download)
+        elif self.shares_disk:  # Not every file system has links.
+            self.shares_disk = False
+            for line in self._lines.values():
+                self._start_over(line, now)
 
     def _take(self, download: _Download, message: BlobChunk | BlobMissing, now: float) -> None:
         job = download.job

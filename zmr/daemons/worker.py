@@ -56,6 +56,7 @@ class WorkerDaemon:
             store,
             compress=not sockets.is_local(connection.host),
         )
+        self.core.transfers.shares_disk = sockets.is_local(connection.host)
         self._loop = loop
         self._settings = settings
         self._joined_session = -1

@@ -21,11 +21,18 @@ from zmr.store.blobs import Damaged, Spool
 HEAD = struct.Struct("<BQQ")  # a `Kind`, and two sizes
 
 
+_BARE = PLAIN | {float}  # A pickle names no class for these.
+
+
 class Kind(IntEnum):
     SINGLE = 0  # a block with one value for each key
     GROUPED = 1  # one with a list for each
     NEW_RUN = 2
     SAME_RUN = 3
+
+
+_OF_RUNS = frozenset({Kind.NEW_RUN, Kind.SAME_RUN})
+PLAIN_KEYS = 0x80  # It is added to the kind of a block, if its keys are known to be plain.
 
 
 class Block(NamedTuple):
@@ -35,6 +42,7 @@ class Block(NamedTuple):
     grouped: bool  # each key has a list of values, not just one
     values: list[Any]
     size: int = 0  # in bytes
+    plain: bool = False  # whether its keys are known to be; see `keys.is_plain`
 
     def groups(self) -> Iterator[tuple[Any, list[Any]]]:
         return zip(self.keys, self.as_grouped().values, strict=True)
@@ -48,6 +56,16 @@ class Block(NamedTuple):
         return self._replace(grouped=True, values=[[value] for value in self.values])
 
 
+def end_to_end(blocks: list[Block]) -> Block:
+    """For blocks that aren't grouped."""
+    keys: list[Any] = []
+    values: list[Any] = []
+    for block in blocks:
+        keys += block.keys
+        values += block.values
+    return Block(keys=keys, grouped=False, values=values, plain=all(b.plain for b in blocks))
+
+
 class Unsendable(Exception):
     """A key or one of its values can't be pickled. The cause says why."""
 
@@ -56,11 +74,15 @@ class Unsendable(Exception):
 
 
 class BlockWriter:
-    def __init__(self, spool: Spool, codec: Codec, tick: Callable[[], None]) -> None:
+    def __init__(
+        self, spool: Spool, codec: Codec, tick: Callable[[], None], *, most_values: int = 1024
+    ) -> None:
+        """By default a block's values are few enough to stay in the cache as they are pickled."""
         self._blob = blobs.Writer(spool)
         self._codec = codec
         self._tick = tick
-        self._most_values = 1 << 18  # in a block
+        self._most_values = most_values
+        self.plain = False  # a promise about the keys that are written next
         self.stride = 16  # how many values fill one, going by the last
 
     def write(self, keys: list[Any], values: list[Any]) -> None:
@@ -96,7 +118,10 @@ class BlockWriter:
         return self._blob.local()
 
     def _dump_keys(self, block: Block) -> bytes:
-        return self._codec.dumps(block.keys, tree=PLAIN.issuperset(map(type, block.keys)))
+        """As a tree is twice as quick, unless it means naming a class again for each key."""
+        first = block.keys[0]
+        parts = first if type(first) is tuple else [first]
+        return self._codec.dumps(block.keys, tree=self.plain and _BARE.issuperset(map(type, parts)))
 
     def _dump_values(self, block: Block) -> bytes:
         return self._codec.dumps(block.values)
@@ -119,7 +144,8 @@ class BlockWriter:
                     raise Unsendable(key) from error
             raise
         kind = Kind.GROUPED if block.grouped else Kind.SINGLE
-        data = b"".join([HEAD.pack(kind, len(keys), len(values)), keys, values])
+        flags = PLAIN_KEYS if self.plain else 0
+        data = b"".join([HEAD.pack(kind | flags, len(keys), len(values)), keys, values])
         count = block.count_values()
         self._emit(data, count)
         fills = count * limits.BLOCK // len(data)
@@ -138,7 +164,7 @@ def read_blocks(extents: Iterable[Extent], codec: Codec) -> Iterator[Block]:
     head = reader.read(HEAD.size)
     while head:
         kind, key_size, value_size = unpack_head(head)
-        if kind > Kind.GROUPED:
+        if kind in _OF_RUNS:
             head = reader.read(HEAD.size)
             continue
         size = key_size + value_size
@@ -146,9 +172,10 @@ def read_blocks(extents: Iterable[Extent], codec: Codec) -> Iterator[Block]:
         head = data[size:]
         block = Block(
             keys=codec.loads(data[:key_size]),
-            grouped=kind == Kind.GROUPED,
+            grouped=kind & ~PLAIN_KEYS == Kind.GROUPED,
             values=codec.loads(data[key_size:size]),
             size=size,
+            plain=kind >= PLAIN_KEYS,
         )
         del data  # A merge has thousands of these readers open.
         yield block

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from zmr.data.blocks import Block
-from zmr.data.keys import NAN, CanonicalKey, UnfitKey, canonical_key, has_nan, in_order, is_plain
+from zmr.data.keys import NAN, CanonicalKey, UnfitKey, canonical_key, has_nan, is_plain
 from zmr.text import brief
 
 _NO_PAIR: Any = object()
@@ -86,13 +86,36 @@ class Groups:
             raise UnfitKey(type(key))  # as for two classes of the same name
         return self.lists.setdefault(first, [])
 
-    def take_in_order(self) -> tuple[list[Any], list[list[Any]]]:
-        """All the keys, sorted, and the values of each. None is left here."""
-        order = in_order(self.lists)
-        lists = list(map(self.lists.__getitem__, order))
-        self.clear()
-        return order, lists
-
-    def clear(self) -> None:
+    def take(self) -> tuple[list[Any], list[list[Any]]]:
+        """All the keys, and the values of each. None is left here."""
+        taken = list(self.lists), list(self.lists.values())
         self.lists.clear()
         self._firsts = {(NAN,): math.nan}
+        return taken
+
+
+class Ungrouped:
+    """Pairs as they came, for keys that rarely repeat. This checks no key."""
+
+    def __init__(self) -> None:
+        self.keys: list[Any] = []
+        self.values: list[Any] = []
+
+    def add(self, pairs: Iterable[Any]) -> bool:
+        """As `Groups.add`."""
+        keys = self.keys
+        values = self.values
+        before = len(keys)
+        for pair in pairs:
+            if type(pair) is not tuple:
+                check(pair)
+            key, value = pair
+            keys.append(key)
+            values.append(value)
+        return len(keys) > before
+
+    def take(self) -> tuple[list[Any], list[Any]]:
+        taken = self.keys, self.values
+        self.keys = []
+        self.values = []
+        return taken

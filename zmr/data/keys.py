@@ -5,7 +5,6 @@ is equal for equal keys, the same on every machine, and comparable with every ot
 """
 
 import dataclasses
-import math
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone
@@ -72,25 +71,27 @@ def are_plain(keys: Collection[Any]) -> bool:
     return all(map(is_plain, keys))
 
 
-def in_order(keys: Collection[Any]) -> list[Any]:
-    if are_plain(keys):
+def sort_by_key(
+    keys: list[Any], values: list[Any], *, known_plain: bool = False
+) -> tuple[list[Any], list[Any]]:
+    """Both lists, in the order of the keys. Equal keys stay in the order that they had."""
+    if known_plain or are_plain(keys):
         with suppress(TypeError):
-            return sorted(keys)
-    return sorted(keys, key=canonical_key)
+            return sort_by(keys, keys, values)
+    return sort_by(list(map(canonical_key, keys)), keys, values)
 
 
-def pairs_in_order(keys: list[Any], values: list[Any], *, own_order: bool) -> list[tuple[Any, Any]]:
-    """For a result, whose NaN is `math.nan`. `own_order` lets a class of keys use its own `<`."""
-    kinds = set(map(type, keys))
-    if float in kinds:
-        keys = [math.nan if type(key) is float and key != key else key for key in keys]
-    pairs = list(zip(keys, values, strict=True))
-    has_own_order = own_order and len(kinds) == 1 and _handwritten(next(iter(kinds)), "__lt__")
-    if kinds <= PLAIN or has_own_order or are_plain(keys):
-        with suppress(TypeError):
-            pairs.sort(key=itemgetter(0))
-            return pairs
-    return sorted(pairs, key=lambda pair: canonical_key(pair[0]))
+def sort_by(ranks: list[Any], keys: list[Any], values: list[Any]) -> tuple[list[Any], list[Any]]:
+    if len(keys) < 2:
+        return keys, values
+    pick = itemgetter(*sorted(range(len(ranks)), key=ranks.__getitem__))
+    return list(pick(keys)), list(pick(values))
+
+
+def have_own_order(keys: Collection[Any]) -> bool:
+    """Whether they are all of one class whose author has written its `<`."""
+    first = type(next(iter(keys), None))
+    return _handwritten(first, "__lt__") and set(map(type, keys)) == {first}
 
 
 def _number(key: Any) -> CanonicalKey:

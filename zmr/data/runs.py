@@ -14,7 +14,7 @@ from zmr.data import sharing
 from zmr.data.blocks import HEAD, Block, BlockWriter, Kind, read_blocks, unpack_head
 from zmr.data.codec import Codec
 from zmr.data.groups import Groups
-from zmr.data.keys import are_plain
+from zmr.data.keys import are_plain, sort_by_key
 from zmr.protocol import limits
 from zmr.protocol.model import Extent, LocalBlob
 from zmr.store import blobs
@@ -22,7 +22,6 @@ from zmr.store.blobs import Spool
 
 _PAGES = 64  # in a run, unless they would have too few or too many values
 _FEWEST_VALUES = 128
-_USUAL_VALUES = 1024  # where the run's length isn't known
 _MOST_VALUES = 8192
 _OBJECT = 100  # what a value may take in memory beyond its pickled size
 
@@ -39,8 +38,6 @@ class RunWriter(BlockWriter):
         """`unshare`: an object that is among the values twice is read back as two."""
         super().__init__(spool, codec, tick)
         self._unshare = unshare
-        self._most_values = _USUAL_VALUES
-        self._keys_are_trees = False
         self._may_share = unshare
         # These four are of the pages that have yet to be written.
         self._kind = Kind.NEW_RUN
@@ -49,12 +46,13 @@ class RunWriter(BlockWriter):
         self._memory = 0
 
     def write_run(self, keys: list[Any], values: list[Any], *, grouped: bool) -> None:
-        """Write a whole run. Without this, all that is written goes on one run."""
+        """Sort these, and write them as a run. Without this, all that is written is one run."""
+        self.plain = are_plain(keys)
+        self._may_share = self._unshare and not sharing.immutable(values if grouped else [values])
+        keys, values = sort_by_key(keys, values, known_plain=self.plain)
         count = sum(map(len, values)) if grouped else len(values)
         self._most_values = min(max(count // _PAGES, _FEWEST_VALUES), _MOST_VALUES)
         self.stride = min(self.stride, self._most_values)
-        self._keys_are_trees = are_plain(keys)
-        self._may_share = self._unshare and not sharing.immutable(values if grouped else [values])
         if grouped:
             self.write_groups(keys, values)
         else:
@@ -65,9 +63,6 @@ class RunWriter(BlockWriter):
     def local(self) -> LocalBlob:
         self._flush()
         return super().local()
-
-    def _dump_keys(self, block: Block) -> bytes:
-        return self._codec.dumps(block.keys, tree=self._keys_are_trees)
 
     def _dump_values(self, block: Block) -> bytes:
         groups = block.values if block.grouped else [block.values]
@@ -107,7 +102,7 @@ class Run:
 def _sorted(block: Block) -> Block:
     groups = Groups()
     groups.add_block(block)
-    keys, lists = groups.take_in_order()
+    keys, lists = sort_by_key(*groups.take())
     return Block(keys=keys, grouped=True, values=lists, size=block.size)
 
 

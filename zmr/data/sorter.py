@@ -1,20 +1,19 @@
 """Group the runs that many maps wrote for one partition, in bounded memory."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
+from operator import eq
 from typing import Any
 
-from zmr.data import keys
-from zmr.data.blocks import Block
+from zmr.data.blocks import Block, end_to_end
 from zmr.data.codec import Codec
 from zmr.data.groups import Groups
+from zmr.data.keys import sort_by_key
 from zmr.data.merging import Window, windows
 from zmr.data.runs import Run, RunWriter, memory_of, runs_in
 from zmr.data.spooled import Spooled
 from zmr.protocol.model import LocalBlob
 from zmr.store.blobs import Spool
-
-Batch = tuple[list[Any], Sequence[Sequence[Any]]]  # some keys in order, and the values of each
 
 _FEWEST_RUNS = 4  # in a merge, however large their pages
 _OPEN_RUN = 1000  # bytes, beside its pages
@@ -42,12 +41,14 @@ class Sorter:
         self._joined: dict[int, Spool] = {}  # by the id of the run that is in it
         self._size = sum(local.blob.size for local in self._inputs)
         self._given = 0  # bytes
+        self.is_plain = True  # whether every key so far is known to be
 
     @property
     def done(self) -> float:
         return min(1, self._given / (self._size or 1))
 
-    def batches(self) -> Iterator[Batch]:
+    def blocks(self) -> Iterator[Block]:
+        """They are grouped, and no key is in two."""
         runs = []
         for local in self._inputs:
             runs += runs_in(local.extents)
@@ -57,7 +58,9 @@ class Sorter:
         merged = self._windows(runs)
         for window in merged:
             self._given += sum(block.size for block in window.blocks)
-            yield self._large_key(window, merged) if window.goes_on else _grouped(window.blocks)
+            block = self._large_key(window, merged) if window.goes_on else _grouped(window.blocks)
+            self.is_plain = self.is_plain and block.plain
+            yield block
 
     def close(self) -> None:
         for spool in self._spools:
@@ -92,7 +95,9 @@ class Sorter:
         spool = self._spool()
         writer = RunWriter(spool, self._codec, self._tick)
         for window in self._windows(runs):
-            writer.write_groups(*_grouped(window.blocks))
+            block = _grouped(window.blocks)
+            writer.plain = block.plain
+            writer.write_groups(block.keys, block.values)
         for run in runs:
             if old := self._joined.pop(id(run), None):
                 old.close(keep=False)
@@ -100,7 +105,7 @@ class Sorter:
         self._joined[id(joined)] = spool
         return joined
 
-    def _large_key(self, first: Window, later: Iterator[Window]) -> Batch:
+    def _large_key(self, first: Window, later: Iterator[Window]) -> Block:
         """One whose values fill several windows."""
 
         def blocks() -> Iterator[Block]:
@@ -111,33 +116,36 @@ class Sorter:
                 if not window.goes_on:
                     return
 
-        key = first.blocks[0].keys[0]
         unread = blocks()
-        values: list[Any] = []
+        values: Any = []
         memory = 0
         for block in unread:
             values += _values_of(block)
             memory += memory_of(block.size, block.count_values())
             if memory > self._budget // 2:
                 lists = chain([values], map(_values_of, unread))
-                return [key], [Spooled(lists, self._spool(), self._codec)]
-        return [key], [values]
+                values = Spooled(lists, self._spool(), self._codec)
+                break
+        [start] = first.blocks
+        return Block(keys=start.keys[:1], grouped=True, values=[values], plain=start.plain)
 
 
 def _values_of(block: Block) -> list[Any]:
     return list(chain.from_iterable(block.values)) if block.grouped else block.values
 
 
-def _grouped(blocks: list[Block]) -> tuple[list[Any], list[list[Any]]]:
-    if not any(block.grouped for block in blocks):
+def _grouped(blocks: list[Block]) -> Block:
+    """Each key once, and in order."""
+    plain = all(block.plain for block in blocks)
+    if plain and not any(block.grouped for block in blocks):
         # In a sort no key repeats, and then no loop in Python need look for the ones that do.
-        singles: dict[Any, Any] = {}
-        for block in blocks:
-            singles.update(zip(block.keys, block.values, strict=True))
-        if len(singles) == sum(len(block.keys) for block in blocks) and keys.are_plain(singles):
-            order = keys.in_order(singles)
-            return order, [[value] for value in map(singles.__getitem__, order)]
+        joined = end_to_end(blocks)
+        keys, values = sort_by_key(joined.keys, joined.values, known_plain=True)
+        blocks = [joined._replace(keys=keys, values=values)]
+        if not any(map(eq, keys, keys[1:])):
+            return blocks[0].as_grouped()
     groups = Groups()
     for block in blocks:
         groups.add_block(block)
-    return groups.take_in_order()
+    keys, lists = sort_by_key(*groups.take(), known_plain=plain)
+    return Block(keys=keys, grouped=True, values=lists, plain=plain)

@@ -23,7 +23,7 @@ class Spooled(Sequence[Any]):
         for values in lists:
             at = 0
             while some := values[at : at + stride]:
-                writer = BlockWriter(spool, codec, lambda: None)
+                writer = BlockWriter(spool, codec, lambda: None, most_values=1 << 18)
                 writer.stride = stride
                 writer.write(list(repeat(None, len(some))), some)
                 self._pages.append(writer.local())

@@ -23,8 +23,9 @@ def _combine_all(context: TaskContext, inputs: Iterable[LocalBlob]) -> LocalBlob
     combiner = Combiner(context, context.cursor.tick)
     writer = RunWriter(context.spool, context.codec, context.cursor.tick)
     with closing(context.sorter(inputs)) as sorter:
-        for keys, lists in sorter.batches():
-            writer.write(keys, combiner.merge(keys, lists))
+        for block in sorter.blocks():
+            writer.plain = block.plain
+            writer.write(block.keys, combiner.merge(block.keys, block.values))
     return writer.local()
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from zmr.agg.kinds import Sum
 from zmr.data import partitions, sharing
-from zmr.data.groups import Groups
+from zmr.data.blocks import Block
+from zmr.data.groups import Groups, Ungrouped
 from zmr.data.repeats import Repeats
 from zmr.data.runs import RunWriter
 from zmr.data.totals import Totals
@@ -29,6 +30,8 @@ class Output:
         self._pace = Pace()
         self._repeats = Repeats(context.order.partitions)
         self._groups = Groups()  # of values as the map gave them
+        self._ungrouped = Ungrouped()  # in place of those, while keys are rare
+        self._may_leave_ungrouped = not (step.combines or context.order.retry)
         self._folded = Groups()  # of values that the combiner has made
         self._totals = Totals(self._groups, self._make_room)
         self._adds_in_place = isinstance(step.aggregate, Sum) and not context.order.retry
@@ -53,7 +56,7 @@ class Output:
             return
         # One record may give more pairs than fit in memory, so this stops within it to look.
         pairs = chain.from_iterable(given)
-        while self._groups.add(islice(pairs, self._pace.stride)):
+        while self._gatherer().add(islice(pairs, self._pace.stride)):
             self._make_room()
 
     def pairs_of(self, table: Any) -> Iterable[Any]:
@@ -88,6 +91,13 @@ class Output:
         self._write_run()
         return [writer.local() for writer in self._writers]
 
+    def _gatherer(self) -> Groups | Ungrouped:
+        return (
+            self._ungrouped
+            if self._may_leave_ungrouped and self._repeats.are_rare
+            else self._groups
+        )
+
     def _tick(self) -> None:
         if not self._stuck:
             self._context.cursor.tick()
@@ -111,36 +121,35 @@ class Output:
     def _has_a_run_of_rare_keys(self) -> bool:
         repeats = self._repeats
         lists = self._groups.lists
-        keys = max(lists, self._totals.sums, self._folded.lists, key=len)
+        keys = max(lists, self._ungrouped.keys, self._totals.sums, self._folded.lists, key=len)
         if repeats.seen or len(keys) < repeats.run:
             return False
         repeats.note(keys, repeated=len(lists) - countOf(map(len, lists.values()), 1))
-        return not repeats.seen
+        return not repeats.seen or bool(self._ungrouped.keys)
 
     def _fold(self) -> None:
-        keys = list(self._groups.lists)
-        lists = list(self._groups.lists.values())
-        self._groups.clear()
+        keys, lists = self._groups.take()
         self._folded.add(zip(keys, self._combiner.fold(keys, lists), strict=True))
 
-    def _take_in_order(self) -> tuple[list[Any], list[Any]]:
-        """Every key that is held, with its one combined value, or else its list of values."""
+    def _take(self) -> Block:
+        """All that is held, in no order."""
+        if self._ungrouped.keys:
+            keys, values = self._ungrouped.take()
+            return Block(keys=keys, grouped=False, values=values)
         self._folded.add(self._totals.sums.items())
         self._totals.sums.clear()
         if self._folded.lists:
             self._fold()
-            keys, lists = self._folded.take_in_order()
-            return keys, self._combiner.merge(keys, lists)
-        keys, lists = self._groups.take_in_order()
-        return keys, self._combiner.fold(keys, lists) if self._context.step.combines else lists
+            keys, lists = self._folded.take()
+            return Block(keys=keys, grouped=False, values=self._combiner.merge(keys, lists))
+        keys, lists = self._groups.take()
+        if self._context.step.combines:
+            return Block(keys=keys, grouped=False, values=self._combiner.fold(keys, lists))
+        return Block(keys=keys, grouped=True, values=lists)
 
     def _write_run(self) -> None:
-        keys, values = self._take_in_order()
-        grouped = not self._context.step.combines
-        if grouped and sum(map(len, values)) == len(keys):
-            grouped = False
-            values = list(chain.from_iterable(values))
-        hands = partitions.deal(keys, values, len(self._writers))
-        for writer, (some, theirs) in zip(self._writers, hands, strict=True):
-            if some:
-                writer.write_run(some, theirs, grouped=grouped)
+        block = self._take()
+        hands = partitions.deal(block.keys, block.values, len(self._writers))
+        for writer, (keys, values) in zip(self._writers, hands, strict=True):
+            if keys:
+                writer.write_run(keys, values, grouped=block.grouped)

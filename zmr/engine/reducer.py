@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from functools import partial
-from itertools import chain, islice, starmap
+from itertools import chain, islice
 from types import GeneratorType
 from typing import Any
 
 from zmr.agg.base import Aggregate
-from zmr.data.blocks import BlockWriter
+from zmr.data.blocks import Block, BlockWriter
 from zmr.engine.context import Pace, TaskContext, blame
 from zmr.engine.cursor import NOWHERE
 from zmr.engine.purity import PurityCheck
@@ -54,7 +54,7 @@ class Reducer:
         writer = BlockWriter(context.spool, context.codec, context.cursor.tick)
         context.tally.read = sum(local.blob.size for local in context.order.inputs)
         try:
-            groups = chain.from_iterable(starmap(zip, self._sorter.batches()))
+            groups = chain.from_iterable(map(Block.groups, self._sorter.blocks()))
             while True:
                 done = self._sorter.done
                 single = context.order.retry or pace.stride == 1
@@ -66,6 +66,7 @@ class Reducer:
                     context.budget.settle()
                 if len(self._keys) >= writer.stride or not count:
                     context.cursor.move(NOWHERE, done)
+                    writer.plain = self._sorter.is_plain
                     writer.write(self._keys, self._results)
                     self._keys = []
                     self._results = []

@@ -29,8 +29,9 @@ from zmr.process.sandbox import readable_paths
 from zmr.process.settings import Settings
 from zmr.process.shares import Shares, Unmounted
 from zmr.protocol import limits
-from zmr.protocol.model import Assignment, Cause, Extent, Fault, JobId, LocalBlob, TaskKind
+from zmr.protocol.model import Assignment, Cause, Fault, JobId, LocalBlob, TaskKind
 from zmr.protocol.tasks import ForkNote, ProcessSetup, TaskOrder, TaskResult
+from zmr.store import blobs
 from zmr.store.blob_store import BlobStore
 
 _LOOK_EVERY = limits.TICK / 3
@@ -307,11 +308,7 @@ class ProcessPool:
         os.rename(layout.output(self._folders.of(job), attempt), path)
         if not stat.S_ISREG(os.lstat(path).st_mode):
             raise ValueError("it is not a plain file")
-
-        def moved(extent: Extent) -> Extent:
-            return extent if isinstance(extent, bytes) else extent._replace(path=path)
-
-        return [LocalBlob(blob, list(map(moved, extents))) for blob, extents in outputs]
+        return [blobs.moved(local, to=path) for local in outputs]
 
     def _on_note(self, note: ForkNote, number: int, value: int) -> None:
         process = self._processes[number]

@@ -22,6 +22,7 @@ from zmr.protocol.model import (
     Blob,
     Count,
     Digest,
+    Extent,
     Fault,
     JobId,
     JobSpec,
@@ -472,6 +473,15 @@ class ChunkRequest(Message, kw_only=True):
     size: Annotated[int, Meta(ge=1, le=limits.MAX_CHUNK)]
     compress: bool = False  # the link is slow enough for compression to pay
     redial: bool = False  # no answer came: the way back may be dead
+    nearby: bool = False  # A `BlobNearby` will do for an answer.
+
+
+class BlobNearby(Message, kw_only=True):
+    """Where a blob lies, for a reader in the same local cluster."""
+
+    job: JobId
+    digest: Digest
+    extents: list[Extent]
 
 
 class BlobChunk(Message, kw_only=True):
@@ -514,4 +524,4 @@ FromBroker = (
     | KeeperUpdate
     | Called
 )
-BetweenPeers = ChunkRequest | BlobChunk | BlobMissing
+BetweenPeers = ChunkRequest | BlobChunk | BlobNearby | BlobMissing

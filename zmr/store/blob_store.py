@@ -14,6 +14,8 @@ from zmr.protocol.model import Blob, Extent, FileRange, LocalBlob
 from zmr.store import blobs
 from zmr.store.blobs import Damaged, NoRoom
 
+_MOST_LINKED = 4096  # extents
+
 
 @dataclass(slots=True)
 class _Copy:
@@ -121,6 +123,29 @@ class BlobStore:
                 raise Damaged("its bytes don't match its digest")
             whole = FileRange(where.path, 0, blob.size) if copy.data is None else bytes(copy.data)
             kept.local[blob.digest] = LocalBlob(blob, [whole])
+
+    def linkable(self, job: str, digest: bytes) -> list[Extent]:
+        """A blob's extents, if they are few enough for a message, and name just one file."""
+        local = self.get(job, digest)
+        if local and len(local.extents) <= _MOST_LINKED and len(blobs.files_of([local])) == 1:
+            return local.extents
+        return []
+
+    def link(self, job: str, blob: Blob, extents: list[Extent]) -> bool:
+        """Hold, as a copy, what `linkable` gave on another node. False if that can't be done."""
+        self.release(job, blob.digest)
+        self._unlink(job, blob.digest)
+        [theirs] = blobs.files_of([LocalBlob(blob, extents)])
+        ours = os.fsencode(self.folder(job) / blob.digest.hex())
+        try:
+            home.private(self.folder(job))
+            os.link(theirs, ours)
+        except OSError:
+            return False
+        kept = self.jobs[job]
+        kept.copies[blob.digest] = _Copy(data=None, size=blob.size)
+        kept.local[blob.digest] = blobs.moved(LocalBlob(blob, extents), to=ours)
+        return True
 
     def release(self, job: str, digest: bytes) -> None:
         """Delete a copy. A blob that was made here stays."""

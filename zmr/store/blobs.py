@@ -78,6 +78,14 @@ def files_of(many: Iterable[LocalBlob]) -> set[bytes]:
     return {extent.path for extent in extents if isinstance(extent, FileRange)}
 
 
+def moved(local: LocalBlob, *, to: bytes) -> LocalBlob:
+    """The same blob, after its one file has got another name."""
+    extents = [
+        each if isinstance(each, bytes) else each._replace(path=to) for each in local.extents
+    ]
+    return LocalBlob(local.blob, extents)
+
+
 def read_all(local: LocalBlob) -> bytes:
     return BlobReader(local.extents).read()
 
