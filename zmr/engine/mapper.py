@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from functools import partial
-from itertools import chain, repeat, starmap
+from itertools import chain, starmap
 from operator import length_hint
 from time import perf_counter
 from typing import Any
@@ -102,7 +102,7 @@ class Mapper:
             step = chunk.part(start, start + stride)
             start += len(step.records)
             sample, share = self._sample(step.records) if looking else ([], 0)
-            call = partial(self._pairs, step.name)
+            call = partial(self._call, step.name)
             reached = began + (done - began) * start / count
             with purity.watching(sample, call, share=share) if looking else purity.not_watching():
                 skipped_before = len(skipped)
@@ -119,29 +119,28 @@ class Mapper:
         batches = [records[:_SMALL_BATCH], records[_SMALL_BATCH : 2 * _SMALL_BATCH]]
         return list(filter(None, batches)), min(1, 2 * _SMALL_BATCH / len(records))
 
-    def _pairs(self, name: str | None, fn: Callable[..., Any], record: Any) -> Iterator[Any]:
-        """Those of one record, for a look at them. The output hears nothing of this."""
-        return chain.from_iterable(self._given(name, [record], fn, tables.pairs))
+    def _call(self, name: str | None, fn: Callable[..., Any], record: Any) -> Iterator[Any]:
+        """The pairs of one record, for a look at them. The output hears nothing of this."""
+        return self._pairs(name, [record], fn=fn, of_table=tables.pairs)
 
-    def _for_output(self, name: str | None, records: Iterable[Any]) -> Iterator[Iterable[Any]]:
-        return self._given(name, records, self._step.fn_map, self._output.pairs_of)
+    def _for_output(self, name: str | None, records: Iterable[Any]) -> Iterator[Any]:
+        return self._pairs(name, records, fn=self._step.fn_map, of_table=self._output.pairs_of)
 
-    def _given(
+    def _pairs(
         self,
         name: str | None,
         records: Iterable[Any],
+        *,
         fn: Callable[..., Any],
         of_table: returned.OfTable,
-    ) -> Iterator[Iterable[Any]]:
-        """The pairs of each record."""
+    ) -> Iterator[Any]:
         spread = self._step.keyed and name is None
-        if self._yields and self._step.keyed:
-            return starmap(fn, records) if spread else map(fn, repeat(name), records)
-        if self._yields:
-            return map(fn, records)
         if self._step.keyed and not spread:
             fn = partial(fn, name)
-        return returned.of_each((lambda pair: fn(*pair)) if spread else fn, records, of_table)
+        if self._yields:
+            return chain.from_iterable(starmap(fn, records) if spread else map(fn, records))
+        of_record = (lambda pair: fn(*pair)) if spread else fn
+        return chain.from_iterable(returned.of_each(of_record, records, of_table))
 
     def _quickly(self, chunk: Chunk, done: float) -> None:
         """No bookkeeping for each record: if one raises, its iterator says which it was."""
@@ -191,7 +190,7 @@ class Mapper:
             try:
                 if context.order.skips:
                     pairs = context.twice(partial(self._checked, chunk.name, record), where, shown)
-                    self._output.add(iter([pairs or ()]), int)
+                    self._output.add(iter(pairs or ()), int)
                 else:
                     self._output.add(self._for_output(chunk.name, [self._as_given(record)]), int)
             except BaseException as error:
@@ -204,7 +203,7 @@ class Mapper:
     def _checked(self, name: str | None, record: Any) -> list[Any]:
         try:
             given = self._as_given(deepcopy(record))  # A try may change what it is given.
-            pairs = list(self._pairs(name, self._step.fn_map, given))
+            pairs = list(self._call(name, self._step.fn_map, given))
         except KeyError as error:
             _list_columns(error, record)
             raise

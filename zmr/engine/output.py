@@ -1,7 +1,7 @@
 """A map's pairs on their way to the partitions: gathered, combined, sorted and dealt out."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from operator import countOf
 from typing import Any
 
@@ -31,10 +31,8 @@ class Output:
         self._repeats = Repeats(context.order.partitions)
         self._groups = Groups()  # of values as the map gave them
         self._ungrouped = Ungrouped()  # in place of those, while keys are rare
-        self._may_leave_ungrouped = not (step.combines or context.order.retry)
         self._folded = Groups()  # of values that the combiner has made
-        self._totals = Totals(self._groups, self._make_room)
-        self._adds_in_place = isinstance(step.aggregate, Sum) and not context.order.retry
+        self._totals = Totals(self._groups)
         self._combines_early = step.combines
         self._records_left: Callable[[], int] = int
         self._left_at_last_look = -1
@@ -46,16 +44,11 @@ class Output:
             for _ in range(context.order.partitions)
         ]
 
-    def add(self, given: Iterator[Iterable[Any]], records_left: Callable[[], int]) -> None:
-        """Take the pairs of each of some records."""
+    def add(self, pairs: Iterator[Any], records_left: Callable[[], int]) -> None:
+        """Take the pairs of some records."""
         self._records_left = records_left
         self._left_at_last_look = -1
-        if self._adds_in_place and not self._totals.has_met_others:
-            self._totals.add(given)
-            self._make_room()
-            return
         # One record may give more pairs than fit in memory, so this stops within it to look.
-        pairs = chain.from_iterable(given)
         while self._gatherer().add(islice(pairs, self._pace.stride)):
             self._make_room()
 
@@ -91,12 +84,14 @@ class Output:
         self._write_run()
         return [writer.local() for writer in self._writers]
 
-    def _gatherer(self) -> Groups | Ungrouped:
-        return (
-            self._ungrouped
-            if self._may_leave_ungrouped and self._repeats.are_rare
-            else self._groups
-        )
+    def _gatherer(self) -> Groups | Totals | Ungrouped:
+        """A retry takes the one that checks each pair as it comes, and so can name its record."""
+        step = self._context.step
+        if self._context.order.retry:
+            return self._groups
+        if isinstance(step.aggregate, Sum):
+            return self._totals
+        return self._ungrouped if self._repeats.are_rare and not step.combines else self._groups
 
     def _tick(self) -> None:
         if not self._stuck:
@@ -121,7 +116,8 @@ class Output:
     def _has_a_run_of_rare_keys(self) -> bool:
         repeats = self._repeats
         lists = self._groups.lists
-        keys = max(lists, self._ungrouped.keys, self._totals.sums, self._folded.lists, key=len)
+        totals = self._totals
+        keys = max(lists, self._ungrouped.keys, totals.ones, totals.sums, key=len)
         if repeats.seen or len(keys) < repeats.run:
             return False
         repeats.note(keys, repeated=len(lists) - countOf(map(len, lists.values()), 1))
@@ -136,8 +132,7 @@ class Output:
         if self._ungrouped.keys:
             keys, values = self._ungrouped.take()
             return Block(keys=keys, grouped=False, values=values)
-        self._folded.add(self._totals.sums.items())
-        self._totals.sums.clear()
+        self._folded.add(self._totals.take())
         if self._folded.lists:
             self._fold()
             keys, lists = self._folded.take()
