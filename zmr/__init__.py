@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from zmr.inputs.csv.reader import csv
     from zmr.inputs.databases import sql
     from zmr.inputs.jsonl import jsonl
+    from zmr.inputs.tables.reader import tables
     from zmr.inputs.text import files, lines
     from zmr.inputs.whole import paths
 
@@ -51,6 +52,7 @@ __all__ = [
     "sql",
     "stage",
     "submit",
+    "tables",
 ]
 
 # Loaded on first use, so that a task process never pays for the client or its sockets.
@@ -70,6 +72,7 @@ _HOMES = {
     "sql": "inputs.databases",
     "stage": "client.stage",
     "submit": "client.api",
+    "tables": "inputs.tables.reader",
 }
 
 if not TYPE_CHECKING:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import strategies
-from zmr.data.keys import UnfitKey, canonical_key, in_order, partitions
+from zmr.data.keys import UnfitKey, canonical_key, sort_by_key
+from zmr.data.partitions import partitions, spelling
+
+
+def in_order(keys):
+    return sort_by_key(list(keys), list(keys))[0]
 
 
 @given(strategies.keys, strategies.keys)
@@ -64,7 +70,7 @@ def test_equal_keys_of_different_types_meet(same):
 
 def test_partitions_ignore_the_hash_seed():
     code = (
-        "from zmr.data.keys import partitions as p;"
+        "from zmr.data.partitions import partitions as p;"
         "print(p(['brake', None, ('ecu', None), frozenset({'a', 'b', None})], 1000))"
     )
     seen = {
@@ -104,3 +110,16 @@ def test_keys_that_cannot_be_the_same_everywhere_are_refused():
     for key in (object(), Caseless("a"), (1, len)):
         with pytest.raises(UnfitKey):
             canonical_key(key)
+
+
+ALIKE = [st.text(), st.integers(), st.floats(), st.dates(), st.datetimes(), st.booleans()]
+alike = st.recursive(
+    st.sampled_from(ALIKE),
+    lambda inner: st.lists(inner, max_size=3).map(lambda parts: st.tuples(*parts)),
+    max_leaves=4,
+).flatmap(lambda kind: st.lists(kind, min_size=1, max_size=5))
+
+
+@given(alike)
+def test_keys_of_one_shape_go_where_their_canonical_keys_would(keys):
+    assert partitions(keys, 1 << 32) == [crc32(spelling(canonical_key(key))) for key in keys]

@@ -13,6 +13,7 @@ from tools.benchmark import (
     memory,
     purity,
     release,
+    tables,
 )
 
 CASES = {
@@ -23,6 +24,8 @@ CASES = {
     "memory": memory.memory,
     "inputs": inputs.inputs,
     "logs": logs.logs,
+    "tables": tables.tables,
+    "on_cars": tables.on_cars,
     "scale": memory.scale,
     "links": fleets.links,
     "far": links.far,

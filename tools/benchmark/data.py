@@ -100,6 +100,19 @@ def obd_logs(size, files=8):
     return _kept(f"obd-{size}-{files}", fill)
 
 
+def as_parquet(logs):
+    """The same rows as a folder of `obd_logs`, in one file for each."""
+    import polars as pl
+
+    def fill(folder, rng):
+        for path in logs.iterdir():
+            table = pl.read_csv(path, infer_schema=False, truncate_ragged_lines=True)
+            numbers = table.select(pl.all().str.strip_chars().cast(float))
+            numbers.write_parquet(folder / f"{path.stem}.parquet")
+
+    return _kept(f"{logs.name}-parquet", fill)
+
+
 def many_and_few():
     """The same 100 MB as 20,000 files and as eight."""
     many = prose(100 * MB, 20_000)

@@ -40,6 +40,11 @@ def mean(band, parts):
     return load / rows
 
 
+def digest_of(means):
+    rounded = {float(band): round(load, 6) for band, load in sorted(means.items())}
+    return hashlib.sha256(repr(rounded).encode()).hexdigest()
+
+
 def logs():
     with (
         first_release() as old,
@@ -76,11 +81,7 @@ def serve(source):
                 fn_map, rows = by_band_from_text, zmr.csv(folder)
             result = zmr.run(fn_map, mean, rows, combine=add, cluster=cluster)
             seconds = time.perf_counter() - began
-            rounded = {band: round(load, 6) for band, load in result.items()}
-            print(
-                json.dumps([seconds, hashlib.sha256(repr(rounded).encode()).hexdigest()]),
-                flush=True,
-            )
+            print(json.dumps([seconds, digest_of(result)]), flush=True)
 
 
 if __name__ == "__main__":

@@ -102,6 +102,12 @@ def users_own(name: str) -> ModuleSpec | None:
     return spec if any(place and not is_library(place) for place in places) else None
 
 
+def is_this_pythons(name: str) -> bool:
+    """Whether an import would find it among the packages that this interpreter starts with."""
+    spec = namespace(sys.modules.get(name)).get("__spec__") or locate(name)
+    return bool(spec and spec.origin and spec.origin.startswith(_libraries()))
+
+
 def files(spec: ModuleSpec) -> Iterator[tuple[str, Path]]:
     """A module's file, or a package's with its data. A bare folder gives only its Python files."""
     if not spec.submodule_search_locations and spec.origin:

@@ -5,7 +5,7 @@ those below it, which are its attributes. Code that finds modules by name may le
 """
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from types import FunctionType, ModuleType
 
 from zmr.caller import modules
@@ -30,6 +30,11 @@ class Reach:
     def __len__(self) -> int:
         """It grows whenever more is reached."""
         return len(self._modules) + len(self._trees) + self.anywhere
+
+    @property
+    def named(self) -> Set[str]:
+        """Without those that are only below one of these."""
+        return self._modules
 
     def add_module(self, module: str) -> None:
         """With the packages above it, which an import runs first."""

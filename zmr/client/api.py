@@ -28,6 +28,7 @@ from zmr.inputs.databases import Query
 from zmr.inputs.files import FileInput
 from zmr.inputs.items import Items, check_pair, refuse_readers
 from zmr.protocol import limits
+from zmr.protocol.libraries import SETTINGS
 from zmr.protocol.model import CarChoice, JobSpec, StepSpec
 from zmr.text import one_line
 
@@ -158,6 +159,7 @@ def _prepare(
         allow=options.allow if on_fleet else None,
     )
     packed = packer.program(program, options.files)
+    libraries = packer.libraries(also=reader.libraries if reader else ())
     spec = JobSpec(
         name=options.name or _name_of(fn_map),
         sender=backend.name,
@@ -174,6 +176,9 @@ def _prepare(
         cars=options.cars or CarChoice(),
         detached=options.detach,
         every=options.every or 0,
+        if_lacking=reader.requirements if reader and on_fleet else (),
+        libraries=libraries,
+        library_settings=_library_settings() if libraries and not backend.remote else {},
     )
     call = Call(
         spec=spec, options=options, inputs=source, files=files, packer=packer, program=packed
@@ -192,6 +197,10 @@ def _adopted(call: Call, backend: Backend) -> Run:
     )
     backend.adopt(run)
     return run
+
+
+def _library_settings() -> dict[str, str]:
+    return {name: os.environ[name] for name in os.environ if name.startswith(SETTINGS)}
 
 
 def _name_of(fn: Any) -> str:

@@ -53,7 +53,7 @@ class Call:
 
     def _from_files(self, reader: FileInput, *, slots: int) -> Made:
         remote = self.spec.remote
-        make_blob = splits.Sender() if remote else splits.in_place
+        make_blob = splits.Sender(reader) if remote else splits.in_place
         for path, files in self.files:
             if remote:
                 reader.check_sendable(files)

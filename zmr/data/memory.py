@@ -6,9 +6,18 @@ import mmap
 import os
 import sys
 
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+
 if sys.platform == "linux":
     # Gives freed memory back to the system.
     trim = getattr(ctypes.CDLL(None), "malloc_trim", int)  # glibc's alone
+
+    def reuse_large_buffers() -> None:
+        """Otherwise the system clears fresh pages for each copy of a block of a few megabytes."""
+        if set_option := getattr(ctypes.CDLL(None), "mallopt", None):
+            set_option(_M_MMAP_THRESHOLD, 32 << 20)
+            set_option(_M_TRIM_THRESHOLD, 128 << 20)
 
     def resident() -> int:
         descriptor = os.open("/proc/self/statm", os.O_RDONLY)
@@ -20,6 +29,7 @@ else:
     import psutil
 
     trim = int
+    reuse_large_buffers = int
 
     def resident() -> int:
         return psutil.Process().memory_info().rss

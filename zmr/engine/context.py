@@ -99,17 +99,24 @@ class TaskContext:
             error = f"more than {self.order.skips} bad records; the last: {record.error}"
             raise Failed(Fault(Cause.RAISED, error, record.where, record.record))
 
-    def twice(self, step: Callable[[], T], where: str, record: str) -> T | None:
-        """Give a record two tries. If both fail, it is skipped and has counted nothing."""
+    def once(self, step: Callable[[], T]) -> T | BaseException:
+        """A try that fails gives its error, and has counted nothing."""
         before = self.counters.copy()
-        for _ in range(2):
-            try:
-                return step()
-            except (NoRoom, Damaged):
-                raise
-            except BaseException as error:
-                failure = one_line(describe(error), 300)
-                self.counters.clear()
-                self.counters.update(before)
-        self.skip(Skipped(where, record, failure))
+        try:
+            return step()
+        except (NoRoom, Damaged):
+            raise
+        except BaseException as error:
+            self.counters.clear()
+            self.counters.update(before)
+            return error
+
+    def twice(self, step: Callable[[], T], where: str, record: str) -> T | None:
+        """Give a record two tries. If both fail, it is skipped."""
+        outcome = self.once(step)
+        if isinstance(outcome, BaseException):
+            outcome = self.once(step)
+        if not isinstance(outcome, BaseException):
+            return outcome
+        self.skip(Skipped(where, record, one_line(describe(outcome), 300)))
         return None

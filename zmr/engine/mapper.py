@@ -43,7 +43,8 @@ class Mapper:
         self._output = Output(context)
         self._yields = inspect.isgeneratorfunction(context.step.fn_map)
         self._position = 0  # of the next chunk's first record
-        self._start_of_piece = 0  # as a position
+        self._records = 0  # so far, with each row of a table counted as one
+        self._records_before_piece = 0
         self._skipped_before_piece = 0
         self._done = 0.0
         self._quick = False
@@ -62,24 +63,26 @@ class Mapper:
                     raise Failed(Fault(Cause.INPUT, chunk.error, chunk.where, chunk.record))
                 context.skip(chunk)
                 self._position += 1
+                self._records += 1
             elif chunk.records:
                 self._map_in_steps(chunk, done, way)
+                self._records += chunk.rows or len(chunk.records)
             self._done = done
             context.cursor.move(NOWHERE, done)
             context.cursor.tick()
             if self._position >= combine_at:
                 self._output.combine_early()
                 combine_at = self._position + _CACHED_RECORDS
-        context.tally.records = self._position - len(context.tally.skipped)
+        context.tally.records = self._records - len(context.tally.skipped)
         return self._output.finish()
 
     def end_of_piece(self, piece: Piece) -> None:
         """Count a text file's good and bad records, for the broker to add up over its pieces."""
         tally = self._context.tally
         skipped = tally.skipped[self._skipped_before_piece :]
-        good = self._position - self._start_of_piece - len(skipped)
+        good = self._records - self._records_before_piece - len(skipped)
         self._skipped_before_piece = len(tally.skipped)
-        self._start_of_piece = self._position
+        self._records_before_piece = self._records
         if not self._context.order.skips or not isinstance(self._context.reader, TextInput):
             return
         bad = [record for record in skipped if not isinstance(record, CutShort)]
@@ -189,13 +192,25 @@ class Mapper:
             context.cursor.note(where, shown)
             try:
                 if context.order.skips:
-                    pairs = context.twice(partial(self._checked, chunk.name, record), where, shown)
-                    self._output.add(iter(pairs or ()), int)
+                    self._map_or_skip(chunk.part(index, index + 1))
                 else:
                     self._output.add(self._for_output(chunk.name, [self._as_given(record)]), int)
             except BaseException as error:
                 _list_columns(error, record)
                 raise blame(error, where, shown) from None
+
+    def _map_or_skip(self, single: Chunk) -> None:
+        """Of a table, only the rows that fail by themselves are skipped."""
+        [record] = single.records
+        attempt = partial(self._checked, single.name, record)
+        if single.halves is None:
+            pairs = self._context.twice(attempt, single.locate(0), brief(record))
+            self._output.add(iter(pairs or ()), int)
+        elif isinstance(outcome := self._context.once(attempt), BaseException):
+            for half in single.halves():
+                self._map_or_skip(half)
+        else:
+            self._output.add(iter(outcome), int)
 
     def _as_given(self, record: Any) -> Any:
         return [record] if self._step.batch else record

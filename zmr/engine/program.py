@@ -24,7 +24,7 @@ from zmr.caller.world import World
 from zmr.data.codec import Codec
 from zmr.engine.layout import FILES, MODULES
 from zmr.inputs.files import FileInput
-from zmr.protocol import limits
+from zmr.protocol import libraries, limits
 from zmr.protocol.model import Extent, LocalBlob, Wire
 from zmr.store import blobs
 from zmr.store.blobs import NoRoom
@@ -134,6 +134,8 @@ class Loader:
                 for name in now.keys() - caller.environment.keys():
                     del os.environb[name]
                 os.environb.update(caller.environment)
+            if "polars" in sys.modules:  # It reads this only when it is first used.
+                os.environ.update(libraries.ONE_THREAD | os.environ)
         if caller and not contents.files:
             os.chdir(caller.folder)
         else:

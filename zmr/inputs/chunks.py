@@ -17,11 +17,32 @@ class Chunk(NamedTuple):
     name: str | None  # the file's; None where a two-parameter map's records are pairs
     records: list[Any]
     locate: Callable[[int], str]  # says where the record at an index is, for an error
+    # These two are for a chunk whose one record is a table.
+    rows: int | None = None
+    halves: Callable[[], list["Chunk"]] | None = None
 
     def part(self, start: int, stop: int) -> "Chunk":
         if start == 0 and stop >= len(self.records):
             return self
         return Chunk(self.name, self.records[start:stop], lambda index: self.locate(start + index))
+
+
+def of_table(name: str | None, table: Any, locate_row: Callable[[int], str]) -> Chunk:
+    rows = len(table)
+    if rows == 1:
+        return Chunk(name, [table], locate_row)
+    middle = rows // 2
+
+    def halves() -> list[Chunk]:
+        return [
+            of_table(name, table[:middle], locate_row),
+            of_table(name, table[middle:], lambda row: locate_row(middle + row)),
+        ]
+
+    def locate(_: int) -> str:
+        return f"the {rows:,} rows from {locate_row(0)}"
+
+    return Chunk(name, [table], locate, rows=rows, halves=halves)
 
 
 Reading = Iterator[Chunk | Skipped]  # the latter for a record that can't be read

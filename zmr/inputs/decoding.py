@@ -39,6 +39,11 @@ def can_split(encoding: str) -> bool:
     )
 
 
+def size_of(text: str, encoding: str) -> int:
+    """In bytes, where `can_split`. Each byte that didn't decode is replaced by one again."""
+    return len(text) if text.isascii() else len(text.encode(encoding, "replace"))
+
+
 def undecodable(encoding: str) -> str:
     return f"these bytes aren't {encoding}; set encoding=, perhaps to 'cp1252' or 'utf-16'"
 

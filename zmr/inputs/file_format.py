@@ -23,6 +23,7 @@ class Opened:
     read: Read
     block: int  # how many bytes make a chunk
     path: str | None  # None where its bytes were sent
+    pass_over: Callable[[int], None]  # counts bytes that were got by the path as read
     # These two are asked once everything has been read.
     growing: Callable[[], bool]  # whether the piece ends a file that has grown since it was listed
     ended_early: Callable[[], bool]  # whether it is an archive that lacks its end
@@ -56,7 +57,10 @@ class FileFormat(Reader, ABC):
 
     memory_factor = 2  # roughly, the memory that its records take for each byte read
     block = limits.READ  # bytes to read at a time, for a map that takes one record
+    least_split = 0  # bytes, below which an automatic split would be mostly overhead
     opens_files = False  # by their paths, so it gets them as they are, compressed or not
+    libraries: tuple[str, ...] = ()  # that it imports
+    requirements: tuple[str, ...] = ()  # for a worker that lacks those
 
     def __init__(self, where: paths.Paths) -> None:
         self.patterns = paths.patterns(where)
@@ -72,6 +76,10 @@ class FileFormat(Reader, ABC):
     def check_sendable(self, files: list[Piece]) -> None:
         """Raise if a copy of one of these on another machine wouldn't read as it does here."""
         return
+
+    def extract(self, piece: Piece, file: IO[bytes]) -> bytes | None:
+        """What to send to another machine for a piece, where its own bytes won't do."""
+        return None
 
     def can_cut(self, piece: Piece) -> bool:
         return False

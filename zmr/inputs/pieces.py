@@ -149,6 +149,9 @@ class Window(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def pass_over(self, size: int) -> None:
+        self.left -= size
+
     def read(self, size: int = -1) -> bytes:
         if not (size := self.left if size < 0 else min(size, self.left)):
             return b""

@@ -12,6 +12,7 @@ from math import ceil
 from typing import IO, Any
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from zmr.errors import FileChanged, InputError
 from zmr.inputs import archives, paths, pieces
@@ -83,6 +84,7 @@ def plan(
             most = ceil(len(files) / slots / rounds)
         else:
             most = 1
+        size = max(size, reader.least_split)
     split: list[Piece] = []
     room = size
     for file in files:
@@ -154,23 +156,28 @@ def in_place(split: list[Piece]) -> LocalBlob:
 class Sender:
     """Makes splits that bring their bytes, straight from the files, to a worker without them."""
 
-    def __init__(self) -> None:
+    def __init__(self, reader: FileFormat) -> None:
+        self._reader = reader
         self._counted = b"", 0, 0  # a file, an offset in it, and the lines before that
 
     def __call__(self, split: list[Piece]) -> LocalBlob:
-        for piece in split:
-            with pieces.opened(piece, locate(piece, {})) as file:
-                path, start, lines = self._counted
-                if path != piece.path or start > piece.start:
-                    start = lines = 0
-                piece.line = lines + pieces.count_lines(file, start, piece.start)
-                self._counted = piece.path, piece.start, piece.line
-                piece.grown = pieces.has_grown(piece, file)
-        stretches = [FileRange(piece.path, piece.start, weight([piece])) for piece in split]
+        sent, contents = zip(*map(self._with_bytes, split), strict=True)
         try:
-            return blobs.hold([_head(split, sent=True), *stretches])
+            return blobs.hold([_head(list(sent), sent=True), *contents])
         except Damaged:
             raise FileChanged.named(names(split)) from None
+
+    def _with_bytes(self, piece: Piece) -> tuple[Piece, Extent]:
+        with pieces.opened(piece, locate(piece, {})) as file:
+            if (extract := self._reader.extract(piece, file)) is not None:
+                return replace(piece, stop=piece.start + len(extract)), extract
+            path, start, lines = self._counted
+            if path != piece.path or start > piece.start:
+                start = lines = 0
+            piece.line = lines + pieces.count_lines(file, start, piece.start)
+            self._counted = piece.path, piece.start, piece.line
+            piece.grown = pieces.has_grown(piece, file)
+        return piece, FileRange(piece.path, piece.start, weight([piece]))
 
 
 def names(split: list[Piece]) -> str:
@@ -228,6 +235,7 @@ def _read_piece(
         read=archive.read if archive else window.read,
         block=block,
         path=path,
+        pass_over=window.pass_over,
         growing=lambda: pieces.has_grown(piece, file) if file else piece.grown,
         ended_early=lambda: archive is not None and archive.ended_early,
     )

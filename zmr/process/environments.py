@@ -2,13 +2,16 @@
 
 import hashlib
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from zmr import home, text
 from zmr.errors import Error
@@ -33,6 +36,8 @@ class Environments:
 
     def provide(self, job: str, spec: JobSpec, then: Then) -> None:
         """Call back at once, or when the build ends."""
+        if spec.if_lacking:
+            spec = replace(spec, requirements=_all_requirements(spec), if_lacking=())
         if spec.python == PYTHON and not spec.requirements:
             then(Environment())
             return
@@ -104,6 +109,22 @@ class Environments:
                 os.close(unused)
                 del built[folder]
         self.size = size + sum(each.size for each in built.values())
+
+
+def _all_requirements(spec: JobSpec) -> tuple[str, ...]:
+    """A task on another Python sees none of the worker's own packages."""
+    asked_for = set(map(_package, spec.requirements))
+    lacking = [
+        each
+        for each in spec.if_lacking
+        if _package(each) not in asked_for
+        and (spec.python != PYTHON or not find_spec(_package(each)))
+    ]
+    return *spec.requirements, *lacking
+
+
+def _package(requirement: str) -> str:
+    return re.split(r"\W", requirement)[0].lower()
 
 
 def _read(folder: Path) -> Environment | None:

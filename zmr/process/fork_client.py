@@ -3,12 +3,13 @@
 import os
 import socket
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from zmr import spawn
 from zmr.net.loop import Loop
 from zmr.process.settings import Settings
+from zmr.protocol.libraries import ONE_THREAD, SETTINGS
 from zmr.protocol.tasks import NOTE, ForkNote
 
 
@@ -18,6 +19,7 @@ def _bare_environment() -> dict[str, str]:
     return {
         **{name: os.environ[name] for name in kept if name in os.environ},
         **dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"], "1"),  # a slot is one core
+        **ONE_THREAD,
         "LANG": "C.UTF-8",
         # The list of the owner's users is private, so libraries get a name from here.
         **dict.fromkeys(["USER", "LOGNAME"], "zmr"),
@@ -31,6 +33,9 @@ class ForkServer:
         self,
         loop: Loop,
         settings: Settings,
+        *,
+        libraries: Sequence[str],
+        library_settings: dict[str, str],
         on_note: Callable[[ForkNote, int, int], None],
         on_death: Callable[[], None],
     ) -> None:
@@ -38,7 +43,11 @@ class ForkServer:
         self._on_note = on_note
         self._on_death = on_death
         self._line, theirs = socket.socketpair()
-        preloaded = []
+        environment = _bare_environment() if settings.sandbox else dict(os.environ)
+        if libraries and not settings.sandbox:
+            environment = {n: v for n, v in environment.items() if not n.startswith(SETTINGS)}
+            environment |= ONE_THREAD | library_settings
+        preloaded = list(libraries)
         if settings.owners_limits:
             preloaded += ["psutil", "zoneinfo"]
         if settings.sandbox:
@@ -47,7 +56,7 @@ class ForkServer:
             self._process = subprocess.Popen(
                 spawn.command("zmr.process.fork_server", *preloaded, theirs.fileno()),
                 pass_fds=[theirs.fileno()],
-                env=_bare_environment() if settings.sandbox else None,
+                env=environment,
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -63,8 +72,10 @@ class ForkServer:
         with suppress(ConnectionError):
             self._line.sendall(NOTE.pack(ForkNote.KILL, number, 0))
 
-    def close(self) -> None:
+    def close(self, *, has_processes: bool = True) -> None:
         """Ends every task process, and waits for that."""
+        if not has_processes:
+            self._process.kill()  # It may be in the middle of a long import.
         self._loop.unwatch(self._line.fileno())
         self._line.close()
         self._process.wait()

@@ -1,4 +1,4 @@
-"""The parent of all task processes: small, single-threaded, and with no keys or ZeroMQ socket.
+"""A parent of task processes: with no keys, no ZeroMQ socket, and nothing of any job's.
 
 The worker sends a request with four descriptors: the new process's channel, its cursor, and its
 two outputs. The server answers when the process has ended. If the worker goes, all of them do.
@@ -12,6 +12,7 @@ import signal
 import socket
 import sys
 import traceback
+import warnings
 from contextlib import suppress
 
 from zmr.process import task_process
@@ -33,6 +34,8 @@ def _become_task(descriptors: list[int]) -> None:
         low, high = sorted((channel, page))
         for first, last in ((3, low), (low + 1, high), (high + 1, 1024)):
             os.closerange(first, last)
+        if random := sys.modules.get("numpy.random"):
+            random.seed()  # Otherwise every process would draw the same numbers.
         task_process.begin(channel, page)
     except BaseException:
         traceback.print_exc()
@@ -45,6 +48,17 @@ def _kill(pid: int) -> None:
             kill(pid, signal.SIGKILL)
 
 
+def _preload(names: list[str]) -> None:
+    """Once, before any fork. A task that needs one which fails imports it again, and says why."""
+    gc.disable()
+    if "polars" in names:
+        names = [*names, "zmr.inputs.tables.reader"]
+    for name in names:
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            importlib.import_module(name)
+    gc.enable()
+
+
 def main() -> None:
     line = socket.socket(fileno=int(sys.argv.pop()))
     wake, waker = os.pipe()
@@ -52,8 +66,7 @@ def main() -> None:
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
-    while sys.argv[1:]:  # loaded once, before any fork
-        importlib.import_module(sys.argv.pop())
+    _preload(sys.argv[1:])
     warm_up()
     gc.freeze()
     children: dict[int, int] = {}  # pid to number

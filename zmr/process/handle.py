@@ -12,6 +12,7 @@ import msgspec
 
 from zmr.engine import cursor
 from zmr.net.loop import Loop
+from zmr.process.fork_client import ForkServer
 from zmr.protocol import limits
 from zmr.protocol.messages import LOG
 from zmr.protocol.model import Wire
@@ -49,11 +50,12 @@ class Process:
         self,
         loop: Loop,
         number: int,
-        fork: Callable[[int, list[int]], None],
+        server: ForkServer,
         on_done: Callable[["Process", TaskResult | None], None],
         on_print: Callable[["Process", int, str], None],
     ) -> None:
         self.number = number
+        self.server = server
         self.pid = 0
         self.job = ""
         self.scratch = Path()  # its job's
@@ -73,7 +75,7 @@ class Process:
         (err, their_err) = os.pipe()
         self._pipes = {1: out, 2: err}
         self._lines = {1: b"", 2: b""}
-        fork(number, [theirs.fileno(), self._page, their_out, their_err])
+        server.fork(number, [theirs.fileno(), self._page, their_out, their_err])
         theirs.close()
         os.close(their_out)
         os.close(their_err)
@@ -89,6 +91,15 @@ class Process:
 
     def reading(self) -> CursorReading:
         return cursor.read(self._page)
+
+    def memory(self) -> int:
+        """Without the files that it has mapped, which others share."""
+        import psutil
+
+        with suppress(psutil.Error):
+            sizes = psutil.Process(self.pid).memory_info()
+            return sizes.rss - getattr(sizes, "shared", 0)
+        return 0
 
     def last_words(self) -> None:
         self._exchange()

@@ -11,6 +11,7 @@ from collections import deque
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from operator import attrgetter
 from pathlib import Path
 
 from zmr import home
@@ -22,6 +23,7 @@ from zmr.net.loop import Loop
 from zmr.process.build import Environment
 from zmr.process.environments import Environments
 from zmr.process.fork_client import ForkServer
+from zmr.process.fork_servers import ForkServers
 from zmr.process.guard import Guard
 from zmr.process.handle import Process
 from zmr.process.job_folders import JobFolders
@@ -37,6 +39,7 @@ from zmr.store.blob_store import BlobStore
 _LOOK_EVERY = limits.TICK / 3
 _SPARES_KEPT = 10.0  # seconds
 _BOUND_KEPT = 60.0  # A job that waits for a car shouldn't hold memory on the others.
+_MOST_IDLE = 32  # processes of jobs, beyond one for each slot
 _NOTE_DISKS_EVERY = 10.0
 _ENFORCE_IDLE_EVERY = 60.0  # while no job has a process, as between a detached job's rounds
 
@@ -60,8 +63,10 @@ class ProcessPool:
             self._guard = Guard(settings.owners_limits, store, self._environments)
         self._shares = Shares(settings.shares, settings.mounts)
         self._found_shares: dict[JobId, dict[str, str]] = {}
-        self._fork_server = self._new_fork_server()
-        self._add_spares(settings.slots)
+        self._servers = ForkServers(
+            loop, settings, on_note=self._on_note, on_death=self._on_fork_server_death
+        )
+        self._add_spares([self._servers.small()] * settings.slots)
 
     # Commands
 
@@ -86,7 +91,7 @@ class ProcessPool:
         self._environments.release(job)
         self._found_shares.pop(job, None)
         self._folders.release(job)
-        self._add_spares(self._doom_all_of(job))
+        self._replace_all_of(job)
         self._sweep()
 
     def clear(self, job: JobId) -> None:
@@ -94,7 +99,7 @@ class ProcessPool:
         self.reset(job)
 
     def reset(self, job: JobId, *, keep_folder: bool = False) -> None:
-        self._add_spares(self._doom_all_of(job))
+        self._replace_all_of(job)
         if keep_folder:
             return
         self._folders.discard(layout.scratch(self._folders.of(job)))
@@ -125,6 +130,7 @@ class ProcessPool:
             elif now - process.idle_since > kept and not process.doomed:
                 self._doom(process)
                 memory.trim(0)
+        self._servers.retire(in_use={process.server for process in self._processes.values()})
         if now - self._noted_disks_at > _NOTE_DISKS_EVERY:
             self._noted_disks_at = now
             self._shares.note_disks()
@@ -135,7 +141,7 @@ class ProcessPool:
             self._enforce(self._guard, now)
 
     def close(self) -> None:
-        self._fork_server.close()
+        self._servers.close()
         while self._processes:
             self._processes.popitem()[1].close()
 
@@ -174,7 +180,7 @@ class ProcessPool:
         if isinstance(environment, Error):
             self._fail(order.attempt, Fault(Cause.UNFIT, str(environment)))
             return
-        process = self._process_for(order.job, environment)
+        process = self._process_for(order, environment)
         process.attempt = order.attempt
         if self._guard:
             self._guard.note_activity(order.job)
@@ -192,7 +198,8 @@ class ProcessPool:
         )
         process.send(task)
 
-    def _process_for(self, job: JobId, environment: Environment) -> Process:
+    def _process_for(self, order: Assignment, environment: Environment) -> Process:
+        job = order.job
         shares = self._found_shares.get(job, {})
         idle = [
             each for each in self._processes.values() if each.attempt is None and not each.doomed
@@ -200,15 +207,24 @@ class ProcessPool:
         for process in idle:
             if process.job == job and process.shares == shares:
                 return process
-        bound = [process for process in idle if process.job]
-        if len(bound) > self._settings.slots:
-            self._doom(bound[0])
-        process = next((process for process in idle if not process.job), None) or self._fork()
+        self._evict([process for process in idle if process.job])
+        server = self._servers.for_job(order.spec, environment)
+        spares = (process for process in idle if not process.job and process.server is server)
+        process = next(spares, None) or self._fork(server)
         process.job = job
         process.shares = shares
         process.scratch = layout.scratch(self._folders.of(job))
         process.send(self._setup(job, shares, environment))
         return process
+
+    def _evict(self, idle: list[Process]) -> None:
+        """Jobs side by side keep their processes, while those that wait take little memory."""
+        idle.sort(key=attrgetter("idle_since"), reverse=True)
+        room = self._settings.idle_memory
+        for rank, process in enumerate(idle[self._settings.slots :]):
+            room -= process.memory()
+            if room < 0 or rank >= _MOST_IDLE:
+                self._doom(process)
 
     def _setup(self, job: JobId, shares: dict[str, str], environment: Environment) -> ProcessSetup:
         readable = [environment.packages] if environment.packages else []
@@ -227,22 +243,19 @@ class ProcessPool:
             readable=list(map(os.fsencode, readable)),
         )
 
-    def _fork(self) -> Process:
+    def _fork(self, server: ForkServer) -> Process:
         number = next(self._numbers)
         process = self._processes[number] = Process(
-            self._loop,
-            number,
-            fork=self._fork_server.fork,
-            on_done=self._on_done,
-            on_print=self._on_print,
+            self._loop, number, server=server, on_done=self._on_done, on_print=self._on_print
         )
         return process
 
-    def _add_spares(self, wanted: int) -> None:
-        """Fork processes ahead of the next job, which may well come soon."""
-        spares = sum(not each.job and not each.doomed for each in self._processes.values())
-        for _ in range(min(wanted, self._settings.slots - spares)):
-            self._fork()
+    def _add_spares(self, servers: list[ForkServer]) -> None:
+        """Fork a process from each ahead of the next job, which may well come soon."""
+        for server in servers:
+            unbound = (each for each in self._processes.values() if not (each.job or each.doomed))
+            if sum(each.server is server for each in unbound) < self._settings.slots:
+                self._fork(server)
 
     # Ending one
 
@@ -263,16 +276,15 @@ class ProcessPool:
             self._fail(process.attempt, fault)
         self._doom(process)
 
-    def _doom_all_of(self, job: JobId) -> int:
-        """Gives how many there were."""
+    def _replace_all_of(self, job: JobId) -> None:
         its_own = [process for process in self._processes.values() if process.job == job]
         for process in its_own:
             self._doom(process)
-        return len(its_own)
+        self._add_spares([process.server for process in its_own])
 
     def _doom(self, process: Process) -> None:
         if not process.doomed:
-            self._fork_server.kill(process.number)
+            process.server.kill(process.number)
         process.doomed = True
         process.attempt = None
 
@@ -324,19 +336,12 @@ class ProcessPool:
         self._processes.pop(number).close()
         self._sweep()
 
-    def _new_fork_server(self) -> ForkServer:
-        return ForkServer(
-            self._loop, self._settings, on_note=self._on_note, on_death=self._on_fork_server_death
-        )
-
-    def _on_fork_server_death(self) -> None:
-        self._fork_server.close()
-        for process in list(self._processes.values()):
+    def _on_fork_server_death(self, server: ForkServer) -> None:
+        for process in [each for each in self._processes.values() if each.server is server]:
             if process.pid:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
             self._on_note(ForkNote.ENDED, process.number, -signal.SIGKILL)
-        self._fork_server = self._new_fork_server()
 
     def _sweep(self) -> None:
         in_use = {process.job for process in self._processes.values()}

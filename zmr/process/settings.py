@@ -25,6 +25,11 @@ class Settings:
         """Without an owner's limit, this only bounds the environments that are kept."""
         return self.owners_limits.disk if self.owners_limits else 20 * limits.GB
 
+    @property
+    def idle_memory(self) -> int:
+        """For the processes of jobs that wait their turn: as much as one more task may have."""
+        return self.owners_limits.memory if self.owners_limits else 2 * limits.GB
+
 
 def budget_for(memory: int) -> int:
     """The rest of a task's memory is for its libraries, its records and the spill itself."""

@@ -12,6 +12,7 @@ from typing import TypeVar
 from msgspec import msgpack
 
 from zmr.caller.logs import Forwarder
+from zmr.data import memory
 from zmr.engine import denials
 from zmr.engine.cursor import Cursor
 from zmr.engine.runner import Runner
@@ -74,6 +75,7 @@ def _prepare(line: socket.socket) -> Forwarder:
     # Grouping makes millions of lists and no cycles, so the collector should seldom look.
     # Cycles that a job makes are collected when they fill the task's budget.
     gc.set_threshold(1_000_000, 50, 100)
+    memory.reuse_large_buffers()
     return Forwarder(lambda text: line.sendall(framed(Logged(text))))
 
 

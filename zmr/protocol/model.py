@@ -129,6 +129,9 @@ class JobSpec(Wire, kw_only=True):
     detached: bool = False
     every: Seconds = 0  # between a detached job's rounds; with 0, only when they are asked for
     sender_key: Name = ""  # of the client that handed a detached job to the keeper
+    if_lacking: tuple[Text, ...] = ()  # more requirements, for a worker without those packages
+    libraries: tuple[Name, ...] = ()  # Those that it uses, of the ones in `libraries.PRELOADED`.
+    library_settings: dict[Name, Text] = {}  # from the environment of a local cluster's caller
 
     @property
     def has_rounds(self) -> bool:

@@ -23,6 +23,7 @@ through the first step while it is cut into splits, so no record depends on wher
 
     records      the second step
     regular      its quick way
+    skimming     a quicker way through both steps, for `zmr.tables`
 
     grammar, cells    where rows and cells end, and what a cell holds
 """

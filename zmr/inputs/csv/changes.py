@@ -45,6 +45,10 @@ class Changes:
     def may_have_heading(self, text: str, start: int, stop: int) -> bool:
         return next(self._suspects.within(text, start, stop), None) is not None
 
+    def has_no_heading(self, data: bytes) -> bool:
+        """For bytes that are being skimmed."""
+        return self._suspects.are_none_in(data)
+
     def next_heading(self, text: str, start: int, stop: int) -> Heading | None:
         """The first among some whole rows. The text must begin `MARGIN` before them, and
         reach `MAX_HEADING` beyond them or to the end of the file.

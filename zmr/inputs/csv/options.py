@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 
+from zmr.inputs import decoding
+
 Columns = Iterable[str] | Mapping[str, type]
 
 _TYPES = (float, int, str)
@@ -29,11 +31,28 @@ class Options:
                 raise ValueError(f"columns has {name!r}, which isn't one of names")
 
 
+def checked_options(
+    *,
+    delimiter: str | None,
+    skip_rows: int,
+    encoding: str,
+    columns: Columns | None,
+    names: Iterable[str] | None,
+) -> Options:
+    return Options(
+        delimiter=delimiter,
+        skip_rows=skip_rows,
+        encoding=decoding.codec_name(encoding),
+        columns=_checked_columns(columns),
+        names=_checked_names(names, option="names"),
+    )
+
+
 def _is_delimiter(delimiter: object) -> bool:
     return isinstance(delimiter, str) and len(delimiter) == 1 and delimiter not in '"\r\n\0'
 
 
-def checked_names(names: Iterable[str] | None, *, option: str) -> tuple[str, ...]:
+def _checked_names(names: Iterable[str] | None, *, option: str) -> tuple[str, ...]:
     if names is None:
         return ()
     unordered = option == "names" and isinstance(names, Set)
@@ -51,8 +70,8 @@ def checked_names(names: Iterable[str] | None, *, option: str) -> tuple[str, ...
     return listed
 
 
-def checked_columns(columns: Columns | None) -> dict[str, type]:
-    names = checked_names(columns, option="columns")
+def _checked_columns(columns: Columns | None) -> dict[str, type]:
+    names = _checked_names(columns, option="columns")
     if not isinstance(columns, Mapping):
         return dict.fromkeys(names, str)
     for name, kind in columns.items():

@@ -8,7 +8,7 @@ from msgspec import Struct, field, msgpack
 from msgspec.structs import replace
 
 from zmr.errors import InputError
-from zmr.inputs import pieces
+from zmr.inputs import decoding, pieces
 from zmr.inputs.csv.grammar import Grammar
 from zmr.inputs.csv.layout import Layout
 from zmr.inputs.csv.options import Options
@@ -83,7 +83,7 @@ class Cutter:
         text = section.text
         if section.layout is None:
             if not self._has_rows:  # No task need read the first heading.
-                self._start = self._stop + self._size_of(text)
+                self._start = self._stop + decoding.size_of(text, self._options.encoding)
                 self._stop = self._start
             else:
                 self._extend(section)
@@ -106,7 +106,7 @@ class Cutter:
             at = end
 
     def _extend(self, section: Section) -> None:
-        size = self._size_of(section.text)
+        size = decoding.size_of(section.text, self._options.encoding)
         self._outline.add(section, size)
         self._stop += size
 
@@ -118,10 +118,6 @@ class Cutter:
         self._outline = Outline()
         self._start = self._stop
         return piece
-
-    def _size_of(self, text: str) -> int:
-        """Each byte that didn't decode is one character, and is replaced by one byte."""
-        return len(text) if text.isascii() else len(text.encode(self._options.encoding, "replace"))
 
     def _characters_within(self, size: int, text: str) -> int:
         if text.isascii():

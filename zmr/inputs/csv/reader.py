@@ -7,12 +7,14 @@ from msgspec import msgpack
 
 from zmr.errors import InputError
 from zmr.inputs import archives, decoding
-from zmr.inputs.chunks import CutShort, Reading
+from zmr.inputs.chunks import Chunk, CutShort, Reading
 from zmr.inputs.csv.grammar import Grammar
-from zmr.inputs.csv.options import Columns, Options, checked_columns, checked_names
+from zmr.inputs.csv.options import Columns, Options, checked_options
 from zmr.inputs.csv.outline import Cutter, Outline, Span
 from zmr.inputs.csv.records import RecordReader
+from zmr.inputs.csv.regular import RegularReader
 from zmr.inputs.csv.sections import NoTable, Scanner, Section
+from zmr.inputs.csv.skimming import Skimmer
 from zmr.inputs.file_format import Opened
 from zmr.inputs.files import FileInput
 from zmr.inputs.paths import Paths
@@ -37,18 +39,15 @@ def csv(
     files that have no header. The delimiter is found among comma, semicolon, tab and bar unless it
     is given. `skip_rows` is a number of lines at the top that are never looked at.
     """
-    options = Options(
-        delimiter=delimiter,
-        skip_rows=skip_rows,
-        encoding=decoding.codec_name(encoding),
-        columns=checked_columns(columns),
-        names=checked_names(names, option="names"),
+    options = checked_options(
+        delimiter=delimiter, skip_rows=skip_rows, encoding=encoding, columns=columns, names=names
     )
     return Csv(paths, options)
 
 
 class Csv(TextInput):
     memory_factor = 16
+    regular_reader = RegularReader
 
     def __init__(self, paths: Paths, options: Options) -> None:
         super().__init__(paths, options.encoding)
@@ -60,17 +59,21 @@ class Csv(TextInput):
         archives.refuse_bundle(piece)
         return Cutter(piece, file, self.options, size=size).pieces()
 
+    def skimmer(self, read: decoding.Read) -> Skimmer | None:
+        return None
+
     def read(self, source: Opened) -> Reading:
         archives.refuse_bundle(source.piece)
-        return _Reading(source, self.options).records()
+        return _Reading(source, self).records()
 
 
 class _Reading:
     """One task's way through one piece."""
 
-    def __init__(self, source: Opened, options: Options) -> None:
+    def __init__(self, source: Opened, csv: Csv) -> None:
         self._source = source
-        self._options = options
+        self._csv = csv
+        self._options = csv.options
         self._line = 0  # within the piece, of the next section's first
         self._after_nul = False  # whether the section before it ended in one
 
@@ -79,7 +82,12 @@ class _Reading:
         reader = None
         try:
             sections = self._outlined() if source.piece.outline else self._scanned()
-            for text, layout, cut in sections:
+            for text, layout, cut, table in sections:
+                if table is not None:
+                    yield Chunk(source.name, table, source.lines_from(self._line))
+                    self._line += len(table)
+                    self._after_nul = False
+                    continue
                 if text and self._after_nul:
                     text = "\0" + text
                 self._after_nul = text.endswith("\0") if text else self._after_nul
@@ -87,7 +95,9 @@ class _Reading:
                     self._line += decoding.count_lines(text)
                     continue
                 if reader is None or reader.layout != layout:
-                    reader = RecordReader(layout, self._options, name=source.name)
+                    reader = RecordReader(
+                        layout, self._options, name=source.name, regular=self._csv.regular_reader
+                    )
                 lines = yield from reader.read(text, cut=cut, where=source.lines_from(self._line))
                 self._line += lines
         except NoTable as error:
@@ -106,6 +116,7 @@ class _Reading:
             block=source.block,
             where=self._where,
             unfinished=source.unfinished,
+            skimmer=self._csv.skimmer(source.read),
         )
         return scanner.sections()
 
@@ -115,8 +126,13 @@ class _Reading:
         for span in outline.spans:
             layout = None if span.layout is None else outline.layouts[span.layout]
             whole = Grammar(layout.delimiter).end_of_rows if layout else decoding.whole_lines
+            read = self._reader_of(span)
+            if layout and (skimmer := self._csv.skimmer(read)):
+                for skimmed in skimmer.tables(layout, is_plain=lambda _: True):
+                    yield Section("", layout, table=skimmed.table)
+                read = skimmer.read
             for text in decoding.texts(
-                self._reader_of(span),
+                read,
                 self._options.encoding,
                 whole=whole,
                 where=self._where,

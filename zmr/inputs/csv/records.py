@@ -1,6 +1,7 @@
 """Turn a section's rows into records. This is the one definition of what a row means."""
 
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from itertools import zip_longest
 
 from zmr.inputs import decoding
@@ -12,6 +13,7 @@ from zmr.inputs.csv.names import lacks, positions
 from zmr.inputs.csv.options import Options
 from zmr.inputs.csv.regular import RegularReader, RowDict
 from zmr.inputs.decoding import UNDECODED
+from zmr.protocol import limits
 from zmr.protocol.model import Skipped
 
 _DOS_END = "\x1a"
@@ -24,13 +26,15 @@ _OPEN_QUOTE = (
 class RecordReader:
     """Reads the rows that have one layout, in the file of that name."""
 
-    def __init__(self, layout: Layout, options: Options, *, name: str) -> None:
+    def __init__(
+        self, layout: Layout, options: Options, *, name: str, regular: type[RegularReader]
+    ) -> None:
         self.layout = layout
         self._options = options
         self._name = name
         self._grammar = Grammar(layout.delimiter)
         self._positions = positions(layout.names, options.columns)
-        self._regular = RegularReader(layout, options.columns)
+        self._regular = regular(layout, options.columns)
 
     def read(
         self, text: str, *, cut: bool, where: Callable[[int], str]
@@ -44,16 +48,41 @@ class RecordReader:
         last = text[end:]
         if last and rows.endswith("\0"):
             last = "\0" + last
-        if regular := self._regular.read(rows):
-            records, lines = regular
-            yield Chunk(self._name, records, self._locator(rows, where))
-        else:
-            lines = decoding.count_lines(rows)
-            yield from split_at_bad_records(self._name, self._numbered(rows), where)
+        lines = yield from self._whole_rows(rows, where)
         yield from split_at_bad_records(
             self._name, self._numbered(last, line=lines, cut=cut), where
         )
         return lines + decoding.count_lines(last)
+
+    def _whole_rows(
+        self, rows: str, where: Callable[[int], str]
+    ) -> Generator[Chunk | Skipped, None, int]:
+        if regular := self._regular.read(rows):
+            records, lines = regular
+            yield Chunk(self._name, records, self._locator(rows, where))
+            return lines
+        parts = list(self._parts(rows))
+        if len(parts) < 2:
+            yield from split_at_bad_records(self._name, self._numbered(rows), where)
+            return decoding.count_lines(rows)
+        lines = 0
+        for part in parts:  # One odd row shouldn't make a large block slow.
+            lines += yield from self._whole_rows(part, partial(_below, where, lines))
+        return lines
+
+    def _parts(self, rows: str) -> Iterator[str]:
+        """Each ends with a whole line, since what follows a NUL is read in the light of that."""
+        start = 0
+        stop = 0
+        while len(rows) - stop > 2 * limits.READ:
+            end = self._grammar.end_of_rows(rows, stop, stop + limits.READ)
+            if end == stop:
+                break
+            stop = end
+            if rows[stop - 1] == "\n":
+                yield rows[start:stop]
+                start = stop
+        yield rows[start:]
 
     def _locator(self, rows: str, where: Callable[[int], str]) -> Callable[[int], str]:
         """Only an error asks on which line a record is, so that is found out only then."""
@@ -134,3 +163,7 @@ class RecordReader:
                 wanted = "a whole number" if kind is int else "a number"
                 return Bad(text, f"{name!r} is {cell[:80]!r}, which isn't {wanted}")
         return record
+
+
+def _below(where: Callable[[int], str], lines: int, line: int) -> str:
+    return where(lines + line)

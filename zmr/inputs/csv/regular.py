@@ -20,6 +20,7 @@ from zmr.inputs.csv.names import positions
 from zmr.inputs.decoding import BOM, UNDECODED
 
 RowDict = dict[str, Any]
+Records = Any  # a list of those, or from `zmr.tables` a table of them
 Cells = list[list[str]]  # by column, for those that are taken, in the file's order
 
 
@@ -33,23 +34,28 @@ class RegularReader:
         self._positions = positions(layout.names, columns)
         self._taken = sorted({*self._positions.values()} if columns else range(len(layout.names)))
         self._mark = layout.delimiter.encode()
+        self._has_plain_mark = self._mark != b" " and len(self._mark) == 1
+        self._has_all_columns = len(self._positions) == len(columns)
 
-    def read(self, text: str) -> tuple[list[RowDict], int] | None:
+    def read(self, text: str) -> tuple[Records, int] | None:
         """The records of some whole rows, and how many lines they take."""
         if "\0" in text or UNDECODED in text or BOM in text:
             return None
-        if len(self._positions) < len(self._columns):
+        if not self._has_all_columns:
             return None
         lines = 0
-        if '"' in text or self._mark == b" " or len(self._mark) > 1:
+        if '"' in text or not self._has_plain_mark:
             records = None if self._may_have_comments(text) else self._quoted_records(text)
-        elif not self._may_have_comments(text) and (columns := self._plain_columns(text)):
-            records = self._records(columns)
-            lines = len(columns[0])
+        elif self._may_have_comments(text) or (records := self._plain_records(text)) is None:
+            records = self._plain_records(self._only_rows(text))
         else:
-            columns = self._plain_columns(self._only_rows(text))
-            records = self._records(columns) if columns else None
+            lines = len(records)
         return None if records is None else (records, lines or decoding.count_lines(text))
+
+    def _plain_records(self, text: str) -> Records | None:
+        """For a text with no quotes. None unless every line is a full row."""
+        columns = self._plain_columns(text)
+        return self._records(columns) if columns else None
 
     def _may_have_comments(self, text: str) -> bool:
         return any(
@@ -98,9 +104,9 @@ class RegularReader:
         if end not in ("\n", "\r\n") or skeleton != line * (len(skeleton) // len(line)):
             return None
         columns = self._cut_up(text, ends_in_delimiter=len(marks) == count, end=end)
-        if len(columns[-1]) * len(line) != len(skeleton) or self._has_an_empty_row(columns, text):
+        if len(columns[-1]) * len(line) != len(skeleton):
             return None
-        return columns
+        return columns if any(map(all, columns)) or not self._has_an_empty_row(text) else None
 
     def _cut_up(self, text: str, *, ends_in_delimiter: bool, end: str) -> Cells:
         """The last column comes out short if a line doesn't end as the others do."""
@@ -116,9 +122,7 @@ class RegularReader:
         pieces = pattern.split(text)  # Before each line's cells is the nothing between two lines.
         return [pieces[1 + at :: 1 + len(taken)] for at in range(len(taken))]
 
-    def _has_an_empty_row(self, columns: Cells, text: str) -> bool:
-        if any(map(all, columns)):
-            return False
+    def _has_an_empty_row(self, text: str) -> bool:
         lines = text.split("\n")[:-1]
         return not all(map(str.strip, lines, repeat(f" \r{self._layout.delimiter}")))
 

@@ -1,8 +1,8 @@
 """Part a file's text into headings, and sections of rows that each have one layout."""
 
 import re
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, NamedTuple
 
 from zmr.errors import InputError
 from zmr.inputs import decoding
@@ -11,6 +11,7 @@ from zmr.inputs.csv.grammar import Grammar
 from zmr.inputs.csv.layout import Layout
 from zmr.inputs.csv.options import Options
 from zmr.inputs.csv.rows import Refusal
+from zmr.inputs.csv.skimming import Skimmer
 from zmr.inputs.csv.suspects import MARGIN
 from zmr.inputs.csv.top import Table, Top
 from zmr.inputs.decoding import Read
@@ -26,6 +27,7 @@ class Section(NamedTuple):
     text: str
     layout: Layout | None = None  # None for a heading
     cut: bool = False  # Its last row has no end, and a heading follows.
+    table: Any = None  # in place of the text, if its rows were skimmed
 
 
 class NoTable(InputError):
@@ -43,8 +45,11 @@ class Scanner:
         block: int,
         where: Callable[[int], str],
         unfinished: Callable[[], bool],
+        skimmer: Skimmer | None = None,
     ) -> None:
         """`where` names the line that is so many below the last section that was given."""
+        self._read = skimmer.read if skimmer else read
+        self._skimmer = skimmer
         self._options = options
         self._block = block
         self._where = where
@@ -53,38 +58,62 @@ class Scanner:
         self._at = 0  # in `_text`, of the first character that hasn't been given
         self._ended = False  # whether `_text` reaches the end of the file
         self._parts: list[str] = []  # what has been read but not given, while more is read
-        self._texts = decoding.texts(
-            read,
-            options.encoding,
-            whole=decoding.whole_lines,
-            where=lambda: where(sum(map(decoding.count_lines, self._parts))),
-            block=max(block, limits.READ),
-            top=True,
-            unfinished=unfinished,
-        )
+        self._texts = self._decoded(top=True)
 
     def sections(self) -> Iterator[Section]:
         try:
-            yield from self._leading_nuls()
+            nuls = yield from self._leading_nuls()
             top = self._top()
             table = self._first_table(top)
-            yield Section(self._take(table.start if table else len(top)))
+            heading = self._take(table.start if table else len(top))
+            yield Section(heading)
             if table:
-                yield from self._tables(Changes(table, self._options))
+                changes = Changes(table, self._options)
+                start = nuls + decoding.size_of(heading, self._options.encoding)
+                yield from self._skimmed(changes, start=start)
+                yield from self._tables(changes)
         except Refusal as refusal:
             raise InputError(self._explained(refusal)) from None
+
+    def _decoded(self, *, top: bool) -> Iterator[str]:
+        return decoding.texts(
+            self._read,
+            self._options.encoding,
+            whole=decoding.whole_lines,
+            where=lambda: self._where(sum(map(decoding.count_lines, self._parts))),
+            block=limits.READ if top and self._skimmer else max(self._block, limits.READ),
+            top=top,
+            unfinished=self._unfinished,
+        )
+
+    def _skimmed(self, changes: Changes, *, start: int) -> Iterator[Section]:
+        """`start` is the byte at which the rows begin. What is left is then decoded afresh."""
+        if not (self._skimmer and self._skimmer.go_back(to=start)):
+            return
+        before = self._text[max(0, self._at - MARGIN) : self._at]
+        for skimmed in self._skimmer.tables(changes.layout, is_plain=changes.has_no_heading):
+            before = skimmed.last[-MARGIN:].decode()
+            yield Section("", changes.layout, table=skimmed.table)
+        self._text = before
+        self._at = len(before)
+        self._ended = False
+        self._texts = self._decoded(top=False)
 
     def _explained(self, refusal: Refusal) -> str:
         line = decoding.count_lines(self._text[self._at : refusal.at])
         return f"{self._where(line)}: {refusal}"
 
-    def _leading_nuls(self) -> Iterator[Section]:
+    def _leading_nuls(self) -> Generator[Section, None, int]:
+        """Returns how many there are."""
+        count = 0
         self._fill(limits.MAX_HEADING)
         while (nuls := _NULS.match(self._text, self._at)) and nuls[0]:
+            count += len(nuls[0])
             yield Section(self._take(nuls.end()))
             self._fill(limits.MAX_HEADING)
         self._text = self._text[self._at :]
         self._at = 0
+        return count
 
     def _top(self) -> str:
         if len(self._text) <= limits.MAX_HEADING:

@@ -53,10 +53,17 @@ class Suspects:
             found.append(self._odd_rows(text, start, stop))
         return takewhile(lambda position: position < stop, heapq.merge(*found))
 
+    def are_none_in(self, data: bytes) -> bool:
+        """For lines of ASCII, with no NUL, that all begin with a digit. False is only a maybe."""
+        if 0 not in self._layout.figures or self._line_end != "\n":
+            return False
+        needed = (each.encode() for each in self._by_characters if each != "\0")
+        return not any(all(byte in data for byte in each) for each in needed)
+
     def _odd_rows(self, text: str, start: int, stop: int) -> Iterator[int]:
         if 0 in self._layout.figures and self._line_end == "\n":
             # This is quicker than a search, and spares a log nearly all of them.
-            lines = io.BytesIO(text[start:stop].encode(errors="replace")).readlines()
+            lines = io.BytesIO(text[start:stop].encode(errors="replace"))
             if bytes(map(itemgetter(0), lines)).isdigit():
                 return
         odd_lines = _matches(self._odd_after_line_end, text, start, stop)
