@@ -7,7 +7,7 @@ from zmr.protocol.model import Skipped
 
 
 def plan(reader, size=None, sent=False, once_listed=lambda: None):
-    make = splits.Sender() if sent else splits.in_place
+    make = splits.Sender(reader) if sent else splits.in_place
     listed = splits.list_files(reader)
     once_listed()
     planned = (splits.plan(reader, files, {}, 1, size or 1 << 40) for _, files in listed)

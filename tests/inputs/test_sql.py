@@ -187,10 +187,10 @@ def test_a_slow_query_moves_to_a_copy(tmp_path, monkeypatch):
     monkeypatch.setattr("zmr.inputs.snapshots._QUICK", 0)
     path = database(tmp_path / "db", [("a", n) for n in range(2000)])
     query = zmr.sql(path, "SELECT km FROM trips")
-    rows = chain.from_iterable(query.from_snapshot(str(path), keyed=False))
+    rows = chain.from_iterable(rows for _, rows in query.from_snapshot(str(path)))
     first = next(rows)
     in_another_process(path, "DELETE FROM trips")
-    assert [row["km"] for row in (first, *rows)] == list(range(2000))
+    assert [km for [km] in (first, *rows)] == list(range(2000))
 
 
 @pytest.mark.slow

@@ -13,6 +13,8 @@ from tools.benchmark import (
     memory,
     purity,
     release,
+    rounds,
+    sweep,
     tables,
 )
 
@@ -26,6 +28,10 @@ CASES = {
     "logs": logs.logs,
     "tables": tables.tables,
     "on_cars": tables.on_cars,
+    "rounds": rounds.rounds,
+    "sweep_small": sweep.small,
+    "sweep": sweep.sweep,
+    "sweep_large": sweep.large,
     "scale": memory.scale,
     "links": fleets.links,
     "far": links.far,

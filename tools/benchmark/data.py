@@ -12,7 +12,7 @@ ROOT = Path(platformdirs.user_cache_dir("zmr-bench"))
 MB = 1_000_000
 
 
-def _kept(name, fill):
+def kept(name, fill):
     folder = ROOT / name
     if not folder.exists():
         shutil.rmtree(draft := ROOT / "draft", ignore_errors=True)
@@ -42,7 +42,7 @@ def prose(size, files=1, words=100_000):
                     lines = (" ".join(drawn[at : at + 12]) for at in range(0, len(drawn), 12))
                     left -= file.write("\n".join(lines) + "\n")
 
-    return _kept(f"prose-{size}-{files}-{words}", fill)
+    return kept(f"prose-{size}-{files}-{words}", fill)
 
 
 def records(count):
@@ -56,7 +56,7 @@ def records(count):
                 block[99::100] = b"\n" * (len(block) // 100)
                 file.write(block)
 
-    return _kept(f"records-{count}", fill)
+    return kept(f"records-{count}", fill)
 
 
 def table(size):
@@ -77,7 +77,7 @@ def table(size):
             while left > 0:
                 left -= file.write("".join(rng.choices(rows, k=10_000)))
 
-    return _kept(f"table-{size}", fill) / "log.csv"
+    return kept(f"table-{size}", fill) / "log.csv"
 
 
 def obd_logs(size, files=8):
@@ -97,7 +97,7 @@ def obd_logs(size, files=8):
                 while left > 0:
                     left -= file.write("".join(rng.choices(rows, k=min(1000, left // 250 + 1))))
 
-    return _kept(f"obd-{size}-{files}", fill)
+    return kept(f"obd-{size}-{files}", fill)
 
 
 def as_parquet(logs):
@@ -110,7 +110,7 @@ def as_parquet(logs):
             numbers = table.select(pl.all().str.strip_chars().cast(float))
             numbers.write_parquet(folder / f"{path.stem}.parquet")
 
-    return _kept(f"{logs.name}-parquet", fill)
+    return kept(f"{logs.name}-parquet", fill)
 
 
 def many_and_few():
@@ -122,4 +122,4 @@ def many_and_few():
         for number in range(8):
             (folder / str(number)).write_bytes(b"".join(map(Path.read_bytes, paths[number::8])))
 
-    return many, _kept("few", fill)
+    return many, kept("few", fill)

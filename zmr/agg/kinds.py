@@ -184,12 +184,13 @@ class Quantile(Aggregate):
         return f"agg.quantile({self.q})"
 
     def fold(self, values: list[Any]) -> Any:
-        return _or_just_a_nan(Counter(values))
+        return _or_just_a_nan(dict(Counter(values)))
 
     def merge(self, states: Sequence[Any]) -> Any:
-        counts: Counter[Any] = Counter()
+        counts: dict[Any, int] = {}
         for state in states:
-            counts.update(state)
+            for level, count in state.items():
+                counts[level] = counts.get(level, 0) + count
         return _or_just_a_nan(counts)
 
     def finish(self, state: Any) -> Any:

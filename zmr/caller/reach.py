@@ -5,7 +5,7 @@ those below it, which are its attributes. Code that finds modules by name may le
 """
 
 import sys
-from collections.abc import Iterable, Set
+from collections.abc import Iterable
 from types import FunctionType, ModuleType
 
 from zmr.caller import modules
@@ -20,6 +20,7 @@ class Reach:
     def __init__(self) -> None:
         self.top_level: dict[str, None] = {}  # in the order that they were found
         self.anywhere = False
+        self.held: set[str] = set()  # without those that only some function would import
         self._modules: set[str] = set()
         self._trees: set[str] = set()
         self._read: set[str] = set()
@@ -31,25 +32,22 @@ class Reach:
         """It grows whenever more is reached."""
         return len(self._modules) + len(self._trees) + self.anywhere
 
-    @property
-    def named(self) -> Set[str]:
-        """Without those that are only below one of these."""
-        return self._modules
-
-    def add_module(self, module: str) -> None:
+    def add_module(self, module: str, *, lazily: bool = False) -> None:
         """With the packages above it, which an import runs first."""
+        if not lazily and module not in self.held:
+            self.held.update(modules.lineage(module))
         if module and module not in self._modules:
             self._modules.update(modules.lineage(module))
             self.top_level[module.partition(".")[0]] = None
 
-    def add_tree(self, module: str) -> None:
-        self.add_module(module)
+    def add_tree(self, module: str, *, lazily: bool = False) -> None:
+        self.add_module(module, lazily=lazily)
         self._trees.add(module)
 
     def add_functions(self, functions: Iterable[FunctionType]) -> None:
         for function in functions:
             for module in modules.imported_by(function):
-                self.add_tree(module)
+                self.add_tree(module, lazily=True)
             names = modules.names_in(function.__code__)
             for captured in map(function.__globals__.get, names):
                 if (
@@ -72,11 +70,12 @@ class Reach:
                 for _, path in modules.files(spec):
                     if path.suffix == ".py":
                         for name in {top, *modules.imported_by_source(path.read_bytes())}:
-                            self.add_tree(name)
+                            self.add_tree(name, lazily=True)
 
     def add(self, other: "Reach") -> None:
         self.top_level |= other.top_level
         self.anywhere |= other.anywhere
+        self.held |= other.held
         self._modules |= other._modules
         self._trees |= other._trees
 

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any, TypedDict, Unpack
 
 from zmr import spawn
-from zmr.client import default
+from zmr.client import default, libraries
 from zmr.client.backend import Backend
 from zmr.client.call import Call
 from zmr.client.cluster import Cluster
@@ -28,7 +28,6 @@ from zmr.inputs.databases import Query
 from zmr.inputs.files import FileInput
 from zmr.inputs.items import Items, check_pair, refuse_readers
 from zmr.protocol import limits
-from zmr.protocol.libraries import SETTINGS
 from zmr.protocol.model import CarChoice, JobSpec, StepSpec
 from zmr.text import one_line
 
@@ -159,7 +158,7 @@ def _prepare(
         allow=options.allow if on_fleet else None,
     )
     packed = packer.program(program, options.files)
-    libraries = packer.libraries(also=reader.libraries if reader else ())
+    used = libraries.used_by(program, packer)
     spec = JobSpec(
         name=options.name or _name_of(fn_map),
         sender=backend.name,
@@ -177,8 +176,8 @@ def _prepare(
         detached=options.detach,
         every=options.every or 0,
         if_lacking=reader.requirements if reader and on_fleet else (),
-        libraries=libraries,
-        library_settings=_library_settings() if libraries and not backend.remote else {},
+        libraries=used,
+        library_settings=libraries.settings() if used and not backend.remote else {},
     )
     call = Call(
         spec=spec, options=options, inputs=source, files=files, packer=packer, program=packed
@@ -197,10 +196,6 @@ def _adopted(call: Call, backend: Backend) -> Run:
     )
     backend.adopt(run)
     return run
-
-
-def _library_settings() -> dict[str, str]:
-    return {name: os.environ[name] for name in os.environ if name.startswith(SETTINGS)}
 
 
 def _name_of(fn: Any) -> str:

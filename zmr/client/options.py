@@ -92,13 +92,13 @@ def takes_key(fn_map: Any) -> bool:
 def _check_fold(name: str, fn: Any) -> None:
     if fn is None:
         return
-    if any(fn is builtin for builtin in (sum, min, max)):
-        raise TypeError(f"{name} must take (key, values); pass zmr.agg.{fn.__name__}")
     if any(fn is maker for maker in (agg.top, agg.quantile, agg.histogram)):
         raise TypeError(f"agg.{fn.__name__} needs its argument, as in agg.top(3)")
-    if _accepts(name, fn, 2) is False:
+    is_builtin = any(fn is builtin for builtin in (sum, min, max))
+    if is_builtin or _accepts(name, fn, 2) is False:
         example = f"lambda key, values: {getattr(fn, '__name__', 'fn')}(values)"
-        raise TypeError(f"{name} must take (key, values), as in `{example}`")
+        quicker = f"; or pass zmr.agg.{fn.__name__}" if is_builtin else ""
+        raise TypeError(f"{name} must take (key, values), as in `{example}`{quicker}")
 
 
 def checked_reduce(fn: Reduce) -> Fold | None:

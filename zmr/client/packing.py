@@ -5,7 +5,7 @@ import io
 import os
 import pickle
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -25,7 +25,6 @@ from zmr.engine.program import HEAD, Caller, Program, ProgramPart
 from zmr.errors import InputError
 from zmr.inputs import paths
 from zmr.protocol import limits
-from zmr.protocol.libraries import PRELOADED
 from zmr.protocol.model import Extent, FileRange, LocalBlob
 from zmr.store import blobs
 
@@ -89,16 +88,10 @@ class Packer:
         part.caller = None if self.remote else _caller()
         return self._with_files(part, _attachments(files) | shipped)
 
-    def libraries(self, *, also: Iterable[str]) -> tuple[str, ...]:
-        """Those that the program leads to, which a worker may have imported already."""
-        named = PRELOADED.intersection([*self._reach.named, *also])
-        return tuple(name for name in sorted(named) if self._is_installed(name.partition(".")[0]))
-
-    def _is_installed(self, name: str) -> bool:
-        """A local task would import the caller's, wherever its path leads."""
-        if self.remote:
-            return name not in self.codec.modules
-        return modules.is_this_pythons(name)
+    @property
+    def held_modules(self) -> set[str]:
+        """Those that a task imports as it loads what has been packed."""
+        return self._reach.held
 
     def dumps(self, value: object) -> bytes:
         """Pickle some of the inputs. Call `supplement` before they are sent."""

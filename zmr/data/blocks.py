@@ -4,6 +4,7 @@ A blob of blocks is a series of heads. After that of a block come two pickles: k
 The other heads mark out the sorted runs in a map's output; see `runs`.
 """
 
+import pickle
 import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
@@ -118,10 +119,13 @@ class BlockWriter:
         return self._blob.local()
 
     def _dump_keys(self, block: Block) -> bytes:
-        """As a tree is twice as quick, unless it means naming a class again for each key."""
+        if not self.plain:
+            return self._codec.dumps(block.keys)
+        # As a tree is twice as quick, unless it means naming a class again for each key.
         first = block.keys[0]
-        parts = first if type(first) is tuple else [first]
-        return self._codec.dumps(block.keys, tree=self.plain and _BARE.issuperset(map(type, parts)))
+        if _BARE.issuperset(map(type, first if type(first) is tuple else [first])):
+            return self._codec.dumps(block.keys, tree=True)
+        return pickle.dumps(block.keys, 5)  # The codec would look at each date in Python.
 
     def _dump_values(self, block: Block) -> bytes:
         return self._codec.dumps(block.values)

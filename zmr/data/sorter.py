@@ -108,11 +108,16 @@ class Sorter:
     def _large_key(self, first: Window, later: Iterator[Window]) -> Block:
         """One whose values fill several windows."""
 
+        [start] = first.blocks
+
         def blocks() -> Iterator[Block]:
-            yield from first.blocks
+            yield start
             for window in later:
-                self._given += window.blocks[0].size
-                yield from window.blocks
+                [block] = window.blocks
+                self._given += block.size
+                if not (start.plain and block.plain):  # This raises if the keys only sort alike.
+                    Groups().add((key, None) for key in [start.keys[0], *block.keys])
+                yield block
                 if not window.goes_on:
                     return
 
@@ -126,7 +131,6 @@ class Sorter:
                 lists = chain([values], map(_values_of, unread))
                 values = Spooled(lists, self._spool(), self._codec)
                 break
-        [start] = first.blocks
         return Block(keys=start.keys[:1], grouped=True, values=[values], plain=start.plain)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import islice
+from typing import Any
 
 from zmr.data.runs import RunWriter
 from zmr.engine.combiner import Combiner
@@ -22,10 +23,18 @@ def merge(context: TaskContext) -> list[LocalBlob]:
 def _combine_all(context: TaskContext, inputs: Iterable[LocalBlob]) -> LocalBlob:
     combiner = Combiner(context, context.cursor.tick)
     writer = RunWriter(context.spool, context.codec, context.cursor.tick)
+    keys: list[Any] = []
+    values: list[Any] = []
     with closing(context.sorter(inputs)) as sorter:
         for block in sorter.blocks():
-            writer.plain = block.plain
-            writer.write(block.keys, combiner.merge(block.keys, block.values))
+            keys += block.keys
+            values += combiner.merge(block.keys, block.values)
+            writer.plain = sorter.is_plain
+            # Only full pages are written, so that their size doesn't depend on the windows.
+            while len(keys) >= (count := writer.stride):
+                writer.write(keys[:count], values[:count])
+                del keys[:count], values[:count]
+    writer.write(keys, values)
     return writer.local()
 
 

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 from secrets import token_hex
 from typing import IO, Any
 
@@ -28,7 +28,7 @@ from zmr.text import one_line
 
 Params = Sequence[Any] | Mapping[str, Any]
 Row = dict[str, Any]
-Batches = Iterator[list[Any]]
+Batches = Iterator[tuple[list[str], list[Any]]]  # names and rows, which pickle quicker than dicts
 _FETCH = 500  # rows
 
 
@@ -70,71 +70,69 @@ class Query(Reader):
             raise paths.only_for_jobs(self)
         return chain.from_iterable(rows)
 
-    def source(self, *, keyed: bool) -> FileInput | Batches:
+    def source(self, *, keyed: bool) -> FileInput | Iterator[list[Any]]:
         if not isinstance(self.database, str):
-            batches = _blamed(self._batches(self.database, keyed=keyed), "the connection")
+            batches = _blamed(self._batches(self.database), "the connection")
             is_sqlite = isinstance(self.database, sqlite3.Connection)
-            return _set_aside(batches) if is_sqlite else batches
+            return _records(_set_aside(batches) if is_sqlite else batches, keyed=keyed)
         if paths.in_share(self.database):
             return Sql(self, keyed)
         path = os.path.abspath(os.path.expanduser(self.database))
         if not os.path.isfile(path):
             raise InputError(f"no SQLite file at {self.database!r}")
-        return _blamed(self._from_own_file(path, keyed=keyed), repr(self.database))
+        return _records(_blamed(self._from_own_file(path), repr(self.database)), keyed=keyed)
 
-    def _from_own_file(self, path: str, *, keyed: bool) -> Batches:
+    def _from_own_file(self, path: str) -> Batches:
         """A thread here that has the database open, or opens it meanwhile, must keep its locks."""
         if threading.active_count() == 1 and not descriptors.open_here(path):
-            yield from self.from_snapshot(path, keyed=keyed)
+            yield from self.from_snapshot(path)
             return
-        request = pickle.dumps((Query(path, self.text, _adapted(self.params)), keyed))
+        request = pickle.dumps(Query(path, self.text, _adapted(self.params)))
         pipe = subprocess.PIPE
         with subprocess.Popen(spawn.command(__name__), stdin=pipe, stdout=pipe) as reader:
             assert reader.stdin and reader.stdout
             try:
                 reader.stdin.write(request)
                 reader.stdin.close()
-                while isinstance(answer := pickle.load(reader.stdout), list):
+                while isinstance(answer := pickle.load(reader.stdout), tuple):
                     yield answer
             finally:
                 reader.kill()
         if answer:
             raise answer
 
-    def from_snapshot(self, path: str, *, keyed: bool) -> Batches:
+    def from_snapshot(self, path: str) -> Batches:
         path = os.path.realpath(path)
 
         def all_at_once(connection: sqlite3.Connection) -> Batches:
-            return _set_aside(self._batches(connection, keyed=keyed))
+            return _set_aside(self._batches(connection))
 
         if batches := snapshots.try_in_place(path, all_at_once):
             yield from batches
         else:
             with snapshots.private_copy(path) as connection:
-                yield from self._batches(connection, keyed=keyed)
+                yield from self._batches(connection)
 
-    def _batches(self, connection: Any, *, keyed: bool) -> Batches:
+    def _batches(self, connection: Any) -> Batches:
         with closing(_cursor(connection)) as cursor:
             if self.params:
                 cursor.execute(self.text, self.params)
             else:
                 cursor.execute(self.text)  # Some drivers read % differently when given any.
-            number = 1
             while fetched := cursor.fetchmany(_FETCH):
-                rows = _as_dicts(fetched, [column[0] for column in cursor.description])
-                yield list(enumerate(rows, number)) if keyed else rows
-                number += len(rows)
+                names = [column[0] for column in cursor.description]
+                yield names, _as_tuples(fetched, names)
 
 
 def main() -> None:
     """For `Query._from_own_file`: write each batch of rows, and then None or an error."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The caller ends this process.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    query, keyed = pickle.load(sys.stdin.buffer)
+    query = pickle.load(sys.stdin.buffer)
     end = None
     try:
-        for rows in query.from_snapshot(query.database, keyed=keyed):
-            pickle.dump(rows, sys.stdout.buffer)
+        for batch in query.from_snapshot(query.database):
+            pickle.dump(batch, sys.stdout.buffer)
             sys.stdout.buffer.flush()
     except Exception as error:
         end = error
@@ -162,16 +160,23 @@ def _blamed(batches: Batches, label: str) -> Batches:
         raise InputError(f"the query failed on {label}: {one_line(str(error))}") from error
 
 
-def _as_dicts(rows: Sequence[Any], names: list[str]) -> list[Row]:
+def _as_tuples(rows: Sequence[Any], names: list[str]) -> list[Any]:
     name, times = Counter(names).most_common(1)[0]
     if times > 1:
         raise InputError(f"the query has {times} columns named {name!r}; rename with AS")
     if isinstance(rows[0], Mapping):
         rows = [[row[name] for name in names] for row in rows]
-    return [
-        {n: bytes(v) if type(v) is memoryview else v for n, v in zip(names, row, strict=True)}
-        for row in rows
-    ]
+    if memoryview in set(map(type, chain.from_iterable(rows))):
+        rows = [[bytes(v) if type(v) is memoryview else v for v in row] for row in rows]
+    return list(map(tuple, rows))
+
+
+def _records(batches: Batches, *, keyed: bool) -> Iterator[list[Any]]:
+    number = 1
+    for names, rows in batches:
+        records = map(dict, map(zip, repeat(names), rows))
+        yield list(enumerate(records, number) if keyed else records)
+        number += len(rows)
 
 
 def _set_aside(batches: Batches) -> Batches:
@@ -209,6 +214,7 @@ class Sql(FileInput):
         check_not_replaced(source.piece, source.path, may_shrink=True)
         label = source.piece.label
         first = 1
-        for rows in _blamed(self._query.from_snapshot(source.path, keyed=self._keyed), label):
+        batches = _blamed(self._query.from_snapshot(source.path), label)
+        for rows in _records(batches, keyed=self._keyed):
             yield Chunk(None, rows, numbered(f"{label}, row", first))
             first += len(rows)

@@ -4,7 +4,9 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from zmr.inputs.chunks import Bad, Reading, split_at_bad_records
+import msgspec
+
+from zmr.inputs.chunks import Bad, Chunk, Reading, split_at_bad_records
 from zmr.inputs.decoding import UNDECODED
 from zmr.inputs.files import FileInput
 from zmr.inputs.paths import Paths
@@ -19,7 +21,12 @@ def jsonl(paths: Paths) -> FileInput:
     return Jsonl(paths, "utf-8")
 
 
-def _too_deep(value: Any) -> bool:
+def _is_too_deep(line: str, value: Any) -> bool:
+    if (
+        len(line) <= 2 * limits.MAX_NESTING
+        or line.count("[") + line.count("{") <= limits.MAX_NESTING
+    ):
+        return False
     level = [value]
     for _ in range(limits.MAX_NESTING + 1):
         holders = [each for each in level if isinstance(each, list | dict)]
@@ -41,10 +48,17 @@ def _parsed(line: str) -> Any:
         return Bad(line, f"each line must be one whole JSON value, and this isn't ({why})")
     except ValueError as error:  # a number with thousands of digits
         return Bad(line, str(error))
-    bracketed = len(line) > 2 * limits.MAX_NESTING
-    if bracketed and line.count("[") + line.count("{") > limits.MAX_NESTING and _too_deep(value):
-        return Bad(line, _TOO_DEEP)
-    return value
+    return Bad(line, _TOO_DEEP) if _is_too_deep(line, value) else value
+
+
+def _all_parsed(lines: list[str]) -> list[Any] | None:
+    """msgspec is five times as quick. It takes less than `json` does, and reads that alike."""
+    try:
+        values = list(map(msgspec.json.decode, lines))
+    except (msgspec.DecodeError, RecursionError):
+        return None
+    has_long = max(map(len, lines)) > 2 * limits.MAX_NESTING
+    return None if has_long and any(map(_is_too_deep, lines, values)) else values
 
 
 def _record(line: str | Bad) -> Any:
@@ -59,6 +73,8 @@ class Jsonl(Lines):
     memory_factor = 16
 
     def parse_all(self, name: str, found: list[str], locate: Callable[[int], str]) -> Reading:
+        if (records := _all_parsed(found)) is not None:
+            return iter([Chunk(name, records, locate)])
         filled = ((number, line) for number, line in enumerate(found) if line.strip(" \t"))
         return split_at_bad_records(
             name, ((number, _parsed(line)) for number, line in filled), locate
