@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import zmr
+from zmr import agg
 
 REQUIREMENTS = ["asammdf>=8", "cantools>=39", "python-can>=4.3"]
 
@@ -20,9 +21,9 @@ def mdf_signals(path, dbc):
         decoded = log.extract_bus_logging({"CAN": [(dbc, 0)]}, ignore_value2text_conversion=True)
     with decoded:
         for signal in decoded.iter_channels():
-            if values := signal.validate().samples.tolist():
-                [name] = (name for name, kind in signal.display_names.items() if kind == "message")
-                yield name, (len(values), sum(values), max(values))
+            [name] = (name for name, kind in signal.display_names.items() if kind == "message")
+            for value in signal.validate().samples.tolist():
+                yield name, value
 
 
 def frame_signals(path, dbc):
@@ -40,7 +41,7 @@ def frame_signals(path, dbc):
             if message is None or frame.is_error_frame or frame.is_remote_frame:
                 continue
             for name, value in message.decode(bytes(frame.data), decode_choices=False).items():
-                yield f"{message.name}.{name}", (1, value, value)
+                yield f"{message.name}.{name}", value
 
 
 def group_of(frame_id):
@@ -50,11 +51,6 @@ def group_of(frame_id):
     return j1939.pgn_from_frame_id(frame_id)
 
 
-def add(signal, parts):
-    counts, totals, peaks = zip(*parts, strict=True)
-    return sum(counts), sum(totals), max(peaks)
-
-
 def main(dbc, *paths):
     def signals(path):
         decode = mdf_signals if path.suffix.lower() in (".mf4", ".mdf") else frame_signals
@@ -62,15 +58,15 @@ def main(dbc, *paths):
 
     result = zmr.run(
         signals,
-        add,
+        {"count": agg.count, "mean": agg.mean, "peak": agg.max},
         zmr.paths(paths),
-        combine=add,
         files=[dbc],
         requirements=REQUIREMENTS,
         skip_bad_records=True,
     )
-    for signal, (count, total, peak) in result.items():
-        print(f"{signal}: {count} samples, mean {total / count:.4f}, largest {peak:.12g}")
+    for signal, figures in result.items():
+        count, mean, peak = figures.values()
+        print(f"{signal}: {count} samples, mean {mean:.4f}, largest {peak:.12g}")
     for where, _, error in result.skipped:
         print(f"left out {where}: {error}", file=sys.stderr)
 

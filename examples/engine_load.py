@@ -1,6 +1,7 @@
-"""Mean engine load by speed band, from OBD-II logs: engine_load.py [--batch] [PATH...]
+"""Engine load by speed band, from OBD-II logs in CSV or Parquet: engine_load.py [PATH...]
 
 For logs on the cars, give a path such as 'fleet://trips/*.csv'. With none, it makes a sample.
+It needs the extra `tables`.
 """
 
 import random
@@ -8,35 +9,17 @@ import sys
 import tempfile
 from pathlib import Path
 
+import polars as pl
+
 import zmr
+from zmr import agg
 
 SPEED, LOAD = "VEHICLE_SPEED ()", "ENGINE_LOAD ()"
 BAND = 20  # km/h
 
 
-def by_band(row):
-    if None not in row.values():
-        yield int(row[SPEED] // BAND * BAND), (row[LOAD], 1)
-
-
-def by_band_in_batch(rows):
-    import numpy as np
-
-    whole = [(row[SPEED], row[LOAD]) for row in rows if None not in row.values()]
-    speeds, loads = np.array(whole).reshape(-1, 2).T
-    bands = speeds // BAND * BAND
-    for band in np.unique(bands):
-        yield int(band), (float(loads[bands == band].sum()), int((bands == band).sum()))
-
-
-def add(band, parts):
-    """A mean can't be combined, but a sum and a count can."""
-    return sum(load for load, _ in parts), sum(rows for _, rows in parts)
-
-
-def mean(band, parts):
-    load, rows = add(band, parts)
-    return load / rows
+def by_band(table):
+    return table.select(band=pl.col(SPEED) // BAND * BAND, load=LOAD).drop_nulls()
 
 
 def sample(folder):
@@ -48,9 +31,10 @@ def sample(folder):
     return folder
 
 
-batch, paths = "--batch" in sys.argv, [path for path in sys.argv[1:] if path != "--batch"]
 with tempfile.TemporaryDirectory() as folder:
-    logs = zmr.csv(paths or sample(folder), columns={SPEED: float, LOAD: float})
-    fn_map = by_band_in_batch if batch else by_band
-    for band, load in zmr.run(fn_map, mean, logs, combine=add, batch=batch).items():
-        print(f"{band:3} to {band + BAND:3} km/h  {load:6.2f} %")
+    logs = zmr.tables(sys.argv[1:] or sample(folder), columns={SPEED: float, LOAD: float})
+    loads = zmr.run(by_band, {"mean": agg.mean, "p95": agg.quantile(0.95)}, logs)
+
+print("km/h        mean %   95th percentile")
+for band, load in loads.items():
+    print(f"{band:3.0f} to {band + BAND:3.0f}  {load['mean']:6.2f}   {load['p95']:6.2f}")

@@ -11,10 +11,6 @@ def as_key(line):
     yield line, None
 
 
-def copies(line, nones):
-    return len(nones)
-
-
-for line, count in zmr.submit(as_key, copies, zmr.lines(paths)).stream():
-    for _ in range(count):
+for line, copies in zmr.submit(as_key, None, zmr.lines(paths)).stream():
+    for _ in copies:
         print(line)

@@ -12,12 +12,12 @@ The readings never leave a car. Only its own ten thirstiest trips do.
 With plain paths in place of those, all the files count as one car's.
 """
 
-import heapq
 import sys
 from bisect import bisect_right
 from itertools import pairwise
 
 import zmr
+from zmr import agg
 
 PAUSE = 300  # seconds without moving, after which the next movement begins another trip
 SHORTEST = 1.0  # km
@@ -54,16 +54,12 @@ def cut_trips(car, readings):
 def thirst(car, trips):
     for start, km, litres in trips:
         if km >= SHORTEST:
-            yield "thirstiest", [(100 * litres / km, car, start, km)]
-
-
-def top(_, rankings):
-    return heapq.nlargest(RANKED, (trip for ranking in rankings for trip in ranking))
+            yield "thirstiest", (100 * litres / km, car, start, km)
 
 
 paths = sys.argv[1:] or ["fleet://speed/*.csv", "fleet://fuel/*.csv"]
 ON_A_FLEET = paths[0].startswith("fleet://")
 
 trips = zmr.stage(by_car, cut_trips, zmr.csv(paths), per_car=True)
-for rate, car, start, km in zmr.run(thirst, top, trips, combine=top).get("thirstiest", []):
+for rate, car, start, km in zmr.run(thirst, agg.top(RANKED), trips).get("thirstiest", []):
     print(f"{rate:.1f} l/100 km\t{car}\tfrom {start:.0f} s\t{km:.1f} km")

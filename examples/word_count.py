@@ -3,6 +3,7 @@
 import sys
 
 import zmr
+from zmr import agg
 
 paths = sys.argv[1:] or sys.exit(__doc__)
 
@@ -12,9 +13,5 @@ def words(line):
         yield word, 1
 
 
-def total(word, counts):
-    return sum(counts)
-
-
-for word, count in zmr.run(words, total, zmr.lines(paths), combine=total).items():
+for word, count in zmr.run(words, agg.sum, zmr.lines(paths)).items():
     print(word, count, sep="\t")

@@ -35,6 +35,10 @@ DASK = """
             zmr.run(lambda n: time.sleep(n == 1), None, zmr.jsonl("log"), split_size=4)
         with pytest.raises(ValueError, match="can't honour skip_bad_records=, files="):
             zmr.run(lambda n: None, None, [1], skip_bad_records=True, files=["x"])
+        with open("trip.csv", "w") as log:
+            log.write("gear,speed\\n" + "1,10\\n1,30\\n" * 5000)
+        tables = zmr.tables("trip.csv", {"gear": int, "speed": float})
+        assert zmr.run(lambda table: table, zmr.agg.mean, tables, split_size=9000) == {1: 20}
         with open("large.bin", "wb") as file:
             file.truncate(100_000_000)
         size = lambda path: [(path.name, path.stat().st_size)]

@@ -46,7 +46,9 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [
+                re.sub("[`.]", "", heading).lower().replace(" ", "-") for heading in headings
+            ]
 
 
 def test_every_option_is_documented():

@@ -34,3 +34,10 @@ def test_the_readmes_example_runs_locally_and_on_a_fleet(fleet, tmp_path, monkey
     fleet.up(1, share(fleet, "car1", {}))
     assert fleet.run(example, python=programs / "python") == count
     assert "car1" in fleet.zmr("status").stdout
+
+    # That car has no Polars, so it gets the caller's version.
+    share(fleet, "car1", {"a.csv": "gear,speed\n1,10\n1,30\n"})
+    tables = "zmr.tables('fleet://trips', {'gear': int, 'speed': float})"
+    job = f"import zmr; print(zmr.run(lambda table: table, zmr.agg.mean, {tables}))"
+    assert fleet.run(job) == "{1: 20.0}\n"
+    assert list(fleet.folder.glob("car1/home/**/environments/*/site-packages/polars"))

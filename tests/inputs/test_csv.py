@@ -200,8 +200,7 @@ def test_a_quoted_cell_of_three_lines_across_a_split(run, tmp_path):
 
 def test_the_example_makes_its_own_sample(script):
     code = (ROOT / "examples" / "engine_load.py").read_text()
-    assert script(code) == script(code, "--batch")
-    assert len(script(code).splitlines()) == 7
+    assert len(script(code).splitlines()) == 8
 
 
 @pytest.mark.slow
@@ -223,9 +222,8 @@ def test_real_logs_on_three_cars(fleet):
                 if row["WARM_UPS_SINCE_CODES_CLEARED ()"] is None:
                     cut.append(f"car{number % 3 + 1}/{log.name}, line {reader.line_num}")
     means = [f"{sum(loads[band]) / len(loads[band]):.2f}" for band in sorted(loads)]
-    for form in ([], ["--batch"]):
-        out = fleet.run((ROOT / "examples" / "engine_load.py").read_text(), "fleet://trips", *form)
-        assert [line.split()[-2] for line in out.splitlines()] == means
+    out = fleet.run((ROOT / "examples" / "engine_load.py").read_text(), "fleet://trips")
+    assert [line.split()[-2] for line in out.splitlines()[1:]] == means
 
     last = lambda row: [(float(row["WARM_UPS_SINCE_CODES_CLEARED ()"]), 1)]  # noqa: E731
     with fleet.connect() as cluster:

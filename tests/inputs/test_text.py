@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import zmr
 from tests.inputs.reading import located, plan, records, saved
+from zmr.inputs import splits
 from zmr.protocol import limits
 from zmr.store.zstd import zstd
 
@@ -196,3 +197,25 @@ def test_brackets_in_a_glob_are_a_name_s_own_where_one_has_them(tmp_path):
     assert records(zmr.lines(tmp_path / "**/trip [1]*")) == ["b"]
     assert records(zmr.lines(tmp_path / "van [2]/[ax].log")) == ["a"]
     assert records(zmr.lines(tmp_path / "van [23]/*.log")) == ["c", "d"]
+
+
+def test_tiny_files_are_cut_only_to_keep_the_slots_busy(tmp_path):
+    def count(*texts):
+        reader = zmr.lines([saved(tmp_path, text, str(n)) for n, text in enumerate(texts)])
+        [(_, files)] = splits.list_files(reader)
+        return len(list(splits.plan(reader, files, {}, slots=2, size=None)))
+
+    assert count("a\nb\n", "c\nd\n") == 2
+    assert count("a\n" * 16) > 8
+    assert count("a\n" * 16, "b\n") > 2
+
+
+@given(
+    st.recursive(
+        st.none() | st.integers() | st.integers(-(10**40), 10**40) | st.floats() | st.text(),
+        lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=2), inner),
+    ).map(json.dumps)
+    | st.sampled_from(["-0", "1E400", '"\\ud800"', '{"a":1,"a":2}', " 1.50 ", "0.1e-400", "-0.0"])
+)
+def test_a_line_of_json_reads_as_the_json_module_reads_it(tmp_path, line):
+    assert repr(list(zmr.jsonl(saved(tmp_path, line + "\n")))) == repr([json.loads(line)])

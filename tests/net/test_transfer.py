@@ -1,5 +1,6 @@
 import heapq
 import random
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -168,3 +169,22 @@ def test_a_blob_that_is_fetched_again_after_its_job_was_dropped_starts_afresh(tm
         store.open("a")
         store.receive("a", blob, arrived)
     assert blobs.read_all(store.get("a", blob.digest)) == data
+
+
+@pytest.mark.parametrize(
+    ("holder_is_local", "has_links", "linked"),
+    [(True, True, True), (True, False, False), (False, True, False)],
+)
+def test_only_a_local_cluster_links_to_a_file(
+    tmp_path, monkeypatch, holder_is_local, has_links, linked
+):
+    (path := tmp_path / "output").write_bytes(data := random.Random(0).randbytes(200_000))
+    pair = Pair(tmp_path, FileRange(bytes(path), 1000, 150_000))
+    pair.reader.shares_disk = True
+    pair.holder.shares_disk = holder_is_local
+    if not has_links:
+        monkeypatch.setattr("os.link", mock.Mock(side_effect=PermissionError))
+    assert pair.finish() is None
+    path.unlink()
+    assert pair.copy() == data[1000:151_000]
+    assert (pair.carried == 0) == linked

@@ -11,6 +11,7 @@ import psutil
 
 import zmr
 from tools.benchmark import data, jobs
+from tools.benchmark.release import first_release
 
 ROLES = ["client", "broker", "worker", "fork server", "task"]  # by depth in a local cluster
 
@@ -23,8 +24,11 @@ def peak(process):
     return 0
 
 
-def watched(function, *arguments):
-    """Run one of this module's functions in a new process. Gives seconds, and MB by role."""
+def watched(function, *arguments, folder=None):
+    """Run one of this module's functions in a new process. Gives seconds, and MB by role.
+
+    The module, and zmr itself, are those in `folder` if one is given.
+    """
     command = [sys.executable, "-m", __name__, function.__name__, *map(str, arguments)]
     peaks = dict.fromkeys(ROLES, 0)
 
@@ -34,7 +38,7 @@ def watched(function, *arguments):
             for child in process.children():
                 note(child, depth + 1)
 
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as client:
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as client:
         while client.poll() is None:
             note(psutil.Process(client.pid), 0)
             time.sleep(0.1)
@@ -90,6 +94,8 @@ def scale():
 def memory():
     data.records(20_000_000)
     yield "2 GB sort, streamed", show(*watched(streamed_sort, 20_000_000))
+    with first_release() as old:
+        yield "the same, by 0.1.0", show(*watched(streamed_sort, 20_000_000, folder=old))
     yield "1 GB under one key", show(*watched(one_key))
 
 

@@ -1,1 +1,1 @@
-"""Keys, pairs and blobs: how data is grouped, ordered, stored and spilled."""
+"""Keys, pairs and blocks: how data is grouped, ordered, written and merged."""

@@ -26,6 +26,7 @@ from zmr.store.blobs import Damaged
 
 _HEAD = struct.Struct("<I?")  # the size of the list, and whether the bytes follow
 _OPENING = 2 * limits.KB  # what opening a file costs, in bytes that could have been read
+_TINY = 4 * limits.KB
 _ASTRAY = (
     "this link leads out of its share, or to nothing, so it can't be read; "
     "share what it leads to, narrow the path, or pass skip_bad_records=True"
@@ -84,6 +85,8 @@ def plan(
             most = ceil(len(files) / slots / rounds)
         else:
             most = 1
+            if len(files) >= slots:  # Tiny files of much the same size keep every slot busy uncut.
+                size = max(size, min(_TINY, 3 * weight(files) // (2 * slots)))
         size = max(size, reader.least_split)
     split: list[Piece] = []
     room = size
