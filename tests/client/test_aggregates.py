@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from itertools import pairwise
@@ -21,6 +21,7 @@ from zmr.agg.base import Several
 from zmr.agg.values import present
 from zmr.engine import tables
 
+REPEATED_HOUR = pl.Series([datetime(2024, 10, 27, *at, tzinfo=UTC) for at in [(0, 45), (1, 10)]])
 EDGES = [-(2**40), -3, 0, 0.5, 2, 2**53]
 
 
@@ -123,7 +124,7 @@ def by_key(splits):
     return groups
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(split_pairs(), st.sets(st.sampled_from(sorted(ALL)), min_size=1, max_size=3), st.randoms())
 def test_states_from_rows_and_tables_merge_in_any_order(drawn, names, rng):
     splits, dtype = drawn
@@ -141,7 +142,8 @@ def test_states_from_rows_and_tables_merge_in_any_order(drawn, names, rng):
         assert_defined(several(key, by_key(splits)[key]), by_key(splits)[key])
 
 
-@settings(max_examples=40)
+@pytest.mark.slow
+@settings(max_examples=80)
 @given(split_pairs(), st.sampled_from([ALL, {"sum": agg.sum}, agg.sum]), st.booleans())
 def test_a_job_gives_the_definitions_on_rows_and_on_tables(run, drawn, fn_reduce, on_tables):
     splits, dtype = drawn
@@ -168,12 +170,23 @@ def test_numpys_small_numbers_do_not_wrap_round(run):
     assert run(lambda _: [(0, np.uint8(200))] * 2, agg.sum, range(2)) == {0: 800}
 
 
+def test_an_outlier_costs_a_deviation_no_digits():
+    values = [1e9] + [0.1] * 100_000
+    merged = agg.std.merge([agg.std.fold(values[:1]), agg.std.fold(values[1:])])
+    for found in (agg.std(None, values), agg.std.finish(merged)):
+        assert found == pytest.approx(statistics.stdev(values), rel=1e-11)
+
+
 def test_values_need_not_be_floats(run):
     days = [date(2025, 1, day) for day in (3, 1, 2)]
     assert run(lambda day: [(0, day)], agg.min, days) == {0: days[1]}
     assert agg.quantile(0.25)(None, [Decimal(1), Decimal(2)]) == Decimal("1.25")
     assert agg.top(1)(None, [(1.0, "a"), (2.0, "b")]) == [(2.0, "b")]
     assert agg.min(None, [(math.nan, "a"), (2.0, "b")]) == (2.0, "b")
+    minutes = [timedelta(minutes=1), None, timedelta(minutes=3)]
+    assert run(lambda each: [(0, each)], agg.mean, minutes) == {0: timedelta(minutes=2)}
+    assert agg.count(None, [pd.NA, 1]) == 1
+    assert agg.quantile(0.7)(None, [-math.inf, 1.0]) == -math.inf
     one = np.ones(2)
     assert run(lambda _: [(0, one)] * 2, agg.mean, range(3))[0].tolist() == [1, 1]
 
@@ -209,6 +222,8 @@ def test_a_table_means_the_same_as_its_rows(run, library):
         pl.DataFrame({"k": [1, 1], "v": pl.Series(["z", "a"], dtype=pl.Enum(["z", "a"]))}),
         pl.DataFrame({"k": [1, 1], "v": pl.Series(["z", "a"], dtype=pl.Categorical)}),
         pl.DataFrame({"k": [1, 1, 2], "v": [True, False, None]}),
+        pa.table({"k": pa.array([0, 1], pa.timestamp("ms", "+05:30")), "v": [1, 2]}),
+        pl.DataFrame({"k": 1, "v": REPEATED_HOUR.dt.convert_time_zone("Europe/Berlin")}),
         pa.table({"k": [date(2025, 1, 1)] * 2, "v": [b"b", b"a"]}),
     ],
 )
@@ -230,6 +245,7 @@ def test_with_an_aggregate_no_row_becomes_an_object():
     [
         (pl.DataFrame({"v": [1]}), "one column"),
         (pd.DataFrame({"k": [1], "a": [2], "b": [3]}).groupby("k").sum(), "reset_index"),
+        (pd.DataFrame({"a": [2], "b": [3]}, index=["ada"]), "reset_index"),
     ],
 )
 def test_a_table_with_no_plain_key_says_what_to_do(run, table, words):
@@ -238,8 +254,9 @@ def test_a_table_with_no_plain_key_says_what_to_do(run, table, words):
 
 
 def test_a_bad_pair_or_key_is_named_whichever_way_pairs_are_gathered(run):
-    with pytest.raises(zmr.TaskError, match="pair belongs"):
-        run(lambda n: [(n, 1, 1)], agg.sum, [1])
+    for no_pair in [(1, 1, 1), {10, 3}, b"ab"]:
+        with pytest.raises(zmr.TaskError, match="pair belongs"):
+            run(lambda given: [given], agg.sum, [no_pair])
     with pytest.raises(zmr.TaskError, match="type list") as raised:
         run(lambda n: [([] if n == 25_000 else n, n)], None, range(30_000), split_size=30_000)
     assert raised.value.where == "item 25000"

@@ -58,6 +58,7 @@ def test_an_import_that_the_job_never_reaches_is_not_made(script):
     assert script("import tools, zmr; print(*zmr.run(tools.look, None, [0]))") == "False\n"
 
 
+@pytest.mark.slow
 def test_a_library_is_imported_under_the_callers_present_settings(script):
     code = """
         import os, polars, zmr

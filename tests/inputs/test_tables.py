@@ -78,7 +78,8 @@ ODD_CELLS += ["\t1", "\0", "\r", "\ufeff", "9" * 19, "9" * 40, "time", "1;2"]
 ODD_LINES = ["", ",,", "1,2", "1,2,3,4,5", "# note", "time,speed,gear", "gear,time,speed"]
 
 
-@settings(max_examples=250)
+@pytest.mark.slow
+@settings(max_examples=400)
 @given(st.randoms(use_true_random=True), cutting, st.integers(1, 200))
 def test_a_plain_log_with_a_few_oddities_gives_the_rows_of_csv(tmp_path, rng, how, skim):
     gap = rng.choice([",", ", ", ";", "\t"])
@@ -160,6 +161,11 @@ def test_parquet_is_split_by_its_rows(parquet, size, sent):
     assert rows_of(tables[-1])[-1][0] == "trips [1].parquet, row 3000"
     assert len(planned) > 10 if size else len(planned) == 1
     assert sum(held.blob.size for held in planned) < parquet.stat().st_size / 10
+
+
+def test_a_parquet_column_is_found_by_its_exact_name_first(tmp_path):
+    pl.DataFrame({"a": [1], " a": [2], " b": [3]}).write_parquet(tmp_path / "f.parquet")
+    assert pl.concat(zmr.tables(tmp_path, ["a", "b"])).to_dicts() == [{"a": 1, "b": 3}]
 
 
 def test_a_parquet_file_says_what_is_wrong_with_it(parquet, run):

@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from decimal import Decimal
 from itertools import accumulate, chain, islice, pairwise
 from operator import mul
@@ -16,14 +17,23 @@ from zmr.agg.values import one_of_each, present, split_off_nans
 from zmr.data.keys import CanonicalKey, canonical_key
 
 
+def _total(values: Sequence[Any]) -> Any:
+    try:
+        return sum(values)
+    except TypeError:
+        if not any(isinstance(value, timedelta) for value in values):
+            raise
+    return sum(filter(None, values), timedelta())  # The sum of no durations is a plain 0.
+
+
 class Sum(Aggregate):
     combines_values = True
 
     def fold(self, values: list[Any]) -> Any:
-        return sum(values)
+        return _total(values)
 
     def merge(self, states: Sequence[Any]) -> Any:
-        return sum(states)
+        return _total(states)
 
     def expressions(self, column: Column) -> list[Any] | None:
         return [column.numbers.sum()] if column.is_numeric else None
@@ -74,10 +84,10 @@ class Mean(Aggregate):
     """Its state is a sum and a count."""
 
     def fold(self, values: list[Any]) -> Any:
-        return sum(values), len(values)
+        return _total(values), len(values)
 
     def merge(self, states: Sequence[Any]) -> Any:
-        return tuple(map(sum, zip(*states, strict=True)))
+        return tuple(map(_total, zip(*states, strict=True)))
 
     def finish(self, state: Any) -> Any:
         total, count = state
@@ -93,21 +103,23 @@ class Mean(Aggregate):
 class Std(Aggregate):
     """Its state is a count, an origin, and the sums of the offsets from that and of their squares.
 
-    The origin is one of the values. So integers stay exact, and floats that lie close together far
-    from zero, as times do, keep their digits.
+    The origin is near their mean. So floats that lie close together far from zero, as times do,
+    keep their digits. For whole numbers it is whole too, and all stays exact.
     """
 
     def fold(self, values: list[Any]) -> Any:
-        origin = values[0] if values else None
+        origin = _origin(sum(values), len(values))
         offsets = [value - origin for value in values]
         return len(values), origin, sum(offsets), sum(map(mul, offsets, offsets))
 
     def merge(self, states: Sequence[Any]) -> Any:
         filled = [state for state in states if state[0]]
-        count, origin, offsets, squares = filled[0] if filled else states[0]
-        for its_count, its_origin, its_offsets, its_squares in filled[1:]:
+        count = sum(state[0] for state in filled)
+        origin = _origin(sum(state[0] * state[1] for state in filled), count)
+        offsets = 0
+        squares = 0
+        for its_count, its_origin, its_offsets, its_squares in filled:
             shift = its_origin - origin
-            count = count + its_count
             offsets = offsets + its_offsets + its_count * shift
             squares = squares + its_squares + shift * (2 * its_offsets + its_count * shift)
         return count, origin, offsets, squares
@@ -125,12 +137,16 @@ class Std(Aggregate):
     def expressions(self, column: Column) -> list[Any] | None:
         if not column.is_modest:
             return None
-        origin = column.numbers.drop_nulls().first()
+        origin = column.numbers.mean() if column.is_float else column.numbers.min()
         offsets = column.numbers - origin
         return [column.values.count(), origin, offsets.sum(), (offsets * offsets).sum()]
 
     def states(self, results: Results) -> Iterable[Any]:
         return zip(*islice(results, 4), strict=True)
+
+
+def _origin(total: Any, count: int) -> Any:
+    return total // (count or 1) if type(total) is int else total / count
 
 
 class Distinct(Aggregate):
@@ -203,6 +219,8 @@ class Quantile(Aggregate):
         high = levels[bisect_right(ends, rank + 1)] if share else low
         if not low < high:
             return low
+        if low == -math.inf:
+            return low + high
         if isinstance(low, Decimal):
             return low + (high - low) * Decimal(share)
         return low + (high - low) * share

@@ -1,5 +1,6 @@
 """The values that every aggregate treats alike: None, NaN and numpy's numbers."""
 
+import sys
 from itertools import chain
 from operator import ne
 from typing import Any
@@ -11,13 +12,13 @@ _SEQUENCES = (tuple, list)
 
 
 def present(values: list[Any]) -> list[Any]:
-    """Without None, and with Python's numbers for numpy's, whose sums would wrap round."""
+    """Without None or NA, and with Python's numbers for numpy's, whose sums would wrap round."""
     if _USUAL.issuperset(map(type, values)):
         return values
     of_numpy = set(filter(_is_a_number_of_numpy, set(map(type, values))))
-    return [
-        value.item() if type(value) in of_numpy else value for value in values if value is not None
-    ]
+    missing = getattr(sys.modules.get("pandas"), "NA", None)
+    filled = (value for value in values if value is not None and value is not missing)
+    return [value.item() if type(value) in of_numpy else value for value in filled]
 
 
 def _is_a_number_of_numpy(kind: type) -> bool:

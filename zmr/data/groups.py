@@ -95,7 +95,7 @@ class Groups:
 
 
 class Ungrouped:
-    """Pairs as they came, for keys that rarely repeat. This checks no key."""
+    """Pairs as they came, for keys that rarely repeat. Keys are checked only as they are sorted."""
 
     def __init__(self) -> None:
         self.keys: list[Any] = []

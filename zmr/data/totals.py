@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from zmr.data.groups import Groups
+from zmr.data.groups import Groups, check
 
 
 class Totals:
-    """It checks no key and no pair. A task that fails is tried again without it, to say why."""
+    """Keys are checked only when they are taken. The retry of a task names the record."""
 
     def __init__(self, others: Groups) -> None:
         """`others` gets the values that aren't plain numbers."""
@@ -22,8 +22,12 @@ class Totals:
         counted: list[Any] = []
         others = []
         one = 1
-        key: Any = counted  # No map can give this.
-        for key, value in pairs:
+        pair = None
+        type_of, plain_tuple = type, tuple  # As locals, these save a word count a few percent.
+        for pair in pairs:
+            if type_of(pair) is not plain_tuple:
+                check(pair)
+            key, value = pair
             # A `Counter` counts in C, which makes a word count a fifth quicker.
             if value is one:
                 counted.append(key)
@@ -33,7 +37,7 @@ class Totals:
                 others.append((key, value))
         self.ones.update(counted)
         self._others.add(others)
-        return key is not counted
+        return pair is not None
 
     def take(self) -> Iterator[tuple[Any, Any]]:
         """Each key's total, perhaps in two parts. None is left here."""

@@ -4,6 +4,7 @@
 object of any row, where Polars can be trusted to group and fold such columns as Python would.
 """
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
@@ -17,6 +18,10 @@ _KINDS = {
     "pandas": ("DataFrame",),
     "pyarrow": ("Table", "RecordBatch"),
 }
+# The types of Arrow's that Polars takes as they are.
+_ARROW = re.compile(
+    r"u?int\d+|float|double|bool|(large_)?(string|binary)|date32.*|timestamp\[[mu]s(, tz=UTC)?]"
+)
 _ROWS = 16_384  # that become Python objects at a time
 
 Pairs = Iterable[tuple[Any, Any]]
@@ -36,9 +41,9 @@ def checked(table: Any) -> Any:
     library = library_of(table)
     if library == "polars" and hasattr(type(table), "collect"):
         table = table.collect()
-    if library == "pandas" and any(name is not None for name in table.index.names):
+    if library == "pandas" and len(table) and not _only_counts_rows(table.index):
         raise TypeError(
-            f"fn_map returned a table with the index {list(table.index.names)}; call reset_index() "
+            "fn_map returned a table whose index has a name or labels; call reset_index() "
             "to make that a part of the key, or reset_index(drop=True) to leave it out"
         )
     rows, columns = table.shape
@@ -50,10 +55,13 @@ def checked(table: Any) -> Any:
     return table
 
 
+def _only_counts_rows(index: Any) -> bool:
+    return index.names == [None] and index.dtype.kind in "iu"
+
+
 def pairs(table: Any) -> Pairs:
-    parts = (table[start : start + _ROWS] for start in range(0, len(table), _ROWS))
-    if library_of(table) == "pandas":  # Its plain slices may go by label.
-        parts = (table.iloc[start : start + _ROWS] for start in range(0, len(table), _ROWS))
+    rows = table.iloc if library_of(table) == "pandas" else table
+    parts = (rows[start : start + _ROWS] for start in range(0, len(table), _ROWS))
     return chain.from_iterable(_paired(*_as_lists(part)) for part in parts)
 
 
@@ -79,6 +87,8 @@ def folded(table: Any, aggregate: Aggregate) -> Pairs | None:
     if frame is None or not all(map(_compares_as_in_python, frame.dtypes)):
         return None
     *keys, value = frame.columns
+    if getattr(frame[value].dtype, "time_zone", None) not in (None, "UTC"):
+        return None  # In an hour that its zone repeats, Python goes by the clock on the wall.
     expressions = aggregate.expressions(_column(frame[value]))
     if expressions is None:
         return None
@@ -108,11 +118,7 @@ def _for_polars(table: Any) -> Any:
 
 
 def _from_arrow(column: Any) -> Any:
-    name = str(column.type)
-    usual = ("int", "uint", "float", "double", "bool", "string", "large_string", "date32")
-    if name.startswith((*usual, "timestamp[ms", "timestamp[us")):
-        return sys.modules["polars"].Series(column)
-    return None
+    return sys.modules["polars"].Series(column) if _ARROW.fullmatch(str(column.type)) else None
 
 
 def _from_pandas(column: Any) -> Any:

@@ -101,10 +101,12 @@ class Parquet:
         if not self.columns:
             return rows
         schema = rows.collect_schema()
-        if lacking := lacks(schema.names(), self.columns):
+        names = schema.names()
+        if lacking := lacks(names, self.columns):
             raise InputError(f"{piece.label}: {lacking}")
         wanted = []
-        for name, at in positions(schema.names(), self.columns).items():
+        for name, alike in positions(names, self.columns).items():
+            at = names.index(name) if name in names else alike  # Two may differ only in spaces.
             column = polars.nth(at).alias(name)
             if self.typed:
                 column = self._converted(column, name, stored=schema.dtypes()[at], piece=piece)
