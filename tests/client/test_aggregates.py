@@ -216,7 +216,7 @@ def test_a_table_means_the_same_as_its_rows(run, library):
     "table",
     [
         pd.DataFrame({"k": [0.0, -0.0, math.nan], "v": pd.array([1, None, 2], dtype="Int64")}),
-        pd.DataFrame({"k": ["a", None, "a"], "v": [1.0, 2.0, math.nan]}, index=[2.5, 1.0, 0.5]),
+        pd.DataFrame({"k": ["a", None, "a"], "v": [1.0, 2.0, math.nan]}, index=[7, 1, 0]),
         pd.DataFrame({"k": [True, False, True], "v": np.float32([0.1, 0.2, 0.3])}),
         pl.DataFrame({"k": [0.0, -0.0, math.nan, None], "v": ["é", "z", None, "a"]}),
         pl.DataFrame({"k": [1, 1], "v": pl.Series(["z", "a"], dtype=pl.Enum(["z", "a"]))}),
