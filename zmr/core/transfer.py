@@ -288,11 +288,13 @@ class Transfers:
     def _link(self, download: _Download, message: BlobNearby, now: float) -> None:
         job = download.job
         blob = download.source.blob
+        if not self.shares_disk:
+            return
         download.line.heard = now
-        if self.shares_disk and self._store.link(job, blob, message.extents):
+        if self._store.link(job, blob, message.extents):
             self.received[job] = self.received.get(job, 0) + blob.size
             self._end(download)
-        elif self.shares_disk:  # Not every file system has links.
+        else:  # Not every file system has links.
             self.shares_disk = False
             for line in self._lines.values():
                 self._start_over(line, now)

@@ -20,8 +20,7 @@ from zmr.store import blobs
 from zmr.store.blobs import Damaged, Spool
 
 HEAD = struct.Struct("<BQQ")  # a `Kind`, and two sizes
-
-
+_PLAIN_KEYS = 0x80  # It is added to the kind of a block whose keys are known to be plain.
 _BARE = PLAIN | {float}  # A pickle names no class for these.
 
 
@@ -33,7 +32,6 @@ class Kind(IntEnum):
 
 
 _OF_RUNS = frozenset({Kind.NEW_RUN, Kind.SAME_RUN})
-PLAIN_KEYS = 0x80  # It is added to the kind of a block, if its keys are known to be plain.
 
 
 class Block(NamedTuple):
@@ -148,7 +146,7 @@ class BlockWriter:
                     raise Unsendable(key) from error
             raise
         kind = Kind.GROUPED if block.grouped else Kind.SINGLE
-        flags = PLAIN_KEYS if self.plain else 0
+        flags = _PLAIN_KEYS if self.plain else 0
         data = b"".join([HEAD.pack(kind | flags, len(keys), len(values)), keys, values])
         count = block.count_values()
         self._emit(data, count)
@@ -176,10 +174,10 @@ def read_blocks(extents: Iterable[Extent], codec: Codec) -> Iterator[Block]:
         head = data[size:]
         block = Block(
             keys=codec.loads(data[:key_size]),
-            grouped=kind & ~PLAIN_KEYS == Kind.GROUPED,
+            grouped=kind & ~_PLAIN_KEYS == Kind.GROUPED,
             values=codec.loads(data[key_size:size]),
             size=size,
-            plain=kind >= PLAIN_KEYS,
+            plain=kind >= _PLAIN_KEYS,
         )
         del data  # A merge has thousands of these readers open.
         yield block

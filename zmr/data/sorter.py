@@ -107,7 +107,6 @@ class Sorter:
 
     def _large_key(self, first: Window, later: Iterator[Window]) -> Block:
         """One whose values fill several windows."""
-
         [start] = first.blocks
 
         def blocks() -> Iterator[Block]:
