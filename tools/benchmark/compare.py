@@ -60,7 +60,7 @@ def four_jobs(names=("zmr", "pool", "loop", "PySpark", "Dask")):
             requests = {name: partial(ask[name], title) for name in rivals}
             if title == "word count":
                 requests |= {form: partial(ask["zmr"], each) for form, each in OTHER_FORMS.items()}
-            row = rows[title] = race(requests, dict.fromkeys(requests, 7) | rounds)
+            row = rows[title] = race(requests, dict.fromkeys(requests, 5) | rounds)
             yield title, ", ".join(f"{name} {seconds:.2f} s" for name, seconds in row.items())
             for form in (name for name in row if name.startswith("zmr")):
                 yield f"{title}: pool / {form}", f"{row['pool'] / row[form]:.2f}"

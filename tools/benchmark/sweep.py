@@ -93,8 +93,8 @@ def _sweep(size, label, *, rounds, ways=ALL_WAYS):
 
 
 def small():
-    yield from _sweep(1000, "1 kB", rounds=7)
-    yield from _sweep(data.MB, "1 MB", rounds=3)
+    yield from _sweep(1000, "1 kB", rounds=3)
+    yield from _sweep(data.MB, "1 MB", rounds=1)
 
 
 def sweep():

@@ -71,7 +71,6 @@ def _record(line: str | Bad) -> Any:
 
 class Jsonl(Lines):
     memory_factor = 16
-    block = limits.READ
 
     def parse_all(self, name: str, found: list[str], locate: Callable[[int], str]) -> Reading:
         if (records := _all_parsed(found)) is not None:

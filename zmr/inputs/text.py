@@ -69,8 +69,6 @@ class TextInput(FileInput):
 
 
 class Lines(TextInput):
-    block = 3 * limits.READ  # Its records are small, so more of them fit the cache.
-
     def cut(self, piece: Piece, file: IO[bytes], size: int) -> Iterator[Piece]:
         start = 0
         while start + size < piece.stop:
