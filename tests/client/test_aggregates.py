@@ -124,6 +124,7 @@ def by_key(splits):
     return groups
 
 
+@pytest.mark.slow
 @settings(max_examples=250)
 @given(split_pairs(), st.sets(st.sampled_from(sorted(ALL)), min_size=1, max_size=3), st.randoms())
 def test_states_from_rows_and_tables_merge_in_any_order(drawn, names, rng):
@@ -191,6 +192,7 @@ def test_values_need_not_be_floats(run):
     assert run(lambda _: [(0, one)] * 2, agg.mean, range(3))[0].tolist() == [1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fn_reduce", [agg.sum, agg.max, None])
 def test_many_keys_that_seldom_repeat(run, fn_reduce):
     def fn_map(part):

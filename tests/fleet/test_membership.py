@@ -152,6 +152,7 @@ def test_login_makes_the_fleet_the_default_until_logout(steady):
     assert where("logout") == "local-1\n"
 
 
+@pytest.mark.slow
 def test_two_cars_with_one_host_name_are_told_apart(fleet):
     fleet.broker()
     for car in ("car1", "car2"):
@@ -194,6 +195,7 @@ def test_state_from_a_later_release_is_refused_untouched(fleet):
     assert "from a later zmr" in fleet.call("broker", "zmr", "token", "worker").stderr
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_running_worker_is_refused(fleet):
     fleet.up(1)
     shutil.copytree(fleet.folder / "car1/home/workers", fleet.folder / "copy/home/workers")

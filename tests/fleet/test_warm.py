@@ -70,6 +70,7 @@ def test_a_library_is_imported_under_the_callers_present_settings(script):
     assert script(code).split() == ["1", "3"]
 
 
+@pytest.mark.slow
 def test_jobs_side_by_side_keep_their_processes(tmp_path):
     with zmr.LocalCluster(1, 1) as cluster:
         jobs = [

@@ -200,6 +200,7 @@ def test_a_note_among_the_rows_is_a_bad_record_and_no_row_of_nones(tmp_path):
         assert ([row["speed"] for row in good], len(bad)) == (["10", "11"], 1)
 
 
+@pytest.mark.slow
 def test_a_header_that_changes_far_into_a_large_file(tmp_path):
     rows = [f"{n},{n % 7},é\n" for n in range(60_000)]
     swapped = [f"{n % 7},é,{n}\n" for n in range(60_000)]
@@ -216,6 +217,7 @@ def check(tmp_path, log, sizes):
         assert (good, len(bad)) == (log.typed, log.cut_rows)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(logs(), cutting, st.integers(1, 500))
 def test_a_generated_log_gives_its_clean_rows(tmp_path, log, how, size):

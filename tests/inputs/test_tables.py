@@ -60,6 +60,7 @@ def assert_same_rows(path, columns, *how, skim=50):
 cutting = st.tuples(st.none() | st.integers(20, 500), st.booleans(), st.integers(20, 500))
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(logs(), cutting, st.integers(1, 200))
 def test_a_generated_log_gives_the_rows_of_csv(tmp_path, log, how, skim):

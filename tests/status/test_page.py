@@ -28,6 +28,7 @@ def held_back(gate):
     return lambda n: (until(gate.exists) and zmr.count("seen")) or [(n % 2, 1)]
 
 
+@pytest.mark.slow
 @needs_chromium
 def test_watch_a_job_lose_a_worker_and_finish(fleet, tmp_path):
     fleet.up(3, "--no-sandbox")
