@@ -9,6 +9,7 @@ import pytest
 
 import zmr
 from zmr import spawn
+from zmr.core.broker.sightings import Sighting
 from zmr.daemons.broker_database import BrokerDatabase
 from zmr.daemons.keeper_database import KeeperDatabase
 from zmr.net import credentials
@@ -40,8 +41,12 @@ def test_format_1(tmp_path, monkeypatch):
         assert state.address() == stored.broker == ("127.0.0.1", 7470)
         car, sold = state.members()[stored.keys.public], state.members()["55" * 32]
         assert (car.name, car.shares, car.removed) == (stored.name, ("trips", "maps"), False)
-        assert (sold.removed, state.jobs()[0]["id"]) == (True, "a1")
-        assert (car.labels, state.last_seen(), state.jobs()[0]["started"]) == ({}, {}, None)
+        assert (sold.removed, car.labels, state.sightings()) == (True, {}, {})
+        bare, whole = state.jobs()
+        assert (bare.id, bare.state, bare.started) == ("a1", "finished", None)
+        assert whole.counters == {"litres": "NaN", "rows": 1}
+        assert [record.where for record in whole.skipped_records] == ["item 0"]
+        assert [span.task for span in whole.timeline][-1] == "map 0"
         car.labels = {"model": "van"}
         state.save_members({stored.keys.public: car})
     with closing(BrokerDatabase()) as state:
@@ -53,7 +58,7 @@ def test_the_brokers_state_of_format_2(tmp_path, monkeypatch):
     restore("state-2.sql", tmp_path / "broker/state.sqlite")
     with closing(BrokerDatabase()) as state:
         assert state.members()["33" * 32].labels == {"model": "van"}
-        assert state.last_seen() == {"33" * 32: 1_790_000_000.5}
+        assert state.sightings() == {"33" * 32: Sighting(time=1_790_000_000.5)}
 
 
 def test_the_brokers_state_of_format_3(tmp_path, monkeypatch):
@@ -62,6 +67,16 @@ def test_the_brokers_state_of_format_3(tmp_path, monkeypatch):
     with closing(BrokerDatabase()) as state:
         car = state.members()["33" * 32]
         assert (car.protocol, car.version) == (1, "0.1.0")
+
+
+def test_the_brokers_state_of_format_4(tmp_path, monkeypatch):
+    monkeypatch.setenv("ZMR_HOME", str(tmp_path))
+    restore("state-4.sql", tmp_path / "broker/state.sqlite")
+    with closing(BrokerDatabase()) as state:
+        seen = state.sightings()["33" * 32]
+        assert (seen.absence, seen.held, seen.route) == ("failed", ["map 1 of job a2"], "relay")
+        job = state.jobs()[-1]
+        assert (job.cars.answered, job.parts[0].car, job.timeline[0].end) == (1, "car1", 2.5)
 
 
 def restore_keeper(folder):

@@ -8,6 +8,7 @@ from itertools import islice
 
 NAMED = 20  # cars, in a status or an error
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_END_OF_TIME = 253_402_300_799
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 160
 _BRIEF.maxdict = _BRIEF.maxlist = _BRIEF.maxtuple = 12
@@ -54,7 +55,15 @@ def size(count: float) -> str:
 
 
 def iso_time(wall_time: float) -> str:
-    return datetime.fromtimestamp(wall_time, UTC).isoformat(timespec="seconds")
+    """Another machine's clock may say anything, so this stops at the end of the year 9999."""
+    return datetime.fromtimestamp(min(wall_time, _END_OF_TIME), UTC).isoformat(timespec="seconds")
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.{1 if seconds < 10 else 0}f} s"
 
 
 def milliseconds(seconds: float) -> str:

@@ -20,5 +20,5 @@ def test_a_job_that_changes_broker_keeps_its_age():
     fleet.wait(7)
     fleet.broker.serve()
     fleet.wait(3)
-    [job] = fleet.broker.core.facts(fleet.broker.now)["jobs"]
-    assert job["seconds"] == pytest.approx(10, abs=0.3)
+    [job] = fleet.broker.core.status.fleet(fleet.broker.now).jobs
+    assert job.seconds == pytest.approx(10, abs=0.3)

@@ -164,7 +164,7 @@ def test_one_cars_failure_keeps_the_others_answers_and_it_tries_again(fleet):
             assert "ValueError" in answer.stats.left_out["bob"]
         assert strict.status() == "failed"
         facts = job_facts(fleet, "lenient")
-        assert (facts["missing"], facts["detached"]["answered"]) == (["bob"], 1)
+        assert (facts["missing"], facts["cars"]["answered"]) == (["bob"], 1)
         assert "bob/b.log, line 1" in facts["left_out"]["bob"]
 
         share(fleet, "bob", {"b.log": "10"})

@@ -105,7 +105,7 @@ def test_nothing_is_readable_on_the_air_and_no_data_passes_the_broker(cars, tmp_
     assert len(captured) > int(shuffled)
     assert b"_zmr" in captured
     assert b"SECRET" not in captured
-    assert b"<lambda>" not in captured
+    assert b"lambda" not in captured
 
 
 @pytest.mark.slow

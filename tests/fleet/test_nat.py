@@ -113,7 +113,7 @@ def test_neighbours_behind_one_nat_talk_directly_and_the_relay_reads_nothing(car
     heard = (cars.folder / "broker" / "heard").read_bytes()
     assert len(heard) > 6000 * 100
     assert b"SECRET" not in heard
-    assert b"<lambda>" not in heard
+    assert b"lambda" not in heard
     assert not any(word[-16:].encode() in heard for word in list(result)[::50])
 
 

@@ -39,21 +39,23 @@ def _claim_home() -> None:
     raise Error(f"a broker already runs from {home.state()}; another needs its own ZMR_HOME")
 
 
-def _show_page(loop: Loop, service: Callable[[], FleetBroker | None], port: int | None) -> str:
+def _show_page(
+    loop: Loop, service: Callable[[], FleetBroker | None], *, port: int | None, served_by: str
+) -> str:
     def fetch(job: str) -> bytes:
         facts = Future[bytes | None]()
 
         def gather() -> None:
             serving = service()
-            found = json.encode(serving.core.facts(loop.now, job)) if serving else None
-            facts.set_result(found)
+            fleet = serving.core.status.fleet(loop.now, chosen=job) if serving else None
+            facts.set_result(json.encode(fleet) if fleet else None)
 
         loop.call(gather)
         if (found := facts.result()) is None:
-            raise Error("this is a standby; the broker has the status")
+            raise Error("this standby isn't serving; the broker has the status")
         return found
 
-    page = Page(fetch, port)
+    page = Page(fetch, port, served_by=served_by)
     threading.Thread(target=page.serve_forever, args=[60], daemon=True).start()
     log.write("info", "status page", url=page.url)
     return page.url
@@ -89,7 +91,8 @@ def _serve(
             folder=os.fsencode(home.broker() / "keeper"),
             disk=disk,
         )
-        _invite(database, _show_page(daemon.loop, lambda: service, web))
+        url = _show_page(daemon.loop, lambda: service, port=web, served_by="The broker")
+        _invite(database, url)
         with closing(SideProcess(daemon.loop, "keeper", first_words=[plan])) as keeper:
 
             def turn() -> None:
@@ -124,7 +127,7 @@ def _stand_by(
     name = f"{socket.gethostname()}-standby"
     standby = StandbyDaemon(daemon.loop, connection, database, relay=relay, name=name)
     with closing(standby):
-        _show_page(daemon.loop, lambda: standby.broker, web)
+        _show_page(daemon.loop, lambda: standby.broker, port=web, served_by="The standby")
         daemon.run(standby.turn)
 
 

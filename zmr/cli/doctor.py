@@ -9,7 +9,6 @@ import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
-from typing import Any
 
 from msgspec import json
 
@@ -27,6 +26,7 @@ from zmr.net.sockets import ANY, Identity
 from zmr.protocol import limits
 from zmr.protocol.messages import AdminAction, Role
 from zmr.protocol.model import Address
+from zmr.protocol.status import Standby, Worker
 from zmr.version import __version__
 
 OK = "ok"
@@ -49,11 +49,11 @@ def examine() -> Iterator[Finding]:
         return
     try:
         with connect(token.text()) as fleet:
-            status = json.decode(fleet.ask(AdminAction.STATUS))
+            status = fleet.status()
             yield OK, "token", "the broker accepts it"
-            yield from _standbys(status["standbys"])
-            yield from _workers(status["workers"])
-            yield from _peers(fleet, status["workers"])
+            yield from _standbys(status.standbys)
+            yield from _workers(status.workers)
+            yield from _peers(fleet, status.workers)
     except Error as error:
         yield FAIL, "token", str(error)
 
@@ -152,43 +152,43 @@ def _silence(address: Address) -> str:
     return f"{where} doesn't know this token's key: the token is wrong; get one with `zmr token`"
 
 
-def _standbys(standbys: list[dict[str, Any]]) -> Iterator[Finding]:
+def _standbys(standbys: list[Standby]) -> Iterator[Finding]:
     for standby in standbys:
-        if standby["mismatch"]:
-            yield FAIL, "versions", f"{standby['name']}: {standby['mismatch']}"
-        elif standby["behind_nat"]:
+        if standby.mismatch:
+            yield FAIL, "versions", f"{standby.name}: {standby.mismatch}"
+        elif standby.behind_nat:
             fix = "it can serve only if its port and its relay's are forwarded"
-            yield NOTE, "standby", f"{standby['name']} is behind NAT; {fix}"
+            yield NOTE, "standby", f"{standby.name} is behind NAT; {fix}"
 
 
-def _workers(workers: list[dict[str, Any]]) -> Iterator[Finding]:
-    def names(which: list[dict[str, Any]]) -> str:
-        return ", ".join(worker["name"] for worker in which)
+def _workers(workers: list[Worker]) -> Iterator[Finding]:
+    def names(which: list[Worker]) -> str:
+        return text.some_of(worker.name for worker in which)
 
-    here = [worker for worker in workers if worker["state"] in ("idle", "busy")]
+    here = [worker for worker in workers if worker.is_on]
     for worker in workers:
-        if worker["mismatch"]:
-            yield FAIL, "versions", f"{worker['name']}: {worker['mismatch']}"
+        if worker.mismatch:
+            yield FAIL, "versions", f"{worker.name}: {worker.mismatch}"
     if not here:
         yield FAIL, "workers", "none is here; run `zmr-worker --join TOKEN` on a car"
         return
     yield OK, "workers", f"{len(here)} of {len(workers)} are here"
-    if away := [worker for worker in workers if worker["state"] in ("late", "lost")]:
+    if away := [worker for worker in workers if not (worker.is_on or worker.mismatch)]:
         yield NOTE, "workers", f"{names(away)}: away; `zmr remove` any that has left for good"
-    if other := [worker for worker in here if worker["version"] != __version__]:
+    if other := [worker for worker in here if worker.version != __version__]:
         yield NOTE, "versions", f"{names(other)}: not zmr {__version__}, but able to work with it"
-    if other_python := [worker for worker in here if worker["python"] != spawn.PYTHON]:
+    if other_python := [worker for worker in here if worker.python != spawn.PYTHON]:
         fix = f"each needs it installed, as by `uv python install {spawn.PYTHON}`"
         yield NOTE, "versions", f"{names(other_python)}: not on Python {spawn.PYTHON}; {fix}"
     if not other and not other_python:
         yield OK, "versions", f"zmr {__version__} and Python {spawn.PYTHON} on all that are here"
-    if bare := [worker for worker in here if worker["sandbox"] == "none"]:
+    if bare := [worker for worker in here if worker.sandbox == "none"]:
         yield NOTE, "sandbox", f"{names(bare)}: jobs run unconfined; drop --no-sandbox there"
 
 
-def _peers(fleet: Cluster, workers: list[dict[str, Any]]) -> Iterator[Finding]:
+def _peers(fleet: Cluster, workers: list[Worker]) -> Iterator[Finding]:
     name = secrets.token_hex(4)
-    farthest = max((worker["round_trip"] or 0 for worker in workers), default=0)
+    farthest = max((worker.round_trip or 0 for worker in workers), default=0)
     deadline = time.monotonic() + limits.UNREACHABLE + _PATIENCE + 4 * limits.leeway(farthest)
     while True:
         trials = json.decode(fleet.ask(AdminAction.PROBE, name), type=list[Trial])
@@ -196,23 +196,23 @@ def _peers(fleet: Cluster, workers: list[dict[str, Any]]) -> Iterator[Finding]:
             break
         time.sleep(limits.TICK)
     for worker in workers:
-        if own := [trial for trial in trials if trial.worker == worker["name"]]:
+        if own := [trial for trial in trials if trial.worker == worker.name]:
             yield _ways_of(worker, own)
     if trials and all(trial.worked for trial in trials):
         yield OK, "peers", "the workers reach each other and this machine"
 
 
-def _ways_of(worker: dict[str, Any], trials: list[Trial]) -> Finding:
+def _ways_of(worker: Worker, trials: list[Trial]) -> Finding:
     if all(trial.worked is None for trial in trials):
-        return FAIL, "peers", f"{worker['name']} didn't answer; it may just have gone"
+        return FAIL, "peers", f"{worker.name} didn't answer; it may just have gone"
     ways = defaultdict[str, list[str]](list)
     for trial in trials:
         way = "through the relay" if trial.is_relayed else "directly"
         ways[way if trial.worked else ""].append(trial.target or "this machine")
     failed = ways.pop("", None)
-    nat = "behind NAT, " if worker["behind_nat"] else ""
-    round_trip = text.milliseconds(worker["round_trip"] or 0)
-    found = [f"{worker['name']} is {nat}{round_trip} from the broker"]
+    nat = "behind NAT, " if worker.behind_nat else ""
+    round_trip = text.milliseconds(worker.round_trip or 0)
+    found = [f"{worker.name} is {nat}{round_trip} from the broker"]
     found += [f"it reaches {', '.join(names)} {way}" for way, names in ways.items()]
     if failed:
         found += [f"it can't reach {', '.join(failed)}", f"open {_PORTS} on the broker's machine"]

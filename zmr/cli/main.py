@@ -1,12 +1,12 @@
 """`zmr`."""
 
-import json
 import sys
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
 import click
+from msgspec import json
 
 from zmr import home, membership
 from zmr.cli import common
@@ -25,11 +25,6 @@ def main() -> None:
 
 
 command = main.command(cls=common.Command)
-
-
-def _ask(action: AdminAction, name: str = "", share: str = "") -> bytes:
-    with connect() as fleet:
-        return fleet.ask(action, name, share)
 
 
 @command
@@ -80,16 +75,24 @@ def logout() -> None:
 
 
 @command
+@click.argument("job", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print every fact, as JSON.")
-def status(as_json: bool) -> None:
-    """Show the workers and the jobs."""
-    facts = json.loads(_ask(AdminAction.STATUS))
-    if as_json:
-        click.echo(json.dumps(facts, indent=2))
-    else:
-        from zmr.status import tables
+def status(job: str | None, as_json: bool) -> None:
+    """Show the workers and the jobs, or all about one job, given its name or id."""
+    from zmr.status import terminal
 
-        tables.show(facts)
+    with connect() as cluster:
+        fleet = cluster.status(job or "")
+    chosen = next((each for each in fleet.jobs if each.timeline is not None), None)
+    if job and not chosen:
+        why = "the keeper doesn't answer" if fleet.keeper_is_away else "see `zmr status`"
+        raise Error(f"the broker knows no job {job!r}; {why}")
+    if as_json:
+        click.echo(json.format(json.encode(fleet)))
+    elif chosen:
+        terminal.show_job(chosen, fleet)
+    else:
+        terminal.show_fleet(fleet)
 
 
 @command
@@ -99,7 +102,8 @@ def remove(worker: str, share: str | None) -> None:
     """Cut a worker off for good, and forget its shares."""
     if share == "":
         raise ValueError("--share takes the name of a share")
-    _ask(AdminAction.REMOVE, worker, share or "")
+    with connect() as fleet:
+        fleet.ask(AdminAction.REMOVE, worker, share or "")
     if not share:
         click.echo(f"Removed. If its token may be in other hands: zmr token {Role.WORKER} --new")
 
@@ -109,9 +113,7 @@ def remove(worker: str, share: str | None) -> None:
 def cancel(job: str) -> None:
     """Cancel a running job, or remove a detached one with its result."""
     with connect() as fleet:
-        jobs = json.loads(fleet.ask(AdminAction.STATUS))["jobs"]
-        kept = [each for each in jobs if each["detached"] and each["state"] != "cancelled"]
-        if any(job in (each["id"], each["name"]) for each in kept):
+        if any(each.is_kept and job in (each.id, each.name) for each in fleet.status().jobs):
             attach(job, fleet).cancel()
         else:
             fleet.ask(AdminAction.CANCEL, job)
@@ -168,11 +170,9 @@ def dashboard(port: int | None) -> None:
     from zmr.status.web import Page
 
     with connect() as fleet:
-        fleet.ask(AdminAction.STATUS)
-        with (
-            Page(partial(fleet.ask, AdminAction.STATUS), port) as page,
-            suppress(KeyboardInterrupt),
-        ):
+        fetch = partial(fleet.ask, AdminAction.STATUS)
+        fetch()
+        with Page(fetch, port, served_by="zmr dashboard") as page, suppress(KeyboardInterrupt):
             click.echo(page.url)
             page.serve_forever()
 

@@ -11,8 +11,7 @@ from zmr.client.cluster import Cluster
 from zmr.errors import ClusterError, InputError
 from zmr.inputs import paths, whole
 from zmr.protocol import limits
-from zmr.protocol.messages import AdminAction
-from zmr.status import tables
+from zmr.status import columns
 from zmr.text import iso_time, one_line, size, some_of
 
 Row = dict[str, Any]
@@ -21,9 +20,9 @@ Row = dict[str, Any]
 def _shares(fleet: Cluster) -> list[Row]:
     """Each with the names of its cars."""
     found = defaultdict[str, Row](lambda: {"on": [], "off": []})
-    for car in json.loads(fleet.ask(AdminAction.STATUS))["workers"]:
-        for share in car["shares"]:
-            found[share]["on" if car["state"] in ("idle", "busy") else "off"].append(car["name"])
+    for car in fleet.status().workers:
+        for share in car.shares:
+            found[share]["on" if car.is_on else "off"].append(car.name)
     return [{"share": share} | found[share] for share in sorted(found)]
 
 
@@ -31,13 +30,16 @@ def show_shares(fleet: Cluster, *, as_json: bool) -> None:
     shares = _shares(fleet)
     if as_json:
         click.echo(json.dumps(shares, indent=2))
-        return
-    table = tables.table("SHARE", "CARS", "ON", "OFF")
-    for row in shares:
-        on, off = row["on"], row["off"]
-        tables.add_row(table, f"fleet://{row['share']}", len(on + off), some_of(on), some_of(off))
-    none = "No car shares a folder yet; start a worker with --share NAME=DIR."
-    tables.new_console().print(table if shares else none)
+    elif shares:
+        columns.show(["SHARE", "CARS", "ON", "OFF"], map(_share_row, shares))
+    else:
+        click.echo("No car shares a folder yet; start a worker with --share NAME=DIR.")
+
+
+def _share_row(row: Row) -> list[object]:
+    on = row["on"]
+    off = row["off"]
+    return [f"fleet://{row['share']}", len(on + off), some_of(on), some_of(off)]
 
 
 def show_files(fleet: Cluster, path: str, *, as_json: bool) -> None:

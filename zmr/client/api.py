@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, TypedDict, Unpack
 
@@ -199,7 +200,13 @@ def _adopted(call: Call, backend: Backend) -> Run:
 
 
 def _name_of(fn: Any) -> str:
-    return one_line(str(getattr(fn, "__name__", type(fn).__name__)))[: limits.MAX_NAME]
+    """A lambda has no name, so it goes by where it was written."""
+    while isinstance(fn, partial):
+        fn = fn.func
+    name = str(getattr(fn, "__name__", type(fn).__name__))
+    if name == "<lambda>" and (code := getattr(fn, "__code__", None)):
+        name = f"lambda at {os.path.basename(code.co_filename)}:{code.co_firstlineno}"
+    return one_line(name)[: limits.MAX_NAME]
 
 
 def _backend(cluster: Any, options: Options, *, on_cars: bool) -> Backend:

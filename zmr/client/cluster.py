@@ -13,6 +13,8 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
+from msgspec import json
+
 from zmr import home
 from zmr.client.errand import Errand
 from zmr.client.run import Run
@@ -26,6 +28,7 @@ from zmr.net.node_sockets import ConnectionConfig, NodeSockets
 from zmr.protocol import limits
 from zmr.protocol.messages import AdminAction, AdminReply, AdminRequest, Machine
 from zmr.protocol.model import JobId
+from zmr.protocol.status import FleetStatus
 from zmr.store.blob_store import BlobStore
 from zmr.text import one_line
 
@@ -107,6 +110,9 @@ class Cluster:
             )
             self._call(partial(self._core.ask, question))
         return reply.result()
+
+    def status(self, job: str = "") -> FleetStatus:
+        return json.decode(self.ask(AdminAction.STATUS, job), type=FleetStatus)
 
     def folder(self, job: str) -> Path:
         return self._store.root / job

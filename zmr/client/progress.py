@@ -12,7 +12,7 @@ from zmr.protocol.messages import TaskCount
 from zmr.text import one_line
 
 _SHORT = 1.0  # seconds: a job that ends sooner shows nothing
-_WIDTH = 16
+_WIDTH = 32  # of all the bars together
 
 
 class Standing(NamedTuple):
@@ -30,8 +30,9 @@ class Standing(NamedTuple):
         if self.waiting:
             counts = "  ".join(f"{name} {count}" for name, _, count in self.bars())
             return f"{counts}  waiting for {one_line(self.waiting)}"
+        width = _WIDTH // max(len(self.counts), 1)
         return "  ".join(
-            f"{name} [{'#' * round(part * _WIDTH):.<{_WIDTH}}] {count}"
+            f"{name} [{'#' * round(part * width):.<{width}}] {count}"
             for name, part, count in self.bars()
         )
 

@@ -99,9 +99,13 @@ class Run:
 
     def _standing(self) -> Standing:
         status = self.status
+        cars = status.answered
+        counts = {"cars": cars} if cars.total else {}
+        # A car that has yet to come may bring any number of maps.
+        knows_all_maps = self.fully_fed and cars.done == cars.total
         return Standing(
-            counts={"map": status.maps, "reduce": status.reduces},
-            growing="" if self.fully_fed else "map",
+            counts=counts | {"map": status.maps, "reduce": status.reduces},
+            growing="" if knows_all_maps else "map",
             waiting=status.waiting if self._answering() else "the broker",
         )
 

@@ -31,6 +31,7 @@ class Node:
     since: float = 0  # when its session began, or when a client came back
     heard: float = -limits.LOST
     reported: float = 0  # It is heard more often than this, while a large message is on its way.
+    seen_at: float = 0  # the same by the wall clock, which only the status goes by
     present: bool = False  # It has sent a report in this session, and isn't late.
     channel: Channel[ToBroker] = field(default_factory=Channel)  # the one on which it last spoke
     other_hosts: tuple[str, ...] = ()

@@ -1,19 +1,20 @@
-"""What a broker keeps in SQLite: the fleet's key, its tokens, its roster and its recent jobs."""
+"""What a broker keeps in SQLite: the fleet's key, tokens, roster, sightings and recent jobs."""
 
 import sqlite3
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from msgspec import json
 
 from zmr import home
+from zmr.core.broker.sightings import Sighting
 from zmr.errors import Error
 from zmr.net.keys import Keys, Token, new_secret
-from zmr.protocol import limits
 from zmr.protocol.messages import Member, Role
-from zmr.protocol.model import Address, NodeId
+from zmr.protocol.model import Address, JobId, NodeId
+from zmr.protocol.status import Job
 
 # A new fleet is founded in format 1 and then migrated, so there is one way to each later format.
 _TABLES = [
@@ -33,9 +34,30 @@ _MIGRATIONS = {
         "ALTER TABLE members ADD COLUMN protocol INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE members ADD COLUMN version TEXT NOT NULL DEFAULT ''",
     ],
+    4: [
+        "CREATE TABLE sightings (key TEXT PRIMARY KEY, facts TEXT)",
+        "INSERT INTO sightings SELECT key, json_object('time', time) FROM last_seen",
+        "DROP TABLE last_seen",
+        "CREATE TABLE history (number INTEGER PRIMARY KEY, id TEXT UNIQUE, facts TEXT)",
+        "REPLACE INTO history SELECT number, json_extract(facts, '$.id'), job_of_format_4(facts)"
+        " FROM jobs ORDER BY number",
+        "DROP TABLE jobs",
+    ],
 }
 FORMAT = max(_MIGRATIONS)
-_FACTS_OF_FORMAT_1 = {"started": None, "detached": None}  # Its jobs lack these.
+
+
+def _job_of_format_4(facts: str) -> str:
+    """Before, a timeline was JSON within JSON, and a counter that was no number was null."""
+    job = json.decode(facts)
+    job["timeline"] = json.decode(job.get("timeline", "[]"))
+    counters = job.get("counters", {}).items()
+    job["counters"] = {name: "NaN" if amount is None else amount for name, amount in counters}
+    return _as_text(job)
+
+
+def _as_text(facts: object) -> str:
+    return json.encode(facts).decode()
 
 
 def _new_fleet() -> bytes:
@@ -54,6 +76,7 @@ def _new_fleet() -> bytes:
 
 def _migrate(database: sqlite3.Connection) -> None:
     """In one transaction, which also keeps out another process that is about to do the same."""
+    database.create_function("job_of_format_4", 1, _job_of_format_4)
     with database:
         database.execute("BEGIN IMMEDIATE")
         [version] = database.execute("PRAGMA user_version").fetchone()
@@ -68,6 +91,12 @@ def _found_if_absent(path: Path) -> None:
     with home.writing_in(path.parent), home.locked(home.private(home.state())):
         if not path.exists():  # `zmr token` may found it too.
             home.write_whole(path, _new_fleet())
+
+
+class StatusNews(NamedTuple):
+    sightings: dict[NodeId, Sighting]
+    jobs: dict[JobId, bytes]  # each as JSON
+    forgotten: set[JobId]
 
 
 class BrokerDatabase:
@@ -145,7 +174,7 @@ class BrokerDatabase:
                 *car.address,
                 car.removed,
                 car.revision,
-                json.encode(car.labels).decode(),
+                _as_text(car.labels),
                 car.protocol,
                 car.version,
             )
@@ -156,12 +185,9 @@ class BrokerDatabase:
                 "REPLACE INTO members VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows
             )
 
-    def last_seen(self) -> dict[NodeId, float]:
-        return dict(self._db.execute("SELECT key, time FROM last_seen"))
-
-    def save_last_seen(self, times: Mapping[NodeId, float]) -> None:
-        with self._db:
-            self._db.executemany("REPLACE INTO last_seen VALUES (?, ?)", times.items())
+    def sightings(self) -> dict[NodeId, Sighting]:
+        rows = self._db.execute("SELECT key, facts FROM sightings")
+        return {key: json.decode(facts, type=Sighting) for key, facts in rows}
 
     def replicate(
         self, keys: Keys, secrets: Mapping[Role, bytes], members: Mapping[NodeId, Member]
@@ -172,15 +198,14 @@ class BrokerDatabase:
             self._db.executemany("REPLACE INTO tokens VALUES (?, ?)", secrets.items())
             self._db.execute("UPDATE fleet SET public = ?, secret = ?", keys)
 
-    def jobs(self) -> list[dict[str, Any]]:
-        rows = self._db.execute("SELECT facts FROM jobs ORDER BY number")
-        return [_FACTS_OF_FORMAT_1 | json.decode(facts) for (facts,) in rows]
+    def jobs(self) -> list[Job]:
+        rows = self._db.execute("SELECT facts FROM history ORDER BY number")
+        return [json.decode(facts, type=Job) for (facts,) in rows]
 
-    def save_jobs(self, jobs: list[dict[str, Any]]) -> None:
+    def save_status(self, news: StatusNews) -> None:
+        sightings = [(key, _as_text(seen)) for key, seen in news.sightings.items()]
+        jobs = [(job, facts.decode()) for job, facts in news.jobs.items()]
         with self._db:
-            rows = [(json.encode(job).decode(),) for job in jobs]
-            self._db.executemany("INSERT INTO jobs (facts) VALUES (?)", rows)
-            self._db.execute(
-                "DELETE FROM jobs WHERE number <= (SELECT max(number) FROM jobs) - ?",
-                [limits.RECENT_JOBS],
-            )
+            self._db.executemany("REPLACE INTO sightings VALUES (?, ?)", sightings)
+            self._db.executemany("REPLACE INTO history (id, facts) VALUES (?, ?)", jobs)
+            self._db.executemany("DELETE FROM history WHERE id = ?", zip(news.forgotten))

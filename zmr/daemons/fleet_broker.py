@@ -11,6 +11,7 @@ from zmr.core.broker.roster import Roster
 from zmr.daemons.broker import BrokerDaemon
 from zmr.daemons.broker_database import BrokerDatabase
 from zmr.daemons.relay_process import RelayProcess
+from zmr.daemons.status_saver import StatusSaver
 from zmr.net.discovery import Discovery
 from zmr.net.loop import Loop
 from zmr.protocol.model import Address
@@ -18,7 +19,6 @@ from zmr.protocol.relay import ToRelay
 
 T = TypeVar("T")
 _SAVE_EVERY = 1.0  # seconds
-_SAVE_SEEN_EVERY = 300.0  # for a car that stays on, to spare the broker's flash memory
 
 
 class FleetBroker(BrokerDaemon):
@@ -36,9 +36,7 @@ class FleetBroker(BrokerDaemon):
         save_members = partial(self._write, database.save_members)
         roster = Roster(database.secrets(), database.members(), save_members, keeper=keeper)
         super().__init__(loop, keys, roster, address)
-        self.core.state.recent += database.jobs()
-        self._saved_seen = database.last_seen()
-        self.core.members.last_seen |= self._saved_seen
+        self._status_saver = StatusSaver(self.core, database, now=loop.now)
         self._database = database
         self._saved_at = 0.0
         self._failing = False
@@ -57,8 +55,7 @@ class FleetBroker(BrokerDaemon):
     def close(self) -> None:
         self._relay.close()
         self.socket.close()
-        self._save()
-        self._write(self._database.save_last_seen, self.core.members.last_seen)
+        self._save(closing=True)
         self._discovery.close()
 
     def _tell_relay(self, message: ToRelay) -> None:
@@ -73,24 +70,11 @@ class FleetBroker(BrokerDaemon):
             self._before_hello()
             self._save()
 
-    def _save(self) -> None:
-        state = self.core.state
+    def _save(self, *, closing: bool = False) -> None:
         self._saved_at = self._loop.now
-        state.members.roster.save()
-        unsaved = list(state.recent)[-state.unsaved :] if state.unsaved else []
-        if unsaved and not self._write(self._database.save_jobs, unsaved):
-            state.unsaved = 0
-        self._save_last_seen()
-
-    def _save_last_seen(self) -> None:
-        members = self.core.members
-        news = {}
-        for key, seen in members.last_seen.items():
-            slack = _SAVE_SEEN_EVERY if key in members.workers.by_id else 0
-            if abs(seen - self._saved_seen.get(key, 0)) > slack:
-                news[key] = seen
-        if news and not self._write(self._database.save_last_seen, news):
-            self._saved_seen |= news
+        self.core.members.roster.save()
+        write = partial(self._write, self._database.save_status)
+        self._status_saver.save(write, now=self._loop.now, closing=closing)
 
     def _write(self, save: Callable[[T], None], what: T) -> str:
         """Gives the reason if it fails, since a full disk shouldn't stop the fleet."""

@@ -100,6 +100,7 @@ class StandbyDaemon:
     def _take_over(self, unsaved: dict[NodeId, Member]) -> None:
         self.broker = FleetBroker(self._loop, self._database, self._address, relay=self._relay)
         self.broker.socket.rank = self._connection.identity.id
+        self.broker.core.status.serving_standby = self._connection.identity.id
         self.broker.core.members.learn(unsaved)
 
     def _stand_down(self) -> None:

@@ -25,7 +25,7 @@ class PartRecord(Wire, tag="part", kw_only=True):
 
     car: NodeId
     round: Round
-    answered_at: Seconds  # when the car first answered that round's refresh
+    answered_at: Seconds  # when the car first answered that round's refresh, or got past a fault
 
 
 class AnswerRecord(Wire, tag="answer", kw_only=True):

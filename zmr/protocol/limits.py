@@ -12,7 +12,7 @@ REST = 15.0  # between the heartbeats of an idle car behind NAT, which keeps the
 FAR = 0.1  # the round trip from which it pays to do things ahead
 LONGEST_ROUND_TRIP = 3.0  # A longer one counts as this.
 LATE = 2.0  # a worker's work may be redone elsewhere
-LOST = 10.0  # a worker is shown as failed
+LOST = 10.0  # a worker is shown as lost
 SEARCH = 1.5  # silence from the broker after which a machine looks for another
 TAKEOVER = 2.0  # silence from the broker after which a standby serves
 SETTLE = 1.0  # after a car first brings a share, for those that were started with it
@@ -85,6 +85,7 @@ MAX_NAME = 100  # characters in a job's name, or in a label's key or value
 SKIPS = 1000  # what `skip_bad_records=True` allows
 MAX_SKIPS = 50_000
 RECENT_JOBS = 50
+SHOWN_SKIPS = 20  # of a job's skipped records, in the status
 
 # Detached jobs
 DETACHED_REDUCERS = 4  # by default, since there may be no worker to count when one is submitted

@@ -354,6 +354,7 @@ class JobStatus(Wire, kw_only=True):
     fault: Fault | None = None
     worker: Name = ""  # on which the fault was
     summary_number: Count = 0  # With no `summary`, the one of this number still holds.
+    answered: TaskCount = TaskCount()  # of its cars
 
 
 class ClientUpdate(Message, kw_only=True):
@@ -415,14 +416,20 @@ class DetachedStatus(Wire, kw_only=True):
     seconds: Seconds | None  # that it took, if it has come to rest
     waiting: Text
     error: Text
-    cars: TaskCount  # those that have a part in, of those chosen
-    missing: list[Name]
-    troubles: dict[Name, Text]  # why some of those are
+    cars: TaskCount  # those in `answered_at`, of those chosen
+    missing: list[Name]  # those with no part in
+    troubles: dict[Name, Text]  # why some cars haven't answered
     working: dict[NodeId, float]  # the cars that are in a round, and how far each is
     answer_job: str  # the job that is working out its answer just now, if any
-    stats: Stats  # This and the next two are of its latest answer.
+    stats: Stats  # This and the next three are of its latest answer.
     counters: dict[Text, int | float]
     skipped: Count
+    first_skipped: list[Skipped] = []
+    asked_at: Seconds = 0  # when it started, or was last refreshed
+    deadline: Seconds = 0  # when `result()` stops waiting for cars, if it is waiting and ever does
+    as_of: dict[Name, Seconds] = {}  # of each car's part
+    answered_at: dict[Name, Seconds] = {}  # for the cars whose part is from after `asked_at`
+    failed: list[Name] = []
 
 
 class KeeperReport(Message, kw_only=True):

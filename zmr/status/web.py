@@ -1,6 +1,5 @@
 """Serve the status page, its facts as JSON, and the metrics. Read-only, and on loopback alone."""
 
-import json
 import re
 import sys
 from collections.abc import Callable
@@ -10,23 +9,29 @@ from pathlib import Path
 from socketserver import TCPServer
 from urllib.parse import parse_qs
 
+from msgspec import json
+
 from zmr.errors import Error
+from zmr.protocol.status import FleetStatus
 
 PORT = 7469
-_FILES = {
-    "/": ("page.html", "text/html"),
-    "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
-}
+_FOLDER = Path(__file__).with_name("page")
+_KINDS = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 # Any other name may be a web site's own, pointed at this machine to read the page.
 _OWN_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d+)?", re.IGNORECASE)
 _POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 
 
 class Page(ThreadingHTTPServer):
-    def __init__(self, fetch: Callable[[str], bytes], port: int | None) -> None:
-        """`fetch` gives the facts, with the timeline of the job that it is given."""
+    def __init__(self, fetch: Callable[[str], bytes], port: int | None, *, served_by: str) -> None:
+        """`fetch` gives a `FleetStatus` as JSON, with all of the job that it is given.
+
+        `served_by` is what the page calls this process, once it no longer answers.
+        """
         self.fetch = fetch
+        self.served_by = served_by
+        self.files = {f"/{path.name}": path for path in _FOLDER.iterdir() if path.suffix in _KINDS}
+        self.files["/"] = _FOLDER / "index.html"
         try:
             super().__init__(("127.0.0.1", PORT if port is None else port), _Handler)
         except OSError as error:
@@ -47,23 +52,23 @@ class _Handler(BaseHTTPRequestHandler):
     server: Page
     protocol_version = "HTTP/1.1"
     timeout = 30
+    disable_nagle_algorithm = True  # Or a small body would wait 40 ms behind its headers.
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
         try:
             if not _OWN_HOST.fullmatch(self.headers.get("Host", "")):
                 self._send(b"use http://127.0.0.1", status=HTTPStatus.FORBIDDEN)
-            elif path in _FILES:
-                name, kind = _FILES[path]
-                self._send(Path(__file__).with_name(name).read_bytes(), kind)
+            elif file := self.server.files.get(path):
+                self._send(file.read_bytes(), _KINDS[file.suffix])
             elif path == "/status.json":
-                self._send(
-                    self.server.fetch(parse_qs(query).get("job", [""])[0]), "application/json"
-                )
+                job = parse_qs(query).get("job", [""])[0]
+                self._send(self.server.fetch(job), "application/json")
             elif path == "/metrics":
                 from zmr.status import metrics
 
-                self._send(metrics.render(json.loads(self.server.fetch(""))), metrics.KIND)
+                fleet = json.decode(self.server.fetch(""), type=FleetStatus)
+                self._send(metrics.render(fleet), metrics.KIND)
             else:
                 self._send(b"not found", status=HTTPStatus.NOT_FOUND)
         except Error as error:
@@ -75,6 +80,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Content-Security-Policy", _POLICY)
         self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("Served-By", self.server.served_by)
         self.send_header("Cache-Control", "no-store")
         self.end_headers()
         self.wfile.write(body)

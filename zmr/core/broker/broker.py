@@ -8,13 +8,13 @@ handled, always in the same order:
     3. place tasks on workers
     4. answer the workers and the clients
 
-The broker stores its roster and nothing of any running job. It rebuilds those from the reports
-of their owners and workers, so a restart and a standby need no code of their own here.
+The broker stores its roster, and of a running job only what the status shows. It rebuilds jobs from
+the reports of their owners and workers, so a restart and a standby need no code of their own here.
 """
 
 from msgspec import json
 
-from zmr.core.broker import probes, shares, view, waits
+from zmr.core.broker import probes, shares, waits
 from zmr.core.broker.calls import Calls
 from zmr.core.broker.clients import ClientTalk
 from zmr.core.broker.fleet_job import FleetJob
@@ -23,7 +23,7 @@ from zmr.core.broker.members import ClientRestarted, WorkerGone, WorkerGreeted, 
 from zmr.core.broker.outbox import BrokerCommand
 from zmr.core.broker.roster import Roster
 from zmr.core.broker.state import BrokerState
-from zmr.core.broker.view import Facts
+from zmr.core.broker.status import StatusView
 from zmr.core.broker.workers import WorkerTalk
 from zmr.core.jobs.failures import Failure
 from zmr.core.nodes import Node, Origin
@@ -62,6 +62,7 @@ class Broker:
         self._workers = WorkerTalk(self.state)
         self._clients = ClientTalk(self.state)
         self._keeper = KeeperTalk(self.state)
+        self.status = StatusView(self.state, workers=self._workers, keeper=self._keeper)
         self.calls = Calls(self.members, self.state.outbox, secret=secret, epoch=epoch)
         self._secret = secret
         self._swept_at = 0.0
@@ -87,7 +88,7 @@ class Broker:
             case Call() if node.role is not Role.STANDBY:
                 self.calls.hear(node, message, now)
             case KeeperReport() if node.id == self.members.roster.keeper:
-                self._keeper.hear(node, message, now)
+                self._keeper.hear(node, message)
             case Mail() if node.role is not Role.STANDBY:
                 self._keeper.forward(node, message, now)
             case Follow() if node.role is Role.STANDBY:
@@ -128,6 +129,7 @@ class Broker:
             self._swept_at = now
             self.members.notice_silence(now, owners={job.owner for job in state.jobs.values()})
             self._follow_members(now)
+            state.history.notice_time(now)
 
         offer_to_all = False
         for job in list(state.jobs.values()):
@@ -177,7 +179,7 @@ class Broker:
         owner = self.members.nodes[job.owner]
         disowned = owner.reported - job.lease_renewed_at > limits.LOST
         silence = now - max(job.lease_renewed_at, owner.heard)
-        return disowned or silence > max(job.spec.wait, limits.LEASE)
+        return disowned or silence > job.lease
 
     # What a client may ask besides
 
@@ -185,7 +187,7 @@ class Broker:
         reply = AdminReply(request.number)
         match request.action:
             case AdminAction.STATUS:
-                reply.body = json.encode(self.facts(now, request.name))
+                reply.body = json.encode(self.status.fleet(now, chosen=request.name))
             case AdminAction.PROBE:
                 trials = probes.run(
                     request.name, client=client, state=self.state, talk=self._workers
@@ -216,45 +218,12 @@ class Broker:
     def _cancel(self, name: JobId, now: float) -> str:
         if job := self.state.jobs.get(name):
             self.state.end(job, JobStatus(job=name, state=JobState.CANCELLED), now)
+        elif self.state.history.is_interrupted(name):
+            self.state.end_unknown(JobStatus(job=name, state=JobState.CANCELLED))
         end = self.state.end_of(name)
         if end is None or end.state is not JobState.CANCELLED:
             return f"no job {name!r} is running; see `zmr status`"
         return ""
-
-    def facts(self, now: float, chosen: str = "") -> Facts:
-        """With the timeline of one job: the chosen one, or with "latest" the first in the list."""
-        running = {name: job for name, job in self.state.jobs.items() if not job.spec.detached}
-        jobs = [view.job(job, now, slots=self.members.workers.slots) for job in running.values()]
-        for detached in self._keeper.jobs:
-            jobs.append(self._keeper.facts(detached, now))
-            if answering := self.state.jobs.get(detached.answer_job):
-                running[detached.job] = answering
-        jobs += map(dict, reversed(self.state.recent))
-        if jobs and chosen == "latest":
-            chosen = jobs[0]["id"]
-        for facts in jobs:
-            kept = facts.pop("timeline", None)
-            if facts["id"] == chosen and kept:
-                facts["timeline"] = json.decode(kept)
-            elif facts["id"] == chosen and (job := running.get(chosen)):
-                facts["timeline"] = job.timeline.spans(job.scheduled.attempts.values(), now)
-            elif facts["id"] == chosen:
-                facts["timeline"] = []
-        nodes = sorted(self.members.nodes.values(), key=lambda node: node.name)
-        rounds = view.rounds_by_car(self._keeper.jobs)
-        return {
-            "workers": [
-                self._workers.facts(node, now, rounds=rounds.get(node.id, []))
-                for node in nodes
-                if node.role is Role.WORKER
-            ],
-            "standbys": [
-                view.standby(node, member=self.members.roster.members[node.id])
-                for node in nodes
-                if node.role is Role.STANDBY
-            ],
-            "jobs": jobs,
-        }
 
     def check(self) -> None:
         self.state.check()

@@ -32,6 +32,8 @@ class Cars:
         self._given_up_earlier = given_up_earlier
         self._parts: dict[NodeId, Task] = {}
         self._progress: dict[NodeId, PartProgress] = {}
+        self._answers: dict[NodeId, Outcome] = {}
+        self._answers_basis = (-1, False)
 
     def enlist(self, names: dict[NodeId, str]) -> None:
         # The order of values goes by the cars' names.
@@ -43,6 +45,19 @@ class Cars:
 
     def outputs(self) -> dict[NodeId, Outcome]:
         return {car: task.output for car, task in self._parts.items() if task.output}
+
+    def answers(self) -> dict[NodeId, Outcome]:
+        """The outputs, bar any that left with its car and is still needed."""
+        is_needed = self._job.needs(self._job.with_parts)
+        basis = self._job.with_parts.revision, is_needed
+        if basis != self._answers_basis:
+            self._answers_basis = basis
+            self._answers = {
+                car: task.output
+                for car, task in self._parts.items()
+                if task.output and not (is_needed and task.unfinished)
+            }
+        return self._answers
 
     def leave_out(self, car: NodeId, *, why: str = "") -> None:
         if car not in self.missing:
@@ -81,6 +96,10 @@ class Cars:
 
     def running_maps(self, car: NodeId) -> int:
         return self._progress[car].running if car in self._progress else 0
+
+    def mapped_share(self, car: NodeId) -> float | None:
+        progress = self._progress.get(car)
+        return round(progress.mapped / progress.maps, 2) if progress and progress.maps else None
 
     def start_collecting(self) -> None:
         self.collecting = True

@@ -71,7 +71,7 @@ class ClientTalk:
         fault = Fault(Cause.INPUT, ending.error) if ending.error else None
         end = JobStatus(job=ending.job, state=ending.state, fault=fault)
         if (job := self._state.jobs.get(ending.job)) is None:
-            self._state.remember_end(ending.job, self._state.end_of(ending.job) or end)
+            self._state.end_unknown(end)
         elif job.owner == client.id:
             self._state.end(job, end, now)
         return end

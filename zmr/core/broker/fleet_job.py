@@ -20,6 +20,7 @@ class Waits:
 
     what: str = ""
     idle: float = 0  # seconds for which it has waited with nothing running, since its last progress
+    is_idle: bool = False  # Those seconds are growing now.
     progress: int = 0  # the job's, when this was last looked at
     progressed_at: float = 0
     looked_at: float = 0
@@ -66,7 +67,7 @@ class FleetJob:
         self.reduces_began: float | None = None
         self.lease_renewed_at = now
         self.waits = Waits(progressed_at=now, looked_at=now)
-        self.timeline = Timeline(now)
+        self.timeline = Timeline(now - earlier.stats.seconds)
         self.printed: list[Printed] = []
         # By worker and attempt, so that one that comes back needn't send them again.
         self.outcomes: dict[NodeId, dict[int, Outcome]] = {}
@@ -110,6 +111,11 @@ class FleetJob:
         """Until a car or a worker comes, nothing of it will run or be fetched."""
         is_collecting = any(self.cars.to_collect())
         return bool(self.waits.what) and not self.scheduled.attempts and not is_collecting
+
+    @property
+    def lease(self) -> float:
+        """How long it outlasts its owner's silence."""
+        return max(self.spec.wait, limits.LEASE)
 
     def left_out(self) -> dict[str, str]:
         """The workers that the job does without for a reason, by name."""

@@ -46,6 +46,7 @@ def status(job: FleetJob, nodes: Mapping[NodeId, Node]) -> JobStatus:
         parts=parts,
         parts_heard=job.cars.parts_heard,
         has_cars=bool(job.cars.names),
+        answered=TaskCount(done=len(job.cars.answers()), total=len(job.cars.names)),
     )
 
 
@@ -150,12 +151,14 @@ def summary(job: FleetJob, members: Mapping[NodeId, Member], now: float) -> Summ
 
 
 def _in_input_order(stage: Stage) -> list[Outcome]:
-    def first_path(task: Task) -> int:
-        if task.output and task.output.part:
-            return min(task.output.part.matched, default=0)
-        return task.split.path if task.split else 0
+    return [task.output for task in sorted(stage.tasks.values(), key=input_order) if task.output]
 
-    return [task.output for task in sorted(stage.tasks.values(), key=first_path) if task.output]
+
+def input_order(task: Task) -> tuple[int, bool, int]:
+    """A key that sorts a stage's tasks as a plain loop would meet their records."""
+    if task.output and task.output.part:
+        return min(task.output.part.matched, default=0), False, task.id.number
+    return task.split.path if task.split else 0, True, task.id.number
 
 
 def _cars(job: FleetJob, members: Mapping[NodeId, Member]) -> dict[str, CarTally]:

@@ -4,9 +4,8 @@ The broker decides nothing about detached jobs, so any number of them cost it no
 wait. It holds only what the keeper has last said of each, for the status.
 """
 
-from zmr.core.broker import view
 from zmr.core.broker.state import BrokerState
-from zmr.core.broker.view import Facts
+from zmr.core.broker.view import detached, figures
 from zmr.core.nodes import Node
 from zmr.protocol.messages import (
     DetachedStatus,
@@ -37,10 +36,15 @@ class KeeperTalk:
         return node if is_here else None
 
     @property
+    def is_away(self) -> bool:
+        """Or it has yet to list its jobs. A standby has no keeper at all."""
+        return not (self._keeper and self._jobs_heard)
+
+    @property
     def edition(self) -> int:
         return self._edition if self._keeper else 0
 
-    def hear(self, keeper: Node, report: KeeperReport, now: float) -> None:
+    def hear(self, keeper: Node, report: KeeperReport) -> None:
         if report.session == self._session and report.number <= self._last_report:
             return
         if report.session != self._session:
@@ -50,7 +54,7 @@ class KeeperTalk:
         self._edition = report.edition
         if report.jobs is not None:
             self._jobs_heard = report.number
-            self._take_jobs(report.jobs, now)
+            self._take_jobs(report.jobs)
         self._update(keeper, has_revision=report.roster_revision)
 
     def _update(self, keeper: Node, *, has_revision: int | None) -> None:
@@ -64,12 +68,15 @@ class KeeperTalk:
         )
         self._state.outbox.send(keeper.id, update)
 
-    def _take_jobs(self, jobs: list[DetachedStatus], now: float) -> None:
+    def _take_jobs(self, jobs: list[DetachedStatus]) -> None:
         kept = {job.job for job in jobs}
         for job in self.jobs:
             if job.job not in kept:
-                ending = {"state": JobState.CANCELLED, "phase": None, "waiting": "", "advice": ""}
-                self._state.add_recent(self.facts(job, now) | ending)
+                shown = detached.job(
+                    job, answering=None, keeper_is_away=False, members=self._members
+                )
+                shown.state = JobState.CANCELLED
+                self._state.history.add(figures.at_rest(shown))
         self.jobs = jobs
 
     def forward(self, sender: Node, mail: Mail, now: float) -> None:
@@ -92,14 +99,3 @@ class KeeperTalk:
             roster_is_settled=now >= self._members.newcomers_until,
         )
         self._state.outbox.send(receiver.id, forwarded)
-
-    def facts(self, job: DetachedStatus, now: float) -> Facts:
-        answering = None
-        if running := self._state.jobs.get(job.answer_job):
-            answering = view.job(running, now, slots=self._members.workers.slots)
-        return view.detached_job(
-            job,
-            answering=answering,
-            keeper_is_here=self._keeper is not None,
-            wall_time=self._members.wall_time,
-        )

@@ -23,6 +23,7 @@ from zmr.core import versions
 from zmr.core.broker.clones import Lives
 from zmr.core.broker.outbox import Outbox
 from zmr.core.broker.roster import Roster
+from zmr.core.broker.sightings import Sighting, sighting
 from zmr.core.nodes import Node, Origin, PresentWorkers
 from zmr.protocol import limits
 from zmr.protocol.messages import (
@@ -37,6 +38,7 @@ from zmr.protocol.messages import (
     Welcome,
 )
 from zmr.protocol.model import Address, NodeId
+from zmr.protocol.status import Absence
 from zmr.text import one_line
 
 
@@ -64,9 +66,14 @@ Change = WorkerGreeted | WorkerGone | WorkerRemoved | ClientRestarted
 
 class Membership:
     def __init__(
-        self, roster: Roster, outbox: Outbox, *, known: Callable[[NodeId], list[int]]
+        self,
+        roster: Roster,
+        outbox: Outbox,
+        *,
+        known: Callable[[NodeId], list[int]],
+        held: Callable[[NodeId], list[str]],
     ) -> None:
-        """`known` gives what a `Welcome` says of a worker's outcomes."""
+        """`known` gives what a `Welcome` says of a worker's outcomes, and `held` its tasks."""
         self.roster = roster
         self.nodes = {
             key: roster.node(key) for key, car in roster.members.items() if not car.removed
@@ -76,9 +83,10 @@ class Membership:
         self.changes: list[Change] = []  # for the broker to empty
         self.newcomers_until = 0.0  # Until then, more new or relabelled cars may be about to join.
         self.wall_time = 0.0  # The broker's loop keeps this up to date. No timeout goes by it.
-        self.last_seen: dict[NodeId, float] = {}  # by that clock
+        self.sightings: dict[NodeId, Sighting] = {}  # of each machine, when it last went away
         self._outbox = outbox
         self._known = known
+        self._held = held
         self._in_session: dict[NodeId, Node] = {}  # the workers and standbys, without those away
         self._lives: defaultdict[NodeId, Lives] = defaultdict(Lives)
         self._notice = self._write_notice()
@@ -114,7 +122,7 @@ class Membership:
         if hello.role is not Role.CLIENT and self._enrol(origin.node, origin.address, hello, now):
             node = self.nodes[origin.node] = self.roster.node(origin.node)
             node.heard = now - limits.LOST
-            self.last_seen[node.id] = self.wall_time
+            self.sightings[node.id] = Sighting(time=self.wall_time)
         self._outbox.send(origin.node, Refused(reason, is_mismatch=True))
         self._outbox.log("refused", level="warning", reason=reason, name=hello.machine.name)
 
@@ -173,10 +181,9 @@ class Membership:
 
     def hear_report(self, node: Node, members_hash: int, now: float) -> None:
         node.reported = now
+        node.seen_at = self.wall_time
         if members_hash != self._notice.members_hash:
             self._outbox.send(node.id, self._welcome(node))
-        if node.role is Role.WORKER:
-            self.last_seen[node.id] = self.wall_time
         if node.present:
             return
         node.present = True
@@ -187,7 +194,8 @@ class Membership:
             node.since = now
 
     def hear_goodbye(self, node: Node, now: float) -> None:
-        self.close_session(node, "left")
+        node.seen_at = self.wall_time
+        self.close_session(node, "left", said_goodbye=True)
         node.heard = now - limits.LOST - node.leeway
 
     def note_relayed(self, node: Node, now: float) -> None:
@@ -199,7 +207,12 @@ class Membership:
             worker.roused_at = now
         worker.is_resting = is_resting
 
-    def close_session(self, node: Node, how: str) -> None:
+    def close_session(self, node: Node, how: str, *, said_goodbye: bool = False) -> None:
+        if node.role is not Role.CLIENT and node.present:
+            held = [] if said_goodbye else self._held(node.id)
+            unannounced = Absence.FAILED if held else Absence.OFF
+            absence = Absence.LEFT if said_goodbye else unannounced
+            self.sightings[node.id] = sighting(node, absence=absence, held=held)
         if node.role is Role.WORKER and node.present:
             self.changes.append(WorkerGone(node, how))
         self.workers.discard(node)
@@ -219,6 +232,15 @@ class Membership:
             if client.id not in owners and client.is_lost(now):
                 del self.clients[client.id]
                 del self.nodes[client.id]
+
+    @property
+    def here(self) -> list[NodeId]:
+        """The workers and standbys that are present."""
+        return [key for key, node in self._in_session.items() if node.present]
+
+    def sighting_now(self, key: NodeId) -> Sighting:
+        """What the next broker should remember of one of those, if this broker goes first."""
+        return sighting(self.nodes[key], absence=Absence.OFF, held=self._held(key))
 
     def refuse(
         self, sender: NodeId, address: Address, reason: str, *, session: int | None = None

@@ -1,40 +1,46 @@
 """The broker's jobs: those that run, and what it remembers of those that have ended."""
 
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict
 from itertools import chain, count
 
-from msgspec import json
-
-from zmr.core.broker import view
 from zmr.core.broker.fleet_job import FleetJob
+from zmr.core.broker.history import History
 from zmr.core.broker.members import Membership
 from zmr.core.broker.outbox import Outbox
 from zmr.core.broker.roster import Roster
-from zmr.core.broker.view import Facts
+from zmr.core.broker.view import jobs as job_view
 from zmr.core.jobs.failures import Failure
 from zmr.core.jobs.scheduler import Scheduler
 from zmr.protocol import limits
 from zmr.protocol.messages import JobRequest, JobState, JobStatus
 from zmr.protocol.model import JobId, NodeId
+from zmr.text import printable, some_of
 
 
 class BrokerState:
     def __init__(self, roster: Roster, *, epoch: int) -> None:
         self.outbox = Outbox()
-        self.members = Membership(roster, self.outbox, known=self._known_outcomes)
+        self.members = Membership(
+            roster, self.outbox, known=self._known_outcomes, held=self._held_tasks
+        )
         self.scheduler = Scheduler(
             nodes=self.members.nodes, workers=self.members.workers, attempt_ids=count(epoch << 32)
         )
         self.jobs: dict[JobId, FleetJob] = {}
         self.just_ended: list[tuple[FleetJob, JobStatus]] = []  # since the last step
-        self.recent: deque[Facts] = deque(maxlen=limits.RECENT_JOBS)
-        self.unsaved = 0  # of `recent`
+        self.history = History()
         self._ended: OrderedDict[JobId, JobStatus | None] = OrderedDict()  # None: it may resume.
         self._unknown_since: OrderedDict[JobId, float] = OrderedDict()
 
     def _known_outcomes(self, worker: NodeId) -> list[int]:
         outcomes = (job.outcomes.get(worker, {}).values() for job in self.jobs.values())
         return [outcome.fingerprint() for outcome in chain.from_iterable(outcomes)]
+
+    def _held_tasks(self, worker: NodeId) -> list[str]:
+        tasks = defaultdict[JobId, list[str]](list)
+        for attempt in self.scheduler.attempts.on(worker).values():
+            tasks[attempt.job].append(str(attempt.task))
+        return [f"{some_of(names)} of job {job}" for job, names in tasks.items()]
 
     def begin(self, request: JobRequest, *, owner: NodeId, now: float) -> FleetJob:
         job = FleetJob(
@@ -46,6 +52,7 @@ class BrokerState:
         )
         self.jobs[job.id] = job
         self.scheduler.add(job.scheduled)
+        self.history.forget(job.id)
         self._ended.pop(job.id, None)
         self._unknown_since.pop(job.id, None)
         event = "job resumed" if request.checkpoint else "job began"
@@ -61,15 +68,16 @@ class BrokerState:
         self.remember_end(job.id, end if for_good else None)
         self.just_ended.append((job, end))
         if not job.spec.detached:  # The status shows its detached job instead.
-            # As text, a timeline takes far less memory than as lists.
-            timeline = json.encode(job.timeline.spans((), now)).decode()
-            self.add_recent(view.job(job, now, end=end) | {"timeline": timeline})
+            self.history.add(job_view.ended(job, end, members=self.members, now=now))
         seconds = round(now - job.began, 3)
         self.outbox.log("job ended", job=job.id, state=end.state.value, seconds=seconds)
 
-    def add_recent(self, facts: Facts) -> None:
-        self.recent.append(facts)
-        self.unsaved += 1
+    def end_unknown(self, end: JobStatus) -> None:
+        """The end of a job that this broker doesn't run, such as one from before its restart."""
+        self.remember_end(end.job, self.end_of(end.job) or end)
+        if self.history.is_interrupted(end.job):
+            error = printable(end.fault.error, 4000) if end.fault else None
+            self.history.end_interrupted(end.job, end.state, error=error)
 
     def fail(self, job: FleetJob, failure: Failure, now: float) -> None:
         fault, worker = failure

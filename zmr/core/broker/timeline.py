@@ -2,33 +2,21 @@
 
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, NamedTuple
 
 from zmr.core.jobs.attempts import Attempt, Fate, Purpose
-from zmr.protocol.model import Phase, TaskId, TaskKind
+from zmr.protocol.model import Phase, TaskKind
+from zmr.protocol.status import Span
 
 _PLAIN_SPANS = 600
 _NOTABLE_SPANS = 200
 
 
-class _Span(NamedTuple):
-    worker: str
-    task: TaskId
-    start: float
-    end: float
-    fate: str
-    why: str
-
-    def facts(self) -> dict[str, Any]:
-        shown = {"task": str(self.task), "start": round(self.start, 3), "end": round(self.end, 3)}
-        return self._asdict() | shown
-
-
 class Timeline:
     def __init__(self, began: float) -> None:
+        """If the job began under an earlier broker, then `began` is before this one's time."""
         self._began = began
-        self._plain: deque[_Span] = deque(maxlen=_PLAIN_SPANS)
-        self._notable: deque[_Span] = deque(maxlen=_NOTABLE_SPANS)
+        self._plain: deque[Span] = deque(maxlen=_PLAIN_SPANS)
+        self._notable: deque[Span] = deque(maxlen=_NOTABLE_SPANS)
 
     def add(self, attempt: Attempt, now: float) -> None:
         """Of one that has just ended."""
@@ -38,23 +26,23 @@ class Timeline:
         is_plain = attempt.fate is Fate.FINISHED and not span.why
         (self._plain if is_plain else self._notable).append(span)
 
-    def spans(self, active: Iterable[Attempt], now: float) -> list[dict[str, Any]]:
+    def spans(self, active: Iterable[Attempt], now: float) -> list[Span]:
         under_way = [
             self._span(attempt, attempt.phase.name.lower(), now)
             for attempt in active
             if attempt.phase is not Phase.WAITING
         ]
-        return [span.facts() for span in [*self._plain, *self._notable, *under_way]]
+        return [*self._plain, *self._notable, *under_way]
 
-    def _span(self, attempt: Attempt, fate: str, now: float) -> _Span:
+    def _span(self, attempt: Attempt, fate: str, now: float) -> Span:
         # A part's seconds are those of all its tasks, which may have run side by side.
         timed_by_worker = attempt.seconds is not None and attempt.task.kind is not TaskKind.PART
         start = now - (attempt.seconds or 0) if timed_by_worker else attempt.phase_began
-        return _Span(
+        return Span(
             worker=attempt.worker_name,
-            task=attempt.task,
-            start=max(start - self._began, 0),
-            end=now - self._began,
+            task=str(attempt.task),
+            start=round(max(start - self._began, 0), 3),
+            end=round(now - self._began, 3),
             fate=fate,
             why="" if attempt.purpose is Purpose.MOVE else attempt.purpose.value,
         )

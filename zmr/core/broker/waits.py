@@ -89,6 +89,7 @@ def _count_time(job: FleetJob, *, is_idle: bool, now: float) -> None:
         waits.link_trouble_since = None
     elif is_idle:
         waits.idle += now - waits.looked_at
+    waits.is_idle = is_idle
     waits.looked_at = now
     if trouble.broken_links != waits.broken_links and waits.link_trouble_since is None:
         waits.link_trouble_since = now - limits.UNREACHABLE  # It took that long to find out.

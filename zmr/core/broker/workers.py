@@ -11,9 +11,7 @@ A worker behind NAT is taken to be on a metered link. While no job needs it, it 
 from collections import ChainMap, defaultdict
 from dataclasses import dataclass, field
 
-from zmr.core.broker import view
 from zmr.core.broker.state import BrokerState
-from zmr.core.broker.view import Facts
 from zmr.core.jobs.attempts import Attempt, Fate
 from zmr.core.nodes import Node
 from zmr.protocol import limits
@@ -44,27 +42,15 @@ class WorkerTalk:
         self._orders: dict[NodeId, WorkerOrders] = {}  # to be sent
         self._unconfirmed: list[Attempt] = []  # to be ordered again
         self._keeper_edition = 0
-        self._had_when_lost: dict[NodeId, list[str]] = {}
 
     def probed(self, worker: NodeId) -> Probed | None:
         return self._sessions[worker].probed
 
-    def facts(self, worker: Node, now: float, *, rounds: list[Facts]) -> Facts:
-        return view.worker(
-            worker,
-            member=self._state.members.roster.members[worker.id],
-            attempts=self._attempts.on(worker.id).values(),
-            rounds=rounds if worker.present else [],
-            sending=self._sessions[worker.id].sending if worker.present else 0,
-            had=[] if worker.present else self._had_when_lost.get(worker.id, []),
-            last_seen=self._state.members.last_seen.get(worker.id),
-            now=now,
-        )
+    def sending(self, worker: NodeId) -> int:
+        return self._sessions[worker].sending
 
     def lose(self, worker: Node, how: str) -> None:
-        attempts = self._attempts.on(worker.id).values()
-        self._had_when_lost[worker.id] = view.tasks_by_job(attempts)
-        facts = {"worker": worker.name, "tasks": len(attempts)}
+        facts = {"worker": worker.name, "tasks": len(self._attempts.on(worker.id))}
         self._state.outbox.log(f"worker {how}", level="warning", **facts)
         self._sessions.pop(worker.id, None)
         self._orders.pop(worker.id, None)

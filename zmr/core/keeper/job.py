@@ -123,7 +123,10 @@ class DetachedJob:
         """It takes the place of the car's earlier one. With no blobs, it has the same part."""
         earlier = self.parts.get(car)
         is_first = earlier is None or earlier.round.refresh < latest.refresh
-        answered_at = earlier.answered_at if earlier and not is_first else wall_time
+        has_recovered = earlier and earlier.round.fault and not latest.fault
+        answered_at = wall_time
+        if earlier and not (is_first or has_recovered):
+            answered_at = earlier.answered_at
         record = PartRecord(car=car, round=latest, answered_at=answered_at)
         self._archive.put(self.id, car, record, blobs)
         self.parts[car] = record

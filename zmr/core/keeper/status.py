@@ -10,6 +10,7 @@ from zmr.core.keeper.answers import Answers
 from zmr.core.keeper.job import DetachedJob
 from zmr.core.keeper.state import KeeperState
 from zmr.core.keeper.verdict import Verdict
+from zmr.protocol import limits
 from zmr.protocol.messages import DetachedStatus, JobState, Stats, TaskCount
 from zmr.protocol.model import JobId
 from zmr.text import printable, some_of
@@ -51,11 +52,11 @@ class Standings:
                 revision=job.revision,
                 deadline=deadline if deadline > wall_time else math.inf,
                 verdict=judged,
-                status=self._status(job, judged),
+                status=self._status(job, judged, deadline=deadline),
             )
         return known
 
-    def _status(self, job: DetachedJob, judged: Verdict) -> DetachedStatus:
+    def _status(self, job: DetachedJob, judged: Verdict, *, deadline: float) -> DetachedStatus:
         answer = self._answers.stored(job)
         summary = answer.summary if answer else None
         run = self._answers.runs.get(job.id)
@@ -70,6 +71,10 @@ class Standings:
         if run and not self._state.owner.slots:
             waiting = some_of([*judged.awaited[:10], "a worker to reduce on"])
         has_ended = answer and is_over and not job.spec.every
+        may_give_up = judged.awaited and not judged.failure and job.spec.wait < limits.FOREVER
+        answered_at = {
+            job.cars[car]: job.parts[car].answered_at for car in job.delivered if not job.owes(car)
+        }
         return DetachedStatus(
             job=job.id,
             spec=job.spec,
@@ -78,7 +83,7 @@ class Standings:
             seconds=max(answer.ended - job.record.started, 0) if answer and has_ended else None,
             waiting=waiting,
             error=printable(error, 4000),
-            cars=TaskCount(done=len(job.delivered), total=len(job.cars)),
+            cars=TaskCount(done=len(answered_at), total=len(job.cars)),
             missing=missing,
             troubles=judged.reasons,
             working=dict(job.working),
@@ -86,6 +91,12 @@ class Standings:
             stats=summary.stats if summary else Stats(),
             counters=summary.counters if summary else {},
             skipped=len(summary.skipped) if summary else 0,
+            first_skipped=summary.skipped[: limits.SHOWN_SKIPS] if summary else [],
+            asked_at=job.record.asked_at,
+            deadline=deadline if may_give_up else 0,
+            as_of={job.cars[car]: latest.as_of for car, latest in job.delivered.items()},
+            answered_at=answered_at,
+            failed=judged.failed,
         )
 
     def _error(self, job: DetachedJob, judged: Verdict, *, missing: list[str]) -> str:

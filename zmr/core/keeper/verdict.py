@@ -19,6 +19,7 @@ class Verdict(NamedTuple):
     awaited: list[str]  # the names of the cars that `result()` still waits for
     failure: Failure | None  # what it raises
     reasons: dict[str, str]  # by name, for each car that has failed or is held up
+    failed: list[str]  # the names of the cars for which waiting won't help
 
     @property
     def is_complete(self) -> bool:
@@ -37,22 +38,24 @@ def judge(job: DetachedJob, wall_time: float) -> Verdict:
     for car in filter(job.owes, job.gone):
         reasons[job.cars[car]] = _GONE
 
+    failed = sorted(job.cars[car] for car in failures)
     first_failure = failures[min(failures, key=job.cars.__getitem__)] if failures else None
+    waiting = Verdict(awaited=owing, failure=None, reasons=reasons, failed=failed)
     if first_failure and not job.spec.partial:
-        return Verdict(owing, first_failure, reasons)
+        return waiting._replace(failure=first_failure)
     if owing and wall_time < deadline(job):
-        return Verdict(owing, None, reasons)
+        return waiting
     if owing and not job.spec.partial:
         error = (
             f"{some_of(owing)} stayed away for {job.spec.wait:g} s, with files that the job needs. "
             "It goes on waiting, and so_far() has the answer of the others"
         )
         whys = [f"{name}: {reasons[name]}" for name in owing[:NAMED] if name in reasons]
-        return Verdict(owing, _of_the_fleet("\n".join([error, *whys])), reasons)
+        return waiting._replace(failure=_of_the_fleet("\n".join([error, *whys])))
     if job.spec.shares and not job.delivered:
         error = f"no car gave its part, so there is no result; it needs {some_of(owing) or 'one'}"
-        return Verdict(owing, first_failure or _of_the_fleet(error), reasons)
-    return Verdict([], None, reasons)
+        return waiting._replace(failure=first_failure or _of_the_fleet(error))
+    return waiting._replace(awaited=[])
 
 
 def deadline(job: DetachedJob) -> float:

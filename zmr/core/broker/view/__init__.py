@@ -1,0 +1,1 @@
+"""Turn the broker's state into the model in `protocol/status.py`. Nothing here changes it."""
