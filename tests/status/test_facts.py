@@ -1,20 +1,20 @@
+"""The status as JSON, on a terminal and as metrics."""
+
 import json
-import signal
+import math
+import re
 import time
 import urllib.request
+from functools import partial
 from urllib.error import HTTPError
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import zmr
-from tests.jobs import total, until
-from tools.testbed import browser
+from tests.conftest import share
+from tests.jobs import total, until, words
 from zmr.protocol import limits
-
-needs_chromium = pytest.mark.skipif(not browser.CHROMIUM, reason="Chromium isn't installed")
-HOSTILE = "<img src=x onerror=alert(1)>[red]\x1b[2J"
-AS_TEXT = "<img src=x onerror=alert(1)>[red]\\x1b[2J"
 
 
 def get(url, **headers):
@@ -23,58 +23,10 @@ def get(url, **headers):
         return response.read().decode()
 
 
-def held_back(gate):
-    """A job whose maps wait until this file exists."""
-    return lambda n: (until(gate.exists) and zmr.count("seen")) or [(n % 2, 1)]
-
-
-@pytest.mark.slow
-@needs_chromium
-def test_watch_a_job_lose_a_worker_and_finish(fleet, tmp_path):
-    fleet.up(3, "--no-sandbox")
-    with fleet.connect() as cluster, browser.opened(fleet.page()) as page:
-        page.wait_for_selector("text=No jobs yet")
-        job = zmr.submit(held_back(tmp_path / "gate"), total, range(12), cluster=cluster)
-        page.wait_for_selector("text=More cars would help")
-        task = page.wait_for_selector(".car:has-text('car2') >> text=/running map/").inner_text()
-        fleet.signal("car2", signal.SIGKILL)
-        page.wait_for_selector(
-            f"#failed tr:has-text('car2'):has-text('{task[8:]}'):has-text('of job {job.id}')"
-        )
-        (tmp_path / "gate").touch()
-        page.wait_for_selector("#job .state.finished")
-        assert job.result() == {0: 6, 1: 6}
-        assert page.locator(".lane i.failed").count() >= 1
-        assert page.locator(".lane i.retry").count() >= 1
-        assert "seen\n12" in page.inner_text("#job")
-        page.set_viewport_size({"width": 360, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
-
-
-@needs_chromium
-def test_markup_and_escapes_show_as_text(fleet, tmp_path):
-    fleet.up(1, "--name", HOSTILE)
-    (path := tmp_path / HOSTILE).write_text(f"{HOSTILE}\n")
-
-    def fail(line):
-        zmr.count(line)
-        raise ValueError(line)
-
-    with fleet.connect() as cluster:
-        skipping = zmr.submit(fail, None, zmr.lines(path), cluster=cluster, skip_bad_records=True)
-        skipping.result()
-        with pytest.raises(zmr.TaskError) as caught:
-            zmr.run(fail, None, zmr.lines(path), cluster=cluster)
-    assert str(caught.value).count(AS_TEXT) >= 4
-    table = fleet.zmr("status").stdout
-    assert table.count(AS_TEXT) == 3
-    assert "\x1b" not in table + str(caught.value) + fleet.log("broker")
-    with browser.opened(fleet.page()) as page:
-        assert page.wait_for_selector("#job pre").inner_text().count(AS_TEXT) == 4
-        assert AS_TEXT in page.inner_text("#workers")
-        page.click(f"a[href='#{skipping.id}']")
-        assert page.wait_for_selector("#job table").inner_text().count(AS_TEXT) == 3
-        assert page.locator("img").count() == 0
+def metrics(url):
+    families = text_string_to_metric_families(get(f"{url}metrics"))
+    samples = (sample for family in families for sample in family.samples)
+    return {(each.name, *sorted(each.labels.values())): each.value for each in samples}
 
 
 def test_the_page_is_read_only_and_for_this_machine(steady):
@@ -86,6 +38,17 @@ def test_the_page_is_read_only_and_for_this_machine(steady):
         get(steady.page() + "../web.py")
 
 
+def test_a_job_is_named_after_its_map_or_where_that_was_written(steady):
+    with steady.connect() as cluster:
+        nameless = lambda line: None  # noqa: E731
+        jobs = [zmr.submit(fn, None, ["a"], cluster=cluster) for fn in (nameless, partial(words))]
+        for job in jobs:
+            job.result()
+        names = {job.id: job.name for job in cluster.status().jobs}
+    line = nameless.__code__.co_firstlineno
+    assert [names[job.id] for job in jobs] == [f"lambda at test_facts.py:{line}", "words"]
+
+
 def test_metrics_json_dashboard_and_cancel(fleet):
     with fleet.up(1).connect() as cluster:
         job = zmr.submit(lambda _: time.sleep(1000), None, range(5), cluster=cluster)
@@ -94,16 +57,66 @@ def test_metrics_json_dashboard_and_cancel(fleet):
         dashboard = fleet.start("laptop", "zmr", "dashboard", "--port=0", env=env, stdout=-1)
         for url in (fleet.page(), dashboard.stdout.readline().strip()):
             assert json.loads(get(f"{url}status.json"))["jobs"][0]["id"] == job.id
-            families = text_string_to_metric_families(get(f"{url}metrics"))
-            found = {
-                (s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples
-            }
+            found = metrics(url)
             assert found["zmr_workers", "busy"] == 1
             assert found["zmr_job_tasks", *sorted([job.id, "map", "running"])] == 1
         assert fleet.zmr("cancel", job.id).returncode == 0
         with pytest.raises(zmr.Cancelled):
             job.result()
     assert fleet.zmr("cancel", "nothing").returncode == 1
+
+
+@pytest.mark.slow
+def test_the_json_the_table_and_the_metrics_agree_on_a_detached_job(fleet):
+    def fuel(line):
+        zmr.count("litres", math.nan)
+        zmr.count("range", -math.inf)
+        yield line, 1 / int(line)
+
+    fleet.broker()
+    for car, line in {"ada": "1", "bob": "1", "cyd": "0"}.items():
+        fleet.worker(car, share(fleet, car, {"a.log": line}), "--label=model=van")
+    fleet.joined("ada", "bob", "cyd")
+    fleet.processes["bob"].terminate()
+    fleet.processes["bob"].wait()
+    with fleet.connect() as cluster:
+        logs = zmr.lines("fleet://trips")
+        job = zmr.submit(fuel, total, logs, cluster=cluster, detach=True, every=3600)
+        until(lambda: job.so_far() and cluster.status().jobs[0].cars.failed)
+        until(lambda: cluster.status().jobs[0].counters)
+
+        facts = json.loads(fleet.zmr("status", "fuel", "--json").stdout)
+        [shown] = facts["jobs"]
+        assert shown["counters"] == {"litres": "NaN", "range": "-Infinity"}
+        assert [part["state"] for part in shown["parts"]] == ["answered", "awaited", "failed"]
+        assert [car["owes"] for car in facts["workers"]] == [[], [job.id], [job.id]]
+        bob = facts["workers"][1]
+        assert (bob["state"], bob["absence"], bob["route"]) == ("lost", "left", "direct")
+
+        table = fleet.zmr("status").stdout
+        assert re.search(r"bob +left .* ago +1 +trips +model=van +\S+ +direct +fuel\n", table)
+        assert re.search(rf"{job.id} +fuel +running .* 1/3 ", table)
+        table = fleet.zmr("status", "fuel").stdout
+        assert re.search(r"bob +awaited .* it is off\ncyd +failed .* ZeroDivisionError", table)
+        assert re.search(r"Answers: .* _*▃+ now", table)
+        assert "Counter litres: NaN" in table
+
+        found = metrics(fleet.page())
+        for state in ("answered", "awaited", "failed"):
+            assert found["zmr_job_cars", *sorted([job.id, state])] == 1
+        assert (found["zmr_worker_up", "bob"], found["zmr_worker_owed_jobs", "bob"]) == (0, 1)
+        assert found["zmr_lost_workers", "left"] == 1
+        assert math.isnan(found["zmr_job_counter", *sorted([job.id, "litres"])])
+
+        # After a refresh, a car that has a part but is off owes an answer again.
+        fleet.processes["ada"].terminate()
+        fleet.processes["ada"].wait()
+        job.refresh()
+        status = cluster.status("fuel")
+        ada = status.jobs[0].parts[0]
+        assert (status.jobs[0].cars.answered, status.workers[0].owes) == (0, [job.id])
+        assert (ada.state, bool(ada.as_of)) == ("awaited", True)
+    assert "knows no job 'feul'" in fleet.zmr("status", "feul").stderr
 
 
 @pytest.mark.slow

@@ -42,6 +42,7 @@ CASES = {
     "broker": broker.broker,
     "sandbox": fleets.sandbox,
     "page": fleets.page,
+    "thousand": fleets.thousand,
     "daemons": daemons.daemons,
     "refresh": detached.refresh,
     "so_far": detached.so_far,

@@ -4,9 +4,8 @@ import os
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from statistics import median
-from unittest import mock
 
 from msgspec import msgpack
 from msgspec.structs import replace
@@ -15,9 +14,8 @@ import zmr
 from tools.benchmark import data
 from tools.benchmark.daemons import load
 from tools.benchmark.inputs import timed
+from tools.testbed.crowd import brokers_files
 from tools.testbed.fleet import Fleet
-from zmr.daemons.broker_database import BrokerDatabase
-from zmr.daemons.keeper_database import KeeperDatabase
 from zmr.data.codec import Codec
 from zmr.data.partitions import deal
 from zmr.data.runs import RunWriter
@@ -130,10 +128,7 @@ def _so_far(key_of):
             options = {"combine": total, "cluster": cluster, "detach": True, "every": 86_400}
             job = zmr.submit(lambda key: [(key, 1)], total, zmr.lines("fleet://trips"), **options)
             job.result()
-            fleet.processes["broker"].terminate()
-            fleet.processes["broker"].wait()
-            _add_cars(fleet.folder / "broker/home", job.id, key_of)
-            fleet.broker()
+            _add_cars(fleet, job.id, key_of)
             while job.status() and fleet.status()["workers"][0]["state"] != "idle":
                 time.sleep(0.1)
             times = []
@@ -145,12 +140,8 @@ def _so_far(key_of):
     return f"{times[0]:.2f} s; asked again, {times[1]:.2f} s"
 
 
-def _add_cars(home, job, key_of):
-    with (
-        mock.patch.dict(os.environ, ZMR_HOME=str(home)),
-        closing(BrokerDatabase()) as state,
-        closing(KeeperDatabase(home / "broker/keeper")) as archive,
-    ):
+def _add_cars(fleet, job, key_of):
+    with brokers_files(fleet) as (state, archive):
         [member] = state.members().values()
         [record] = [each for _, each in archive.records() if isinstance(each, PartRecord)]
         outcome = msgpack.decode(blobs.read_all(archive.blobs(job, record.car)[0]), type=Outcome)

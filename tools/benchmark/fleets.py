@@ -14,7 +14,7 @@ from tools.benchmark import data, memory
 from tools.benchmark.compare import race
 from tools.benchmark.daemons import load, seconds_spent
 from tools.benchmark.inputs import timed
-from tools.testbed import browser
+from tools.testbed import browser, crowd
 from tools.testbed.fleet import Fleet
 
 RATE = 20e6 / 8  # bytes a second
@@ -34,6 +34,27 @@ COUNT = """
     lines = zmr.lines("fleet://text/*.txt")
     print(zmr.run(words, total, lines, combine=total, split_size=int(sys.argv[1])).stats.maps)
 """
+# The time from asking for the status until the page has drawn it.
+LOOK = """async () => {
+    const began = performance.now();
+    await (await fetch("status.json?job=latest")).json();
+    dispatchEvent(new Event("redraw"));
+    await new Promise(requestAnimationFrame);
+    return performance.now() - began;
+}"""
+LOADED = """async () => {
+    while (!document.querySelector("#cars td")) await new Promise(requestAnimationFrame);
+    await new Promise(requestAnimationFrame);
+    return performance.now();
+}"""
+SEARCH = """async (text) => {
+    const began = performance.now();
+    const box = document.querySelector("#cars input");
+    box.value = text;
+    box.dispatchEvent(new Event("input"));
+    await new Promise(requestAnimationFrame);
+    return performance.now() - began;
+}"""
 
 
 @contextmanager
@@ -141,18 +162,44 @@ def page():
             yield f"the {name}, while a job is watched", f"{load(processes):.1%} of a core"
         job.cancel()
         job = zmr.submit(lambda _: None, None, range(50_000), split_size=1, cluster=cluster)
-        look = """async () => {
-            const began = performance.now();
-            await (await fetch("status.json?job=latest")).json();
-            await new Promise(requestAnimationFrame);
-            return performance.now() - began;
-        }"""
         delays = []
         while job.status() == "running":
-            delays.append(tab.evaluate(look))
+            delays.append(tab.evaluate(LOOK))
             time.sleep(0.5)
         tab.wait_for_selector("text=50,000 finished")
         yield "50,000 tasks: the page's slowest answer", f"{max(delays):.0f} ms"
+
+
+def thousand():
+    """The page over 1,000 cars, of which 100 are real workers that are on, and 20 detached jobs."""
+    with _fleet() as fleet, browser.opened("about:blank") as tab:
+        crowd.mostly_off(fleet, on=100, off=900, jobs=20)
+        time.sleep(15)  # for the last answers, and for spare processes to go
+        broker = fleet.family("broker")
+        loads = {"about:blank": [], fleet.page(): []}
+        for url in [*loads] * 5:
+            tab.goto(url)
+            time.sleep(1)
+            loads[url].append(load(broker))
+        closed, opened = map(median, loads.values())
+        yield "the broker with its keeper, page closed", f"{closed:.1%} of a core"
+        yield "what an open page adds", f"{opened - closed:.1%} of a core"
+
+        def spread(times):
+            return f"{median(times):.0f} ms; the slowest of {len(times)}, {max(times):.0f} ms"
+
+        def first_look():
+            tab.goto("about:blank")
+            tab.goto(fleet.page(), wait_until="commit")
+            return tab.evaluate(LOADED)
+
+        yield "to open the page", spread([first_look() for _ in range(20)])
+        yield "to fetch and draw an update", spread([tab.evaluate(LOOK) for _ in range(50)])
+        searches = [tab.evaluate(SEARCH, f"car{number}") for number in range(50)]
+        yield "to draw a search", spread(searches)
+        with fleet.connect() as cluster:
+            zmr.attach("load 1", cluster).refresh()
+            yield "an update, during a refresh", spread([tab.evaluate(LOOK) for _ in range(50)])
 
 
 def paths():

@@ -164,9 +164,9 @@ class Fleet:
     def log(self, name):
         return (self.folder / name / "log").read_text()
 
-    def page(self):
-        """The address of the broker's status page."""
-        return re.findall(r'"url": "(.*?)"', self.log("broker"))[-1]
+    def page(self, name="broker"):
+        """The address of a broker's status page."""
+        return re.findall(r'"url": "(.*?)"', self.log(name))[-1]
 
     def connect(self):
         """From this process, for a fleet on loopback."""
