@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from zmr.data.blocks import Block
-from zmr.data.keys import NAN, CanonicalKey, UnfitKey, canonical_key, has_nan, is_plain
+from zmr.data.keys import NAN, CanonicalKey, UnfitKey, canonical_key, has_nan, is_plain, sort_by_key
 from zmr.text import brief
 
 _NO_PAIR: Any = object()
@@ -92,6 +92,15 @@ class Groups:
         self.lists.clear()
         self._firsts = {(NAN,): math.nan}
         return taken
+
+
+def in_key_order(blocks: Iterable[Block], *, plain: bool) -> Block:
+    """One grouped block, with each key once. `plain` promises that all the keys are."""
+    groups = Groups()
+    for block in blocks:
+        groups.add_block(block)
+    keys, lists = sort_by_key(*groups.take(), known_plain=plain)
+    return Block(keys=keys, grouped=True, values=lists, plain=plain)
 
 
 class Ungrouped:

@@ -77,11 +77,11 @@ def sort_by_key(
     """Both lists, in the order of the keys. Equal keys stay in the order that they had."""
     if known_plain or are_plain(keys):
         with suppress(TypeError):
-            return sort_by(keys, keys, values)
-    return sort_by(list(map(canonical_key, keys)), keys, values)
+            return _sort_by(keys, keys, values)
+    return _sort_by(list(map(canonical_key, keys)), keys, values)
 
 
-def sort_by(ranks: list[Any], keys: list[Any], values: list[Any]) -> tuple[list[Any], list[Any]]:
+def _sort_by(ranks: list[Any], keys: list[Any], values: list[Any]) -> tuple[list[Any], list[Any]]:
     if len(keys) < 2:
         return keys, values
     pick = itemgetter(*sorted(range(len(ranks)), key=ranks.__getitem__))

@@ -13,7 +13,7 @@ from typing import Any
 from zmr.data import sharing
 from zmr.data.blocks import HEAD, Block, BlockWriter, Kind, read_blocks, unpack_head
 from zmr.data.codec import Codec
-from zmr.data.groups import Groups
+from zmr.data.groups import in_key_order
 from zmr.data.keys import are_plain, sort_by_key
 from zmr.protocol import limits
 from zmr.protocol.model import Extent, LocalBlob
@@ -100,10 +100,7 @@ class Run:
 
 
 def _sorted(block: Block) -> Block:
-    groups = Groups()
-    groups.add_block(block)
-    keys, lists = sort_by_key(*groups.take())
-    return Block(keys=keys, grouped=True, values=lists, size=block.size)
+    return in_key_order([block], plain=False)._replace(size=block.size)
 
 
 def runs_in(extents: Iterable[Extent]) -> list[Run]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from zmr.data.blocks import Block, end_to_end
 from zmr.data.codec import Codec
-from zmr.data.groups import Groups
+from zmr.data.groups import Groups, in_key_order
 from zmr.data.keys import sort_by_key
 from zmr.data.merging import Window, windows
 from zmr.data.runs import Run, RunWriter, memory_of, runs_in
@@ -147,8 +147,4 @@ def _grouped(blocks: list[Block]) -> Block:
         blocks = [joined._replace(keys=keys, values=values)]
         if not any(map(eq, keys, keys[1:])):
             return blocks[0].as_grouped()
-    groups = Groups()
-    for block in blocks:
-        groups.add_block(block)
-    keys, lists = sort_by_key(*groups.take(), known_plain=plain)
-    return Block(keys=keys, grouped=True, values=lists, plain=plain)
+    return in_key_order(blocks, plain=plain)
