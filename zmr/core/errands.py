@@ -222,7 +222,7 @@ class Errands:
         is_silent = session.is_silent_for(limits.SEARCH, now)
         if session.welcome and not session.may_speak and not is_silent:
             errand.heard_at = now  # The question or its reply may be on its way.
-        patience = errand.patience + limits.leeway(session.uplink.round_trip)
+        patience = errand.patience + session.uplink.leeway
         if not session.refusal and now - errand.heard_at <= patience:
             return None
         if session.refusal or not session.welcome or is_silent:

@@ -52,8 +52,8 @@ class Session:
         return min(now - self._heard, self.uplink.silence(now))
 
     def is_silent_for(self, seconds: float, now: float) -> bool:
-        """Or on a far link, for what corresponds to so many."""
-        return self.silence(now) > seconds + limits.leeway(self.uplink.round_trip)
+        """A far link is allowed its leeway as well."""
+        return self.silence(now) > seconds + self.uplink.leeway
 
     def handle(self, message: FromBroker, now: float) -> bool:
         """Take note of any message from the broker. True means that a new session has begun."""

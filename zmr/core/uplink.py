@@ -80,6 +80,10 @@ class Uplink:
         return max((trial.round_trip for trial in self._on_trial), default=0)
 
     @property
+    def leeway(self) -> float:
+        return limits.leeway(self.round_trip)
+
+    @property
     def interval(self) -> float:
         return limits.REST if self.is_resting else limits.HEARTBEAT_DUE
 
@@ -90,7 +94,7 @@ class Uplink:
         return now - max(self._heard_at, self._owed_since - limits.HEARTBEAT)
 
     def is_silent(self, now: float) -> bool:
-        is_overdue = self.silence(now) >= limits.SEARCH + limits.leeway(self.round_trip)
+        is_overdue = self.silence(now) >= limits.SEARCH + self.leeway
         return is_overdue or self._is_doubted or not self.connection
 
     def send(self, message: ToBroker) -> None:
@@ -130,10 +134,10 @@ class Uplink:
         """Search at once, rather than wait for an answer to be overdue."""
         self._is_doubted = True
         self._dialled_at = -math.inf
-        self._end_trials(self._on_trial.copy())
+        self._end_all_trials()
 
     def hang_up(self) -> None:
-        self._end_trials(self._on_trial.copy())
+        self._end_all_trials()
         if self.connection:
             self._commands.append(HangUp(self.connection))
         self.connection = None
@@ -155,8 +159,7 @@ class Uplink:
             self._search(now)
         else:
             self._searching_since = now
-            if self._on_trial:
-                self._end_trials(self._on_trial.copy())
+            self._end_all_trials()
         commands = self._commands
         self._commands = []
         return commands
@@ -167,7 +170,11 @@ class Uplink:
             assert envelope.heartbeat
             if connection is self.connection and envelope.heartbeat.wants_answer:
                 self._asked_at = now
-                self._owed_since = now if self._owed_since is None else self._owed_since
+                self._await_answer(now)
+
+    def _await_answer(self, now: float) -> None:
+        if self._owed_since is None:
+            self._owed_since = now
 
     def _search(self, now: float) -> None:
         self._end_trials([trial for trial in self._on_trial if _has_run_out(trial, now)])
@@ -206,11 +213,14 @@ class Uplink:
             self._on_trial.remove(trial)
             self._commands.append(HangUp(trial))
 
+    def _end_all_trials(self) -> None:
+        self._end_trials(self._on_trial.copy())
+
     def _end_connection(self, now: float) -> None:
         assert self.connection
         self._commands.append(HangUp(self.connection))
         self.connection = None
-        self._owed_since = now if self._owed_since is None else self._owed_since
+        self._await_answer(now)
 
 
 def _has_run_out(trial: Connection, now: float) -> bool:
