@@ -60,6 +60,7 @@ from zmr.protocol.model import (
 from zmr.protocol.tasks import Listing
 from zmr.store import blobs
 from zmr.store.blob_store import BlobStore
+from zmr.store.blobs import NoRoom
 
 
 class Part:
@@ -185,7 +186,13 @@ class Part:
         return attempt in self._job.attempts
 
     def hear(self, outcome: Outcome, outputs: list[LocalBlob], now: float) -> None:
-        """Of one of its attempts. Raises `NoRoom` if the splits can't be stored."""
+        """Of an attempt that it `owns`."""
+        try:
+            self._take_outcome(outcome, outputs, now)
+        except NoRoom as error:  # A listing's splits couldn't be stored.
+            self.run_out_of_room(str(error))
+
+    def _take_outcome(self, outcome: Outcome, outputs: list[LocalBlob], now: float) -> None:
         task = self._job.stage_of(outcome.task).tasks[outcome.task]
         began_at = self.wall_time(now - outcome.seconds)
         entry = TaskFinished(outcome=outcome, outputs=outputs, wall_time=began_at)

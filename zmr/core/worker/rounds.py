@@ -31,7 +31,6 @@ from zmr.protocol.journal import (
 from zmr.protocol.model import Assignment, Cause, Fault, LocalBlob, Outcome, Round, TaskKind
 from zmr.store import blobs
 from zmr.store.blob_store import BlobStore
-from zmr.store.blobs import NoRoom
 
 _CLOCK_SET_BACK = 60.0  # seconds by which a round may seem to lie in the future
 _MOST_REPEATS = 1000  # in a journal, before it is cut back
@@ -132,10 +131,7 @@ class Rounds:
             outputs = [listing]
         if outcome.task.kind is TaskKind.MAP and outcome.task.step == 0 and not outcome.fault:
             self._maps_run += 1
-        try:
-            part.hear(outcome, outputs, now)
-        except NoRoom as error:
-            part.run_out_of_room(str(error))
+        part.hear(outcome, outputs, now)
 
     def run_out_of_room(self, reason: str) -> None:
         """Between rounds, it only gives up its files. The keeper may well have its part."""

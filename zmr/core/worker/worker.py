@@ -330,10 +330,7 @@ class Worker:
             )
             self._tell(outcome, now + limits.TICK / 2 if can_wait else now)
         elif job.part and job.part.owns(outcome.attempt):
-            try:
-                job.part.hear(outcome, ended.outputs, now)
-            except NoRoom as error:
-                job.part.run_out_of_room(str(error))
+            job.part.hear(outcome, ended.outputs, now)
 
     def _tell(self, outcome: Outcome, at_latest: float) -> None:
         self.untold.add(outcome)
