@@ -64,13 +64,13 @@ class Runner:
         except Failed as failed:
             fault = failed.fault
         except FileChanged as error:
-            fault = Fault(Cause.CHANGED, printable(str(error), 4000))
+            fault = _plain_fault(Cause.CHANGED, error)
         except InputError as error:
-            fault = Fault(Cause.INPUT, printable(str(error), 4000))
+            fault = _plain_fault(Cause.INPUT, error)
         except NoRoom as error:
-            fault = Fault(Cause.UNFIT, printable(str(error), 4000))
+            fault = _plain_fault(Cause.UNFIT, error)
         except Damaged as error:
-            fault = Fault(Cause.DAMAGED, printable(str(error), 4000))
+            fault = _plain_fault(Cause.DAMAGED, error)
         except Unsendable as error:
             fault = _fault(error.__cause__ or error, f"sending key {brief(error.key)}")
         except BaseException as error:
@@ -164,6 +164,11 @@ class Runner:
             steps = self._loader.program.steps[context.order.task.step :]
             self._purity[key] = PurityCheck(function, steps, context.codec)
         return self._purity[key]
+
+
+def _plain_fault(cause: Cause, error: Exception) -> Fault:
+    """For one of zmr's own errors, whose words need no traceback."""
+    return Fault(cause, printable(str(error), 4000))
 
 
 def _fault(error: BaseException, where: str) -> Fault:

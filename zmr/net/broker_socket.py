@@ -1,6 +1,5 @@
 """The broker's ROUTER socket: hear every node by its key, and answer it where it last spoke."""
 
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -93,7 +92,7 @@ class BrokerSocket:
 
     def _log_event(self) -> None:
         """ZeroMQ refuses these itself, and doesn't say whose they were."""
-        event = int.from_bytes(self._events.recv_multipart()[0][:2], sys.byteorder)
+        event = sockets.next_event(self._events)
         if event == zmq.EVENT_DISCONNECTED:
             if self._loop.now - self._warned > limits.TICK:
                 log.write("info", "connection closed", by="its peer, or an oversized message")

@@ -1,6 +1,5 @@
 """A socket that connects out, directly or through the relay, and how far it has got."""
 
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
@@ -56,7 +55,7 @@ class Dial:
 
     def look(self) -> None:
         while int(self._events.get(_WAITING)) & _READABLE:
-            event = int.from_bytes(self._events.recv_multipart()[0][:2], sys.byteorder)
+            event = sockets.next_event(self._events)
             if event == zmq.EVENT_CONNECT_DELAYED:
                 self._tried_at = self._loop.now
             elif event == zmq.EVENT_CONNECTED:

@@ -1,6 +1,7 @@
 """Encrypted sockets that never block, and the envelopes that they carry."""
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple
@@ -105,6 +106,11 @@ def send(socket: Socket, envelope: Envelope[Any], route: bytes = b"") -> None:
         if route:
             socket.send(route, _NOBLOCK | _MORE)
         socket.send(data, _NOBLOCK)  # `copy=False` would start a thread that nothing ends
+
+
+def next_event(monitor: Socket) -> int:
+    """From a socket's monitor: one of `zmq.EVENT_*`."""
+    return int.from_bytes(monitor.recv_multipart()[0][:2], sys.byteorder)
 
 
 class Letter(NamedTuple, Generic[M]):

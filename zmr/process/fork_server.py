@@ -20,6 +20,7 @@ from zmr.process.warm_up import warm_up
 from zmr.protocol.tasks import NOTE, ForkNote
 
 _LULL = 0.1  # seconds with no request, after which there is time to load more
+_CAUGHT = (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)  # but not by its tasks
 
 
 def _become_task(descriptors: list[int]) -> None:
@@ -27,7 +28,7 @@ def _become_task(descriptors: list[int]) -> None:
     try:
         os.setsid()
         signal.set_wakeup_fd(-1)
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in _CAUGHT:
             signal.signal(number, signal.SIG_DFL)
         os.dup2(out, 1)
         os.dup2(err, 2)
@@ -64,7 +65,7 @@ def main() -> None:
     wake, waker = os.pipe()
     os.set_blocking(waker, False)
     signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
-    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in _CAUGHT:
         signal.signal(number, lambda *_: None)
     _preload(sys.argv[1:])
     warm_up()

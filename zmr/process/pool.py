@@ -100,11 +100,8 @@ class ProcessPool:
 
     def reset(self, job: JobId, *, keep_folder: bool = False) -> None:
         self._replace_all_of(job)
-        if keep_folder:
-            return
-        self._folders.discard(layout.scratch(self._folders.of(job)))
-        if self._guard:
-            self._guard.note_removal([job])
+        if not keep_folder:
+            self._discard_scratch(job)
 
     def discard(self, job: JobId, files: list[Path]) -> None:
         if files:
@@ -268,8 +265,12 @@ class ProcessPool:
             for process in serving:
                 if process.job == passed.job:
                     self._end(process, Fault(Cause.UNFIT, passed.reason))
-            self._folders.discard(layout.scratch(self._folders.of(passed.job)))
-            guard.note_removal([passed.job])
+            self._discard_scratch(passed.job)
+
+    def _discard_scratch(self, job: JobId) -> None:
+        self._folders.discard(layout.scratch(self._folders.of(job)))
+        if self._guard:
+            self._guard.note_removal([job])
 
     def _end(self, process: Process, fault: Fault) -> None:
         if process.attempt is not None:
