@@ -80,10 +80,10 @@ def assign(owner: Any, wanted: dict[str, Any]) -> None:
             delattr(owner, name)
     for name, value in wanted.items():
         if name not in current or current[name] is not value:
-            set_variable(owner, name, value)
+            _set_variable(owner, name, value)
 
 
-def set_variable(owner: Any, name: str, value: object) -> None:
+def _set_variable(owner: Any, name: str, value: object) -> None:
     """Without the say of a metaclass, which may refuse or take it for a new field."""
     if name.startswith(_REGISTERED):
         owner.register(value)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from zmr.errors import InputError
-from zmr.inputs.pieces import Piece, Window
+from zmr.inputs.pieces import Piece, PieceReader
 from zmr.protocol import limits
 from zmr.store.zstd import zstd
 
@@ -76,11 +76,11 @@ def refuse_bundle(piece: Piece) -> None:
 class Archive:
     """The contents of a compressed file, as far as they were written."""
 
-    def __init__(self, piece: Piece, window: Window) -> None:
+    def __init__(self, piece: Piece, raw: PieceReader) -> None:
         self.ended_early = False  # This is known once `read` has given all that there is.
         self._label = piece.label
         self._format = _FORMATS[_suffix(piece)]
-        self._window = window
+        self._raw = raw
         self._last_nuls = 0
         self._signatures = 0
         self._outputs = self._decompress()
@@ -134,7 +134,7 @@ class Archive:
         """The file's bytes, but for the NULs at its end."""
         signature = re.compile(self._format.signature)
         seam = b""
-        while data := self._window.read(limits.READ):
+        while data := self._raw.read(limits.READ):
             self._signatures += len(signature.findall(seam + data)) - len(signature.findall(seam))
             seam = data[-_LONGEST_SIGNATURE:]
             if filled := data.rstrip(b"\0"):

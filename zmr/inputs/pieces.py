@@ -1,6 +1,5 @@
 """A piece is a stretch of one file as it was when the job began."""
 
-import io
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -138,7 +137,7 @@ def count_lines(file: IO[bytes], start: int, stop: int) -> int:
     return lines
 
 
-class Window(io.RawIOBase):
+class PieceReader:
     """A piece's bytes, read from a stream that stands at its start."""
 
     def __init__(self, stream: Any, piece: Piece) -> None:
@@ -146,14 +145,12 @@ class Window(io.RawIOBase):
         self._piece = piece
         self.left = piece.stop - piece.start
 
-    def readable(self) -> bool:
-        return True
-
     def pass_over(self, size: int) -> None:
         self.left -= size
 
-    def read(self, size: int = -1) -> bytes:
-        if not (size := self.left if size < 0 else min(size, self.left)):
+    def read(self, size: int) -> bytes:
+        size = min(size, self.left)
+        if not size:
             return b""
         data: bytes = self._stream.read(size)
         if not data:

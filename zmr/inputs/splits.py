@@ -18,7 +18,7 @@ from zmr.errors import FileChanged, InputError
 from zmr.inputs import archives, paths, pieces
 from zmr.inputs.chunks import Chunk, CutShort, Reading, too_many_splits
 from zmr.inputs.file_format import FileFormat, Opened
-from zmr.inputs.pieces import Piece, Window
+from zmr.inputs.pieces import Piece, PieceReader
 from zmr.protocol import limits
 from zmr.protocol.model import Extent, FileRange, LocalBlob, Skipped, Split
 from zmr.store import blobs
@@ -213,10 +213,10 @@ def read(
             if path and not reader.opens_files:
                 file = stack.enter_context(pieces.opened(piece, path))
                 file.seek(piece.start)
-            window = Window(file or blob, piece)
-            done += window.left
-            for chunk in _read_piece(reader, piece, window, path=path, file=file, block=block):
-                unread = 0 if path and reader.opens_files else window.left
+            raw = PieceReader(file or blob, piece)
+            done += raw.left
+            for chunk in _read_piece(reader, piece, raw, path=path, file=file, block=block):
+                unread = 0 if path and reader.opens_files else raw.left
                 yield chunk, done - unread, total
         after_piece(piece)
 
@@ -224,7 +224,7 @@ def read(
 def _read_piece(
     reader: FileFormat,
     piece: Piece,
-    window: Window,
+    raw: PieceReader,
     *,
     path: str | None,
     file: IO[bytes] | None,
@@ -232,20 +232,20 @@ def _read_piece(
 ) -> Reading:
     archive = None
     if archives.compressed(piece) and not reader.opens_files:
-        archive = archives.Archive(piece, window)
+        archive = archives.Archive(piece, raw)
     source = Opened(
         piece=piece,
-        read=archive.read if archive else window.read,
+        read=archive.read if archive else raw.read,
         block=block,
         path=path,
-        pass_over=window.pass_over,
+        pass_over=raw.pass_over,
         growing=lambda: pieces.has_grown(piece, file) if file else piece.grown,
         ended_early=lambda: archive is not None and archive.ended_early,
     )
     yield from reader.read(source)
     if source.ended_early() and not source.growing():
         yield CutShort(piece.label, "", _ENDED_EARLY)
-    while path is None and window.read(limits.BLOCK):  # The next piece's bytes follow these.
+    while path is None and raw.read(limits.BLOCK):  # The next piece's bytes follow these.
         pass
 
 

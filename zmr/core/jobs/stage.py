@@ -100,10 +100,10 @@ Queue = OrderedDict[TaskId, Task]
 
 
 class Stage:
-    def __init__(self, kind: TaskKind, *, step: int, partitions: int = 1) -> None:
+    def __init__(self, kind: TaskKind, *, step: int) -> None:
         self.kind = kind
         self.step = step
-        self.partitions = partitions  # how many blobs each task makes
+        self.partitions = 1  # how many blobs each task makes
         self.tasks: dict[TaskId, Task] = {}
         self.has_all_tasks = False
         self.version = 0

@@ -56,7 +56,7 @@ class Cutter:
     def pieces(self) -> Iterator[Piece]:
         self._file.seek(0)
         scanner = Scanner(
-            pieces.Window(self._file, self._whole).read,
+            pieces.PieceReader(self._file, self._whole).read,
             self._options,
             block=limits.READ,
             where=self._where,
