@@ -52,7 +52,7 @@ UplinkCommand = Dial | SendFrame | HangUp
 class Uplink:
     def __init__(self) -> None:
         # Whoever has the sockets sets these.
-        self.leads: Callable[[], Iterable[Address]] = tuple  # where the broker may be
+        self.leads: Callable[[], Iterable[Address]] = lambda: ()  # where the broker may be
         self.hosts: tuple[str, ...] = ()  # this machine's own addresses
         self.paged = True
         self.tries_standbys = True  # The keeper belongs to one broker, and doesn't.

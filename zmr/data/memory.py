@@ -10,8 +10,12 @@ _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 
 if sys.platform == "linux":
-    # Gives freed memory back to the system.
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", int)  # glibc's alone
+    _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # glibc's alone
+
+    def trim() -> None:
+        """Give freed memory back to the system."""
+        if _malloc_trim:
+            _malloc_trim(0)
 
     def reuse_large_buffers() -> None:
         """Otherwise the system clears fresh pages for each copy of a block of a few megabytes."""
@@ -28,8 +32,11 @@ if sys.platform == "linux":
 else:
     import psutil
 
-    trim = int
-    reuse_large_buffers = int
+    def trim() -> None:
+        pass
+
+    def reuse_large_buffers() -> None:
+        pass
 
     def resident() -> int:
         return psutil.Process().memory_info().rss
@@ -48,5 +55,5 @@ class Budget:
         """Call after a spill. What the job's own code holds on to must not cause the next one."""
         if self.size:
             gc.collect()
-            trim(0)
+            trim()
             self._ceiling = max(self._floor + self.size, resident() + self.size // 2)

@@ -194,7 +194,7 @@ class Mapper:
                 if context.order.skips:
                     self._map_or_skip(chunk.part(index, index + 1))
                 else:
-                    self._output.add(self._for_output(chunk.name, [self._as_given(record)]), int)
+                    self._output.add(self._for_output(chunk.name, [self._as_given(record)]))
             except BaseException as error:
                 _list_columns(error, record)
                 raise blame(error, where, shown) from None
@@ -205,12 +205,12 @@ class Mapper:
         attempt = partial(self._checked, single.name, record)
         if single.halves is None:
             pairs = self._context.twice(attempt, single.locate(0), brief(record))
-            self._output.add(iter(pairs or ()), int)
+            self._output.add(iter(pairs or ()))
         elif isinstance(outcome := self._context.once(attempt), BaseException):
             for half in single.halves():
                 self._map_or_skip(half)
         else:
-            self._output.add(iter(outcome), int)
+            self._output.add(iter(outcome))
 
     def _as_given(self, record: Any) -> Any:
         return [record] if self._step.batch else record

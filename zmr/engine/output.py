@@ -22,6 +22,10 @@ _FEW_KEYS = 1000
 _MANY_VALUES = 8  # for each key, on average
 
 
+def _none_left() -> int:
+    return 0
+
+
 class Output:
     def __init__(self, context: TaskContext) -> None:
         step = context.step
@@ -34,7 +38,7 @@ class Output:
         self._folded = Groups()  # of values that the combiner has made
         self._totals = Totals(self._groups)
         self._combines_early = step.combines
-        self._records_left: Callable[[], int] = int
+        self._records_left: Callable[[], int] = _none_left
         self._left_at_last_look = -1
         self._stuck = False  # within one record: spilling then is no sign of progress
         # A reduce may change its values too. Those that a combiner has seen are copies already.
@@ -44,8 +48,8 @@ class Output:
             for _ in range(context.order.partitions)
         ]
 
-    def add(self, pairs: Iterator[Any], records_left: Callable[[], int]) -> None:
-        """Take the pairs of some records."""
+    def add(self, pairs: Iterator[Any], records_left: Callable[[], int] = _none_left) -> None:
+        """Take the pairs of one record, or of several if `records_left` counts them down."""
         self._records_left = records_left
         self._left_at_last_look = -1
         # One record may give more pairs than fit in memory, so this stops within it to look.

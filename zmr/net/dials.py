@@ -22,7 +22,9 @@ _numbers = count()
 
 
 class Dial:
-    def __init__(self, loop: Loop, socket: Socket, then: Callable[[], object] = int) -> None:
+    def __init__(
+        self, loop: Loop, socket: Socket, then: Callable[[], object] = lambda: None
+    ) -> None:
         """`then` is called when anything below changes."""
         self.socket = socket
         self.round_trip: float | None = None  # that TCP took to connect, once it has

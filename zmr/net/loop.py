@@ -26,9 +26,9 @@ class Loop:
         self._calls: deque[Callable[[], object]] = deque()
         self._clock = Clock(time.monotonic())
         self._wake_at = math.inf
-        self._wake, self._waker = os.pipe()
+        self._woken, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
-        self.watch(self._wake, self._run_calls)
+        self.watch(self._woken, self._run_calls)
         self._doorman = self.context.socket(zmq.REP)
         self._doorman.bind("inproc://zeromq.zap.01")
         self.watch(self._doorman, self._name_caller)
@@ -46,8 +46,12 @@ class Loop:
             self._poller.unregister(what)
 
     def call(self, function: Callable[[], object]) -> None:
-        """Run a function on the loop's thread. This is the one method for other threads."""
+        """Run a function on the loop's thread. Only this and `wake` are for other threads."""
         self._calls.append(function)
+        self.wake()
+
+    def wake(self) -> None:
+        """End the wait of the present turn, or else of the next."""
         with suppress(BlockingIOError):
             os.write(self._waker, b"!")
 
@@ -66,11 +70,11 @@ class Loop:
 
     def close(self) -> None:
         self.context.destroy()
-        os.close(self._wake)
+        os.close(self._woken)
         os.close(self._waker)
 
     def _run_calls(self) -> None:
-        os.read(self._wake, 65536)
+        os.read(self._woken, 65536)
         for _ in range(len(self._calls)):
             self._calls.popleft()()
 

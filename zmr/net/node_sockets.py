@@ -51,7 +51,7 @@ class ConnectionConfig:
             return None
         from zmr.net.discovery import Discovery  # zeroconf is slow to import
 
-        return Discovery(self.token.broker, self.mdns, lambda: loop.call(int))
+        return Discovery(self.token.broker, self.mdns, loop.wake)
 
     def link(
         self,

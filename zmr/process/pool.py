@@ -126,7 +126,7 @@ class ProcessPool:
                 self.events.append(TaskMoved(process.attempt, process.reading()))
             elif now - process.idle_since > kept and not process.doomed:
                 self._doom(process)
-                memory.trim(0)
+                memory.trim()
         self._servers.retire(in_use={process.server for process in self._processes.values()})
         if now - self._noted_disks_at > _NOTE_DISKS_EVERY:
             self._noted_disks_at = now
