@@ -79,7 +79,7 @@ class _Reader:
         keys = held.keys + page.keys
         values = held.values + page.values
         self.held = Block(
-            keys, page.grouped, values, held.size + page.size, held.plain & page.plain
+            keys, page.grouped, values, held.size + page.size, held.plain and page.plain
         )
 
 

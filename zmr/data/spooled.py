@@ -28,7 +28,7 @@ class Spooled(Sequence[Any]):
                 writer.write(list(repeat(None, len(some))), some)
                 self._pages.append(writer.local())
                 self._starts.append(self._starts[-1] + len(some))
-                at = at + len(some)
+                at += len(some)
                 stride = writer.stride
             values.clear()
 

@@ -10,7 +10,7 @@ import pickle
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sized
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from enum import Enum
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
@@ -283,11 +283,9 @@ def _reduction(value: Any) -> Any:
         # Not by its own `__getstate__`, which may drop a model that was slow to load.
         return object.__new__, (kind,), object.__getstate__(value), None, None, _set_state
     if kind.__module__ in _DATA_MODULES or (users and issubclass(kind, _CONTAINERS)):
-        with (
-            warnings.catch_warnings(action="ignore")
-            if kind.__module__ == "itertools"
-            else nullcontext()
-        ):
+        if kind.__module__ != "itertools":
+            return value.__reduce_ex__(4)
+        with warnings.catch_warnings(action="ignore"):  # Pickling these is deprecated.
             return value.__reduce_ex__(4)
     return None
 

@@ -51,15 +51,16 @@ class Mapper:
 
     def run(self, reading: Iterable[tuple[Chunk | Skipped, int, int]]) -> list[LocalBlob]:
         context = self._context
-        order = self._context.order
+        order = context.order
         way = self._carefully if order.retry else self._quickly
         if order.retry and self._step.batch and not (order.retry.crashed or order.skips):
             way = self._whole_or_culprit
         combine_at = _CACHED_RECORDS
-        for chunk, context.tally.read, total in reading:
-            done = context.tally.read / (total or 1)
+        for chunk, read, total in reading:
+            context.tally.read = read
+            done = read / (total or 1)
             if isinstance(chunk, Skipped):
-                if not context.order.skips:
+                if not order.skips:
                     raise Failed(Fault(Cause.INPUT, chunk.error, chunk.where, chunk.record))
                 context.skip(chunk)
                 self._position += 1

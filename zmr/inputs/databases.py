@@ -192,7 +192,10 @@ def _set_aside(batches: Batches) -> Batches:
 
     with ExitStack() as unless_read:
         file = unless_read.enter_context(tempfile.TemporaryFile())
-        count = len([file.write(pickle.dumps(batch)) for batch in batches])
+        count = 0
+        for batch in batches:
+            file.write(pickle.dumps(batch))
+            count += 1
         unless_read.pop_all()
     return again(file, count)
 

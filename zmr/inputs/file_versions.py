@@ -22,7 +22,7 @@ _COARSE = 2_000_000_000
 
 class FileVersions:
     def __init__(self, *, with_logs: bool) -> None:
-        self._with_logs = with_logs
+        self._logs = DATABASE_LOGS if with_logs else ()
         self._settled_at = 0
 
     def of(self, name: str, path: str, *, astray: bool) -> bytes:
@@ -32,7 +32,7 @@ class FileVersions:
                 facts.append(self._facts(path))
             except FileNotFoundError:
                 raise FileChanged.named(name) from None
-            for ending in DATABASE_LOGS if self._with_logs else ():
+            for ending in self._logs:
                 with suppress(OSError):
                     facts.append(self._facts(os.path.realpath(path) + ending))
         return xxh3_128_digest(ascii((name, facts)).encode())

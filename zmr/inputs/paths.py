@@ -50,7 +50,8 @@ def _searched(pattern: str, root: str) -> Iterator[str]:
     """What a glob looks into on its way to its matches: folders, and perhaps other things."""
     parts = pattern.split("/")
     wild = [number for number, part in enumerate(parts) if glob.escape(part) != part]
-    for depth in range(min(wild, default=len(parts)), len(parts) + (parts[-1] == "**")):
+    deepest = len(parts) if parts[-1] == "**" else len(parts) - 1
+    for depth in range(min(wild, default=len(parts)), deepest + 1):
         above = "/".join(parts[:depth])
         yield from glob.glob(above, root_dir=root, recursive=True) if above else [""]
 

@@ -130,7 +130,9 @@ def count_lines(file: IO[bytes], start: int, stop: int) -> int:
     last = b""
     for at in range(start, stop, limits.BLOCK):
         data = os.pread(file.fileno(), min(limits.BLOCK, stop - at), at)
-        lines += data.count(b"\n") - (last == b"\r" and data[:1] == b"\n")
+        lines += data.count(b"\n")
+        if last == b"\r" and data.startswith(b"\n"):
+            lines -= 1  # This CRLF was counted with the block before.
         if b"\r" in data:
             lines += data.count(b"\r") - data.count(b"\r\n")
         last = data[-1:]

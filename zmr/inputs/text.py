@@ -169,7 +169,7 @@ def _read_all(source: Opened) -> bytes:
     limit = limits.MAX_FILE_RECORD
     parts = []
     size = 0
-    while source.piece.size <= limit >= size and (part := source.read(64 * limits.MB)):
+    while max(size, source.piece.size) <= limit and (part := source.read(64 * limits.MB)):
         parts.append(part)
         size += len(part)
     if max(size, source.piece.size) > limit:

@@ -178,7 +178,7 @@ class Writer:
         if (
             isinstance(new, FileRange)
             and isinstance(last, FileRange)
-            and sum(last[1:]) == new.start
+            and last.start + last.size == new.start
         ):
             self._extents[-1] = last._replace(size=last.size + new.size)
         else:

@@ -71,9 +71,9 @@ class Suspects:
             yield from odd_lines
         elif next(odd_lines, None) is not None:
             # The lines of a quoted cell may all be odd, so go by rows.
-            while (
-                plain := self._until_odd.match(text, start, stop + MARGIN)
-            ) and plain.end() < stop:
+            while plain := self._until_odd.match(text, start, stop + MARGIN):
+                if plain.end() >= stop:
+                    return
                 if self._odd_after_line_end.match(text, max(0, plain.end() - 1), stop + MARGIN):
                     yield plain.end()
                 row = self._row.match(text, plain.end())
