@@ -55,8 +55,9 @@ def _users_code() -> Iterator[CodeType]:
     sources: list[str | bytes] = list(script["In"]) if "get_ipython" in script else []
     for variables in (script, *map(vars, map(sys.modules.get, modules.loaded()))):
         path = variables.get("__file__") or ""
-        with suppress(OSError):
-            sources += [Path(path).read_bytes()] if path.endswith(".py") else []
+        if path.endswith(".py"):
+            with suppress(OSError):
+                sources.append(Path(path).read_bytes())
     for source in sources:
         with suppress(SyntaxError, ValueError):
             yield _compiled(source)

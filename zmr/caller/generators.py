@@ -32,10 +32,9 @@ def is_fresh_in_each_process(value: object) -> bool:
 
 def is_generator(value: object) -> bool:
     kind = type(value)
-    return kind is random.Random or (kind.__name__, kind.__module__[:12]) == (
-        "Generator",
-        "numpy.random",
-    )
+    if kind is random.Random:
+        return True
+    return kind.__module__.startswith("numpy.random") and kind.__name__ == "Generator"
 
 
 @contextmanager

@@ -81,8 +81,11 @@ class Forwarder(logging.Handler):
 
 
 def _encode(record: logging.LogRecord) -> str:
-    traces = [logging.Formatter().formatException(record.exc_info)] if record.exc_info else []
-    traces += [record.stack_info] if record.stack_info else []
+    traces = []
+    if record.exc_info:
+        traces.append(logging.Formatter().formatException(record.exc_info))
+    if record.stack_info:
+        traces.append(record.stack_info)
     extra = {name: _plain(value) for name, value in vars(record).items() if name not in _STANDARD}
     sent = _Record(
         name=one_line(record.name),

@@ -50,14 +50,11 @@ class Reach:
                 self.add_tree(module, lazily=True)
             names = modules.names_in(function.__code__)
             for captured in map(function.__globals__.get, names):
-                if (
-                    type(captured) is ModuleType
-                ):  # A package's submodule is not one of its variables.
+                # A package's submodule is not one of its variables.
+                if type(captured) is ModuleType:
                     self.add_tree(captured.__name__)
-            unpickles = not (names.isdisjoint(_UNPICKLERS) or names.isdisjoint(("load", "loads")))
-            self.anywhere |= (
-                unpickles or {"sys", "modules"} <= names or not names.isdisjoint(_BY_NAME)
-            )
+            if _finds_modules_by_name(names):
+                self.anywhere = True
 
     def add_imports_of_unloaded(self) -> None:
         """A module that only a task will import may read those that the caller has."""
@@ -78,6 +75,12 @@ class Reach:
         self.held |= other.held
         self._modules |= other._modules
         self._trees |= other._trees
+
+
+def _finds_modules_by_name(names: frozenset[str]) -> bool:
+    """Going by the names in a function's code."""
+    unpickles = bool(names & _UNPICKLERS and names & {"load", "loads"})
+    return unpickles or {"sys", "modules"} <= names or not names.isdisjoint(_BY_NAME)
 
 
 def _may_be_unloaded(name: str) -> bool:

@@ -93,7 +93,11 @@ class VariablePacker:
                 if how == How.NUMBERED:
                     self._pack(rest[0], in_full=True)
                 elif how == How.NAMED:
-                    (self._reach.add_module if rest[1] else self._reach.add_tree)(rest[0])
+                    source, name = rest
+                    if name:
+                        self._reach.add_module(source)
+                    else:  # The variable holds the module itself.
+                        self._reach.add_tree(source)
 
     def collect(self, importable: Callable[[str], bool]) -> Variables:
         """All that hasn't been sent yet, of the modules that a task can import."""
@@ -188,7 +192,8 @@ class VariablePacker:
             bundle = bundle._replace(problem=text.one_line(f"{type(error).__name__}: {error}", 300))
         for number in numbers:
             self._bundles[number] = self._unsent[number] = bundle
-        self._packed_in_full.update(numbers if in_full else ())
+        if in_full:
+            self._packed_in_full.update(numbers)
         return bundle
 
     def _pickled(self, bundle: Bundle, *, in_full: bool, lenient: bool) -> Bundle:
@@ -208,7 +213,8 @@ class VariablePacker:
             pickler.imports(home)
         if in_full:
             self._reach.add(pickler.reach)
-            self.own += [] if lenient else pickler.classes
+            if not lenient:
+                self.own += pickler.classes
             self.own += [each.value for each in numbered if type(each.value) is object]
         bundle = bundle._replace(
             module=home if home in pickler.reach else "",
@@ -238,11 +244,8 @@ def _name_of(value: Any, vet: Vet) -> tuple[str, str] | None:
     if issubclass(kind, ModuleType):
         name = modules.namespace(value).get("__name__", "")
         vet(name)
-        return (
-            (name, "")
-            if sys.modules.get(name) is value and not modules.travels_by_value(name)
-            else None
-        )
+        is_importable = sys.modules.get(name) is value and not modules.travels_by_value(name)
+        return (name, "") if is_importable else None
     if not issubclass(kind, type | FunctionType | BuiltinFunctionType | decorators.CACHED):
         return None
     vet(value.__module__ or "")

@@ -90,9 +90,8 @@ def _write_numpy(numpy: Any, state: tuple[Any, ...]) -> None:
     numpy.seterr(**errors)
     numpy.seterrcall(handler)
     own = numpy.get_printoptions()
-    if changed := {
-        name: value for name, value in printing.items() if own.get(name, value) != value
-    }:
+    changed = {name: value for name, value in printing.items() if own.get(name, value) != value}
+    if changed:
         numpy.set_printoptions(**changed)
 
 

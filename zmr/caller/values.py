@@ -220,9 +220,9 @@ def _library_sentinel(value: Any) -> str | None:
         return None
     if getattr(value, "__dict__", None) or modules.is_users(kind.__module__):
         return None
-    library = (
-        {} if kind.__module__ == "__main__" else modules.namespace(sys.modules.get(kind.__module__))
-    )
+    if kind.__module__ == "__main__":
+        return None
+    library = modules.namespace(sys.modules.get(kind.__module__))
     return next((name for name, each in library.items() if each is value), None)
 
 
