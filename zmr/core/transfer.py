@@ -224,9 +224,8 @@ class Transfers:
     # The reader's side
 
     def _ask(self, line: _Line, now: float) -> None:
-        most = max(
-            _WORTH_ASKING, int(line.rate * limits.PROMPT_QUEUE / 2)
-        )  # so that none looks like a queue
+        # A chunk is small enough that the time it takes doesn't look like a queue.
+        most = max(_WORTH_ASKING, int(line.rate * limits.PROMPT_QUEUE / 2))
         most = min(most, line.window // 2, limits.MAX_CHUNK)
         while line.unasked and line.in_flight + most // 2 <= line.window:
             key, download = next(iter(line.unasked.items()))

@@ -88,15 +88,17 @@ def listen(
     for port in ports:
         try:
             socket.bind(url(Address(host, port)))
-            return socket, port or int(
-                socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2]
-            )
+            return socket, port or _bound_port(socket)
         except zmq.ZMQError as error:
             reason = os.strerror(error.errno or 0)
     socket.close()
     raise ClusterError(
         f"can't listen at {Address(host, port)}: {reason}; choose with --bind and --port"
     )
+
+
+def _bound_port(socket: Socket) -> int:
+    return int(socket.getsockopt_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
 
 
 def send(socket: Socket, envelope: Envelope[Any], route: bytes = b"") -> None:

@@ -54,7 +54,10 @@ class Environments:
             threading.Thread(target=self._build, args=[build, folder], daemon=True).start()
 
         def built(end: Environment | Error) -> None:
-            then(end) if isinstance(end, Error) else self.provide(job, spec, then)
+            if isinstance(end, Error):
+                then(end)
+            else:
+                self.provide(job, spec, then)
 
         self._builds[folder][1].append((job, built))
 

@@ -44,9 +44,9 @@ class Guard:
             # Detached jobs may rest for hours with thousands of files, not worth counting again.
             fetched = sum(copy.size for copy in kept.copies.values())
             fetched_before, size = self._at_rest.get(job, (None, 0))
-            used[job] = (
-                size if fetched == fetched_before and not leaders else usage.disk(root / job, pids)
-            )
+            if leaders or fetched != fetched_before:
+                size = usage.disk(root / job, pids)
+            used[job] = size
             if not leaders:
                 at_rest[job] = fetched, used[job]
         self._at_rest = at_rest

@@ -71,8 +71,8 @@ class Process:
         self._inbound = bytearray()
         self._outbound = bytearray()
         self._writing = False
-        (out, their_out) = os.pipe()
-        (err, their_err) = os.pipe()
+        out, their_out = os.pipe()
+        err, their_err = os.pipe()
         self._pipes = {1: out, 2: err}
         self._lines = {1: b"", 2: b""}
         server.fork(number, [theirs.fileno(), self._page, their_out, their_err])
@@ -83,7 +83,7 @@ class Process:
         loop.watch(self._channel.fileno(), self._exchange)
         for stream, pipe in self._pipes.items():
             os.set_blocking(pipe, False)
-            loop.watch(pipe, partial(self._relay, stream))
+            loop.watch(pipe, partial(self._read_prints, stream))
 
     def send(self, message: Wire) -> None:
         self._outbound += framed(message)
@@ -151,7 +151,7 @@ class Process:
                 self._flush_prints()
                 self._on_done(self, message)
 
-    def _relay(self, stream: int, *, partial_line: bool = False) -> None:
+    def _read_prints(self, stream: int, *, partial_line: bool = False) -> None:
         try:
             if not (data := os.read(self._pipes[stream], 64 * limits.KB)):
                 self._loop.unwatch(self._pipes[stream])
@@ -165,4 +165,4 @@ class Process:
 
     def _flush_prints(self) -> None:
         for stream in self._pipes:
-            self._relay(stream, partial_line=True)
+            self._read_prints(stream, partial_line=True)

@@ -250,7 +250,7 @@ class DetachedJobs:
         in_range = self._in_range(now)
         is_delivering = in_range and bool(job.undelivered) and not job.is_refused
         rounds.step(now, in_range=in_range, is_delivering=is_delivering)
-        if rounds.damage:
+        if rounds.is_damaged:
             self._give_up(name)  # It will come again, with a good copy of the program.
         elif rounds.part:
             self._running[name] = None

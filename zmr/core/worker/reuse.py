@@ -27,9 +27,11 @@ class Reuse:
 
     def finish_kept_maps(self) -> set[bytes]:
         """Call once the files have been listed. Gives the digests of the outputs."""
+        if not self._kept.maps:
+            return set()
         job = self._job
         digests = set()
-        for task in job.first_maps.tasks.values() if self._kept.maps else ():
+        for task in job.first_maps.tasks.values():
             kept = self._kept.maps.get(task.split.blob.digest) if task.split else None
             if kept is None or not task.unfinished:
                 continue

@@ -52,7 +52,7 @@ class Rounds:
         self.paused = lacks_a_share(began, me.machine)
         self.part: Part | None = None  # the round that is running
         self.state = RoundsState(kept=Kept())
-        self.damage = False  # Its blobs keep being damaged, so the job must begin from nothing.
+        self.is_damaged = False  # Its blobs keep being so, and the job must begin from nothing.
         self._emit = emit
         self._job = began.order.job
         self._began = began
@@ -230,7 +230,7 @@ class Rounds:
 
     def _fail(self, part: Part, fault: Fault, now: float, *, in_range: bool) -> None:
         if fault.cause is Cause.DAMAGED:
-            self.damage = True
+            self.is_damaged = True
             self.part = None
             return
         self.state.kept = Kept() if fault.cause is Cause.UNFIT else part.kept()  # to make room
@@ -300,7 +300,7 @@ class Rounds:
         if self.part:
             self.part.check(in_slots)
         latest = self.state.latest
-        assert not self.state.blobs or (
-            latest and latest.content == self.state.blobs[0].blob.digest
-        )
-        assert self.state.blobs or not self.state.made_from
+        if self.state.blobs:
+            assert latest and latest.content == self.state.blobs[0].blob.digest
+        else:
+            assert not self.state.made_from

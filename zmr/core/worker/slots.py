@@ -264,7 +264,8 @@ class Slots:
         reading = set()
         for number, attempt in self.attempts.items():
             job = attempt.order.job
-            running += 1 if attempt.phase is Phase.RUNNING else 0
+            if attempt.phase is Phase.RUNNING:
+                running += 1
             assert (attempt.phase is Phase.FETCHING) == bool(attempt.lacking)
             assert all(self._transfers.is_fetching(job, digest) for digest in attempt.lacking)
             reading |= {(job, source.blob.digest, number) for source in attempt.sources}
