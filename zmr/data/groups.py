@@ -1,4 +1,4 @@
-"""Gather pairs by key, in memory. This is the loop that every pair passes through."""
+"""Gather pairs by key, in memory. Each `add` is a loop that every pair passes through."""
 
 import math
 from collections.abc import Iterable

@@ -1,1 +1,1 @@
-"""Sockets, keys, discovery and transfers."""
+"""Sockets, the ways to peers, keys, names and mDNS."""

@@ -1,1 +1,1 @@
-"""What a node keeps in memory and on disk: blobs, the journals of parts, the broker's database."""
+"""What a node keeps in memory and on disk: blobs, and the journals of parts."""

@@ -2,6 +2,7 @@
 
 reader    `zmr.tables`
 blocks    has Polars parse the regular blocks of a CSV file; the rest is `zmr.csv`'s work
+shapes    checks that a block's lines all have the same number of cells
 parquet   cuts and reads Parquet files
 """
 
