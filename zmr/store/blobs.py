@@ -1,6 +1,5 @@
 """A blob's bytes, as extents: pieces in memory or stretches of files."""
 
-import io
 import os
 from collections.abc import Iterable, Iterator
 from itertools import starmap
@@ -97,7 +96,7 @@ def intact(local: LocalBlob) -> bool:
         return False
 
 
-class BlobReader(io.BufferedIOBase):
+class BlobReader:
     """Read extents as one file, from its start."""
 
     def __init__(self, extents: Iterable[Extent]) -> None:
@@ -105,9 +104,9 @@ class BlobReader(io.BufferedIOBase):
         self._extent: Extent | None = next(self._extents, None)
         self._at = 0
 
-    def read(self, size: int | None = -1) -> bytes:
-        stretches = self._advance(size if size is not None and size >= 0 else 1 << 62)
-        return b"".join(starmap(read, stretches))
+    def read(self, size: int = 1 << 62) -> bytes:
+        """Up to so many bytes, or by default all that are left."""
+        return b"".join(starmap(read, self._advance(size)))
 
     def pass_over(self, size: int) -> list[Extent]:
         """Where the next bytes are, which this doesn't read."""
