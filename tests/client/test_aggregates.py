@@ -171,6 +171,17 @@ def test_numpys_small_numbers_do_not_wrap_round(run):
     assert run(lambda _: [(0, np.uint8(200))] * 2, agg.sum, range(2)) == {0: 800}
 
 
+def test_arrays_of_small_numbers_do_not_wrap_round(run):
+    pixels = [np.array([200, 1], "u1"), np.array([100, 2], "u1")]
+    for split_size in (1, 2):
+        both = {"sum": agg.sum, "mean": agg.mean}
+        [found] = run(lambda each: [(0, each)], both, pixels, split_size=split_size).values()
+        assert (found["sum"].tolist(), found["mean"].tolist()) == ([300, 3], [150, 1.5])
+    assert agg.sum(None, [*pixels, np.array([0.5, 0.5])]).tolist() == [300.5, 3.5]
+    with pytest.raises(OverflowError, match="astype"):
+        agg.mean(None, [np.array([1_700_000_000 * 10**9])] * 6)
+
+
 def test_an_outlier_costs_a_deviation_no_digits():
     values = [1e9] + [0.1] * 100_000
     merged = agg.std.merge([agg.std.fold(values[:1]), agg.std.fold(values[1:])])

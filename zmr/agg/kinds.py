@@ -13,17 +13,20 @@ from operator import mul
 from typing import Any
 
 from zmr.agg.base import Aggregate, Column, Results
-from zmr.agg.values import one_of_each, present, split_off_nans
+from zmr.agg.values import is_array_of_integers, one_of_each, present, split_off_nans, wide_total
 from zmr.data.keys import CanonicalKey, canonical_key
 
 
 def _total(values: Sequence[Any]) -> Any:
     try:
-        return sum(values)
+        total = sum(values)
     except TypeError:
         if not any(isinstance(value, timedelta) for value in values):
             raise
-    return sum(filter(None, values), timedelta())  # The sum of no durations is a plain 0.
+        return sum(filter(None, values), timedelta())  # The sum of no durations is a plain 0.
+    if hasattr(total, "dtype") and any(map(is_array_of_integers, values)):
+        return wide_total(values)
+    return total
 
 
 class Sum(Aggregate):

@@ -1,6 +1,7 @@
 """The values that every aggregate treats alike: None, NaN and numpy's numbers."""
 
 import sys
+from collections.abc import Sequence
 from itertools import chain
 from operator import ne
 from typing import Any
@@ -23,6 +24,21 @@ def present(values: list[Any]) -> list[Any]:
 
 def _is_a_number_of_numpy(kind: type) -> bool:
     return kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint", "float", "bool"))
+
+
+def is_array_of_integers(value: Any) -> bool:
+    return getattr(getattr(value, "dtype", None), "kind", None) in ("i", "u")
+
+
+def wide_total(values: Sequence[Any]) -> Any:
+    """The sum of values that include such arrays. numpy would wrap round without a word."""
+
+    def total_as(dtype: str) -> Any:
+        return sum(each.astype(dtype) if is_array_of_integers(each) else each for each in values)
+
+    if (abs(total_as("float64")) >= 2.0**63).any():
+        raise OverflowError("these arrays add up to more than 64 bits hold; use .astype(float)")
+    return total_as("int64")
 
 
 def split_off_nans(values: list[Any]) -> tuple[list[Any], list[Any]]:
