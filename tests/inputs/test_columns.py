@@ -121,6 +121,15 @@ def test_no_row_is_lost_above_a_header_that_comes_again(tmp_path):
         records(zmr.csv(saved(tmp_path, "t,v\n0,5,1\n1,6,1\nt,v,x\n2,7,1\n"), columns=["v"]))
 
 
+def test_one_row_above_the_first_header_is_not_taken_for_a_preamble(tmp_path):
+    path = saved(tmp_path, "0.0,50,900\nTime,Speed,RPM\n0.1,51,901\n0.2,52,902\n")
+    with pytest.raises(zmr.InputError, match=r"names=.*skip_rows=1"):
+        records(zmr.csv(path, columns={"Speed": int}))
+    named = zmr.csv(path, columns={"Speed": int}, names=["Time", "Speed", "RPM"])
+    assert [row["Speed"] for row in records(named)] == [50, 51, 52]
+    assert len(records(zmr.csv(path, columns={"Speed": int}, skip_rows=1))) == 2
+
+
 def test_a_file_with_no_rows_lacks_nothing(tmp_path):
     for text in ("", "\n\n", "\0" * 9, "t,speed\n", "t,speed", "t,speed\ns,km/h\n", "# Log 1\n"):
         assert records(zmr.csv(saved(tmp_path, text), columns={"speed": float})) == []

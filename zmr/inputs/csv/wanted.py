@@ -83,7 +83,7 @@ def _rows_that_lost_their_header(above: list[Row], header: Row) -> list[Row]:
     if len(whole) >= SAMPLE and all(row.width > 1 and not row.words for row in whole):
         return whole
     run = list(takewhile(lambda row: row.fits(count) and row.leads_with_figure, reversed(whole)))
-    is_all = len(run) > 1 and not any(row.words for row in whole[: -len(run)])
+    is_all = bool(run) and not any(row.words for row in whole[: -len(run)])
     return run[::-1] if is_all or len(run) >= SAMPLE else []
 
 
