@@ -1,4 +1,4 @@
-"""Real fleets: slow links, 100 workers, and what the sandbox and an open status page cost."""
+"""Real fleets: slow links, 100 workers, and what the sandbox costs."""
 
 import json
 import shutil
@@ -12,9 +12,8 @@ import psutil
 import zmr
 from tools.benchmark import data, memory
 from tools.benchmark.compare import race
-from tools.benchmark.daemons import load, seconds_spent
+from tools.benchmark.daemons import seconds_spent
 from tools.benchmark.inputs import timed
-from tools.testbed import browser, crowd
 from tools.testbed.fleet import Fleet
 
 RATE = 20e6 / 8  # bytes a second
@@ -34,38 +33,17 @@ COUNT = """
     lines = zmr.lines("fleet://text/*.txt")
     print(zmr.run(words, total, lines, combine=total, split_size=int(sys.argv[1])).stats.maps)
 """
-# The time from asking for the status until the page has drawn it.
-LOOK = """async () => {
-    const began = performance.now();
-    await (await fetch("status.json?job=latest")).json();
-    dispatchEvent(new Event("redraw"));
-    await new Promise(requestAnimationFrame);
-    return performance.now() - began;
-}"""
-LOADED = """async () => {
-    while (!document.querySelector("#cars td")) await new Promise(requestAnimationFrame);
-    await new Promise(requestAnimationFrame);
-    return performance.now();
-}"""
-SEARCH = """async (text) => {
-    const began = performance.now();
-    const box = document.querySelector("#cars input");
-    box.value = text;
-    box.dispatchEvent(new Event("input"));
-    await new Promise(requestAnimationFrame);
-    return performance.now() - began;
-}"""
 
 
 @contextmanager
-def _fleet(**options):
+def temporary_fleet(**options):
     with tempfile.TemporaryDirectory() as folder, Fleet(folder, **options) as fleet:
         yield fleet
 
 
 def links():
     files = sorted(data.prose(200 * data.MB, 4).iterdir())
-    with _fleet(namespaces=True) as fleet:
+    with temporary_fleet(namespaces=True) as fleet:
         fleet.broker()
         names = [f"car{number}" for number in range(1, 5)]
         for name, path in zip(names, files, strict=True):
@@ -94,7 +72,7 @@ def links():
 
 
 def hundred():
-    with _fleet() as fleet:
+    with temporary_fleet() as fleet:
         fleet.broker()
         for first in range(0, 100, 10):
             for name in (names := [f"car{number}" for number in range(first, first + 10)]):
@@ -114,7 +92,7 @@ def hundred():
         yield f"1,000 maps of 1 s on {len(stats.workers)} workers", figures
 
 
-def _word_count(cluster):
+def word_count(cluster):
     lines = zmr.lines(data.prose(20 * data.MB))
     fn_map, total = lambda line: ((word, 1) for word in line.split()), lambda _, ones: sum(ones)
     return timed(zmr.run, fn_map, total, lines, combine=total, cluster=cluster)
@@ -130,76 +108,16 @@ def sandbox():
 def _sandbox_once():
     with ExitStack() as stack:
         clusters = {
-            name: stack.enter_context(stack.enter_context(_fleet()).up(2, *options).connect())
+            name: stack.enter_context(
+                stack.enter_context(temporary_fleet()).up(2, *options).connect()
+            )
             for name, options in {"on": [], "off": ["--no-sandbox"]}.items()
         }
-        big = race({n: _word_count(c) for n, c in clusters.items()}, dict.fromkeys(clusters, 9))
+        big = race({n: word_count(c) for n, c in clusters.items()}, dict.fromkeys(clusters, 9))
         two = lambda s: [(word, 1) for word in s.split()], lambda _, ones: sum(ones), ["a b", "b c"]
         runs = {name: timed(zmr.run, *two, cluster=cluster) for name, cluster in clusters.items()}
         small = race(runs, dict.fromkeys(clusters, 15))
         return big["on"] / big["off"], small["on"] - small["off"]
-
-
-def page():
-    with _fleet() as fleet, fleet.up(2).connect() as cluster, browser.opened("about:blank") as tab:
-
-        def with_tab_at(url):
-            def once():
-                tab.goto(url)
-                time.sleep(0.5)
-                return _word_count(cluster)()
-
-            return once
-
-        runs = {"open": with_tab_at(fleet.page()), "closed": with_tab_at("about:blank")}
-        row = race(runs, dict.fromkeys(runs, 61))
-        yield "word count: with the page open / closed", f"{row['open'] / row['closed']:.3f}"
-        tab.goto(fleet.page())
-        job = zmr.submit(lambda _: time.sleep(0.5), None, range(100), split_size=1, cluster=cluster)
-        everyone = psutil.Process().children(recursive=True)
-        chromium = [process for process in everyone if "chrom" in process.name()]
-        for name, processes in {"broker": fleet.family("broker"), "browser": chromium}.items():
-            yield f"the {name}, while a job is watched", f"{load(processes):.1%} of a core"
-        job.cancel()
-        job = zmr.submit(lambda _: None, None, range(50_000), split_size=1, cluster=cluster)
-        delays = []
-        while job.status() == "running":
-            delays.append(tab.evaluate(LOOK))
-            time.sleep(0.5)
-        tab.wait_for_selector("text=50,000 finished")
-        yield "50,000 tasks: the page's slowest answer", f"{max(delays):.0f} ms"
-
-
-def thousand():
-    """The page over 1,000 cars, of which 100 are real workers that are on, and 20 detached jobs."""
-    with _fleet() as fleet, browser.opened("about:blank") as tab:
-        crowd.mostly_off(fleet, on=100, off=900, jobs=20)
-        time.sleep(15)  # for the last answers, and for spare processes to go
-        broker = fleet.family("broker")
-        loads = {"about:blank": [], fleet.page(): []}
-        for url in [*loads] * 5:
-            tab.goto(url)
-            time.sleep(1)
-            loads[url].append(load(broker))
-        closed, opened = map(median, loads.values())
-        yield "the broker with its keeper, page closed", f"{closed:.1%} of a core"
-        yield "what an open page adds", f"{opened - closed:.1%} of a core"
-
-        def spread(times):
-            return f"{median(times):.0f} ms; the slowest of {len(times)}, {max(times):.0f} ms"
-
-        def first_look():
-            tab.goto("about:blank")
-            tab.goto(fleet.page(), wait_until="commit")
-            return tab.evaluate(LOADED)
-
-        yield "to open the page", spread([first_look() for _ in range(20)])
-        yield "to fetch and draw an update", spread([tab.evaluate(LOOK) for _ in range(50)])
-        searches = [tab.evaluate(SEARCH, f"car{number}") for number in range(50)]
-        yield "to draw a search", spread(searches)
-        with fleet.connect() as cluster:
-            zmr.attach("load 1", cluster).refresh()
-            yield "an update, during a refresh", spread([tab.evaluate(LOOK) for _ in range(50)])
 
 
 def paths():
@@ -209,7 +127,10 @@ def paths():
         yield "rows", sum(1 for _ in zmr.csv(path))
 
     table = data.table(3000 * data.MB)
-    with _fleet() as fleet, fleet.up(1, f"--share=logs={table.parent}").connect() as cluster:
+    with (
+        temporary_fleet() as fleet,
+        fleet.up(1, f"--share=logs={table.parent}").connect() as cluster,
+    ):
         job = zmr.submit(rows, None, zmr.paths("fleet://logs"), cluster=cluster)
         peaks = dict.fromkeys(["client", "broker", "car1"], 0)
         while job.status() == "running":

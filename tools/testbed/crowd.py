@@ -33,6 +33,7 @@ def brokers_files(fleet):
         closing(BrokerDatabase()) as state,
         closing(KeeperDatabase(home / "broker/keeper")) as archive,
     ):
+        archive._db.execute("PRAGMA synchronous = OFF")  # There are thousands of parts to write.
         yield state, archive
     fleet.broker()
 

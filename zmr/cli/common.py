@@ -74,4 +74,4 @@ class DaemonLoop:
 
     def _stop(self, *_: object) -> None:
         self.stopped = True
-        self.loop.call(int)
+        self.loop.wake()

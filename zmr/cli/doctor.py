@@ -117,7 +117,7 @@ def _broker(token: Token, last: Credentials | None) -> Generator[Finding, None, 
             stack.enter_context(closing(discovery)).start()
         link = connection.link(loop, uplink, discovery=discovery, deliver=lambda _: None, port=0)
         stack.callback(link.close)
-        while loop.now < _PATIENCE + limits.leeway(uplink.round_trip):
+        while loop.now < _PATIENCE + uplink.leeway:
             if uplink.address and (not discovery or discovery.brokers()):
                 break
             link.flush()

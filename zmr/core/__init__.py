@@ -6,7 +6,9 @@ the simulator runs the very same code, and calls each core's `check` after every
     jobs/        how a job runs: stages, tasks, attempts, retries, placement
     broker/      the fleet's members and jobs, and the talk with workers and clients
     worker/      a worker's slots, and a car's own part of a job
+    keeper/      detached jobs, their cars' parts and their answers
     owner.py     the side of whoever submitted a job
     transfer.py  the one way to move bytes
-    failover.py  finding a broker, and standing in for one
+    session.py   a node's talk with a broker, which `uplink.py` finds and `channel.py` paces
+    failover.py  standing in for a broker
 """

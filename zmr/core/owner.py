@@ -350,7 +350,7 @@ class Owner:
 
     def without_broker(self, *, since: float, wait: float, now: float) -> ClusterError | None:
         """The error for something that has needed a broker since then, if it is time for one."""
-        patience = max(wait, limits.SEARCH) + limits.leeway(self.session.uplink.round_trip)
+        patience = max(wait, limits.SEARCH) + self.session.uplink.leeway
         if self.session.refusal or min(now - since, self.session.silence(now)) > patience:
             return not_served(self.session.refusal, waited=wait)
         return None
@@ -401,7 +401,7 @@ class Owner:
     ) -> tuple[int, list[Split]]:
         """New ones go at once. Those that the broker still lacks after a while go again."""
         known = status.splits.total
-        patience = _RESEND_SPLITS + limits.leeway(self.session.uplink.round_trip)
+        patience = _RESEND_SPLITS + self.session.uplink.leeway
         if job.status and known < job.splits_sent and now - job.splits_sent_at > patience:
             job.splits_sent = known
         first = job.splits_sent
