@@ -94,7 +94,7 @@ def test_the_json_the_table_and_the_metrics_agree_on_a_detached_job(fleet):
         assert (bob["state"], bob["absence"], bob["route"]) == ("lost", "left", "direct")
 
         table = fleet.zmr("status").stdout
-        assert re.search(r"bob +left .* ago +1 +trips +model=van +\S+ +direct +fuel\n", table)
+        assert re.search(r"bob +left .* ago +1 +trips +model=van .* direct +fuel\n", table)
         assert re.search(rf"{job.id} +fuel +running .* 1/3 ", table)
         table = fleet.zmr("status", "fuel").stdout
         assert re.search(r"bob +awaited .* it is off\ncyd +failed .* ZeroDivisionError", table)
@@ -119,6 +119,14 @@ def test_the_json_the_table_and_the_metrics_agree_on_a_detached_job(fleet):
     assert "knows no job 'feul'" in fleet.zmr("status", "feul").stderr
 
 
+def test_a_job_is_found_by_any_name(steady):
+    with steady.connect() as cluster:
+        for name in ("latest", "a & b #2", "later"):
+            zmr.run(lambda n: [(n, n)], None, [1], name=name, cluster=cluster)
+    for name in ("latest", "a & b #2"):
+        assert steady.zmr("status", name).stdout.startswith(f"{name} (")
+
+
 @pytest.mark.slow
 def test_recent_jobs_are_bounded_and_outlast_a_restart(fleet):
     with fleet.up(1).connect() as cluster:
@@ -129,5 +137,5 @@ def test_recent_jobs_are_bounded_and_outlast_a_restart(fleet):
     fleet.processes["broker"].wait()
     fleet.broker()
     assert len(fleet.status()["jobs"]) == limits.RECENT_JOBS
-    latest = json.loads(get(f"{fleet.page()}status.json?job=latest"))["jobs"][0]
+    latest = json.loads(get(f"{fleet.page()}status.json?job={job.id}"))["jobs"][0]
     assert (latest["id"], latest["state"], len(latest["timeline"])) == (job.id, "finished", 2)

@@ -16,7 +16,7 @@ from zmr.protocol.messages import AdminAction
 # The time from asking for the status until the page has drawn it.
 LOOK = """async () => {
     const began = performance.now();
-    await (await fetch("status.json?job=latest")).json();
+    await (await fetch("status.json?job=%0A")).json();
     dispatchEvent(new Event("redraw"));
     await new Promise(requestAnimationFrame);
     return performance.now() - began;

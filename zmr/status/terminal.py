@@ -6,6 +6,7 @@ from datetime import datetime
 
 import click
 
+from zmr.protocol.messages import JobState
 from zmr.protocol.status import FleetStatus, Job, Part, PartState, Standby, Time, Worker
 from zmr.status import columns
 from zmr.text import duration, milliseconds, size
@@ -14,6 +15,10 @@ _JOBS = 10  # or all that are current, if they are more
 _NAMED = 3  # in one cell: the jobs that a car owes, or a job's cars that are in trouble
 _CURVE = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 40
+_WORKER_HEADINGS = [
+    *("WORKER", "STATE", "SEEN", "SLOTS", "SHARES", "LABELS"),
+    *("ZMR", "PYTHON", "SANDBOX", "LINK", "OWES", "TASKS"),
+]
 _NO_WORKERS = """No car has joined yet. To add one:
   zmr token worker                              # on the broker's machine
   zmr-worker --join TOKEN --share trips=DIR     # on the car"""
@@ -53,7 +58,20 @@ def show_fleet(fleet: FleetStatus) -> None:
 def _show_workers(fleet: FleetStatus) -> None:
     names = {job.id: job.name for job in fleet.jobs}
     columns.show(
-        ["WORKER", "STATE", "SEEN", "SLOTS", "SHARES", "LABELS", "ZMR", "LINK", "OWES", "TASKS"],
+        [
+            "WORKER",
+            "STATE",
+            "SEEN",
+            "SLOTS",
+            "SHARES",
+            "LABELS",
+            "ZMR",
+            "PYTHON",
+            "SANDBOX",
+            "LINK",
+            "OWES",
+            "TASKS",
+        ],
         (_worker_row(worker, job_names=names) for worker in fleet.workers),
     )
     counts = Counter("on" if worker.is_on else worker.condition for worker in fleet.workers)
@@ -67,19 +85,26 @@ def _worker_row(worker: Worker, *, job_names: dict[str, str]) -> list[object]:
     link = worker.route or ""
     if worker.round_trip is not None:
         link += f", {milliseconds(worker.round_trip)}"
-    last_seen = "" if worker.heard is None else f"{duration(worker.heard)} ago"
     return [
         worker.name,
         worker.condition,
-        "now" if worker.is_on else last_seen,
+        _last_seen(worker),
         worker.slots,
         ",".join(worker.shares),
         ",".join(f"{key}={value}" for key, value in worker.labels.items()),
         worker.version,
+        worker.python,
+        worker.sandbox,
         link,
         owes,
         _doing(worker),
     ]
+
+
+def _last_seen(worker: Worker) -> str:
+    if worker.is_on:
+        return "now"
+    return "unknown" if worker.heard is None else f"{duration(worker.heard)} ago"
 
 
 def _doing(worker: Worker) -> str:
@@ -138,7 +163,7 @@ def _what_now(job: Job, now: Time) -> str:
 def show_job(job: Job, fleet: FleetStatus) -> None:
     """Its cars come first, for the same reason."""
     if job.parts:
-        last_seen = {worker.name: worker.last_seen for worker in fleet.workers}
+        last_seen = {worker.name: _last_seen(worker) for worker in fleet.workers}
         columns.show(
             ["CAR", "STATE", "PART AS OF", "LAST SEEN", "WHY"],
             (_part_row(part, last_seen.get(part.car), now=fleet.time) for part in job.parts),
@@ -152,13 +177,14 @@ def show_job(job: Job, fleet: FleetStatus) -> None:
         click.echo(line)
 
 
-def _part_row(part: Part, last_seen: Time | None, *, now: Time) -> list[object]:
-    return [part.car, part.state.value, _ago(part.as_of, now), _ago(last_seen, now), part.why]
+def _part_row(part: Part, last_seen: str | None, *, now: Time) -> list[object]:
+    return [part.car, part.state.value, _ago(part.as_of, now), last_seen or "removed", part.why]
 
 
 def _about_job(job: Job, now: Time) -> Iterator[str]:
     yield f"{job.name} ({job.id}), from {job.sender}: {job.state.value}"
-    yield f"Started {job.started or 'at an unknown time'}, and has run for {duration(job.seconds)}."
+    lasted = "has run for" if job.state is JobState.RUNNING else "took"
+    yield f"Started {job.started or 'at an unknown time'}, and {lasted} {duration(job.seconds)}."
     if cars := job.cars:
         yield (
             f"Cars: {cars.answered:,} of {cars.chosen:,} answered, {cars.working:,} working, "

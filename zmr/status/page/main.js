@@ -12,6 +12,7 @@ import { button, guarded } from "./widgets.js";
 const PAUSE = 1000; // milliseconds between polls, at the least
 const OVERDUE = 3000; // after which the page says that no answer has come
 const PATIENCE = 30_000;
+const FIRST_JOB = "\n"; // The broker takes this for whichever job it lists first.
 
 let fleet = null; // the last status that came...
 let receivedAt = 0; // ...and when
@@ -98,7 +99,7 @@ async function poll() {
   };
   const overdue = setTimeout(() => complain(trouble || silence), OVERDUE);
   try {
-    const query = new URLSearchParams({ job: chosenJob() || "latest" });
+    const query = new URLSearchParams({ job: chosenJob() || FIRST_JOB });
     const response = await fetch(`status.json?${query}`, { signal: AbortSignal.timeout(PATIENCE) });
     servedBy = response.headers.get("Served-By") ?? servedBy;
     const body = await response.text();
