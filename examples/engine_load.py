@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-import polars as pl
+import polars as pl  # from the extra "tables": pip install '.[tables]'
 
 import zmr
 from zmr import agg

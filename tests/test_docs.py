@@ -2,10 +2,13 @@
 
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 
 from tests.conftest import ROOT, share
+from tests.jobs import until
 from zmr.cli import broker, main, worker
 from zmr.client.api import Keywords
 from zmr.protocol.messages import Stats
@@ -39,6 +42,37 @@ def test_the_way_from_a_laptop_to_a_standing_question(fleet):
     assert fleet.run(f"import zmr\n{attach}").startswith(f"{band} [] 20")
 
 
+MESSY_LOGS = {
+    "ada": "Logger 2.1\n\nTime,Speed,Load\ns,km/h,%\n0,42,30\n1,,35\n2,55,50\n",
+    "bob": "\ufeffTime;Load;Speed\r\n0;70,5;81\r\n# lap 2\r\nTime;Speed;Load\r\n1;45;-\r\n",
+    "cyd": "Time,Speed,Load\n0,59,10\nGPS lost\n1,90,79.5\n2,4" + "\0" * 512,
+}
+
+
+@pytest.mark.slow
+def test_the_readmes_standing_question_over_messy_logs_and_nat(cars):
+    (question,) = re.findall(r"```py\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    cars.broker()
+    cars.behind_nat("cyd")
+    for car, log in MESSY_LOGS.items():
+        cars.worker(car, share(cars, car, {"monday.csv": log}))
+    cars.joined(*MESSY_LOGS)
+    cars.run(question)
+    until(lambda: "3 of 3 answered" in cars.zmr("status", "load").stdout)
+    result = cars.zmr("result", "load", "--so-far", "--out", "load.csv")
+    answer = (cars.folder / "client/load.csv").read_text()
+    assert answer == '"key","mean","rows"\n40,30.0,3\n80,75.0,2\n'
+    assert "Skipped records: 2." in result.stderr
+
+
+@pytest.mark.slow
+def test_the_demos_answer_grows_as_cars_come_by():
+    command = [sys.executable, "-m", "tools.testbed.demo", "--turns=6", "--seconds=0"]
+    out = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    growth = [(int(cars), int(trips)) for cars, trips in re.findall(r"(\d) of 5 cars, (\d)", out)]
+    assert growth == [(1, 1), (2, 2), (3, 3), (4, 4), (5, 5), (5, 6)]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -47,7 +81,7 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [
-                re.sub("[`.]", "", heading).lower().replace(" ", "-") for heading in headings
+                re.sub("[`.,]", "", heading).lower().replace(" ", "-") for heading in headings
             ]
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 
@@ -26,9 +25,7 @@ def test_the_readmes_example_runs_locally_and_on_a_fleet(fleet, tmp_path, monkey
     monkeypatch.setattr("tools.testbed.fleet.BIN", programs)
 
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    count = f"{(ROOT / 'README.md').read_text().split().count('the')}\n"
-    (fleet.folder / "client").mkdir(parents=True)
-    shutil.copy(ROOT / "README.md", fleet.folder / "client")
+    count = "{'be': 2, 'not': 1, 'or': 1, 'to': 2}\n"
     alone = fleet.call("client", "python", "-c", example, env={"ZMR_BROKER": ""})
     assert alone.stdout == count, alone.stderr
     fleet.up(1, share(fleet, "car1", {}))
