@@ -15,10 +15,6 @@ _JOBS = 10  # or all that are current, if they are more
 _NAMED = 3  # in one cell: the jobs that a car owes, or a job's cars that are in trouble
 _CURVE = "▁▂▃▄▅▆▇█"
 _CURVE_WIDTH = 40
-_WORKER_HEADINGS = [
-    *("WORKER", "STATE", "SEEN", "SLOTS", "SHARES", "LABELS"),
-    *("ZMR", "PYTHON", "SANDBOX", "LINK", "OWES", "TASKS"),
-]
 _NO_WORKERS = """No car has joined yet. To add one:
   zmr token worker                              # on the broker's machine
   zmr-worker --join TOKEN --share trips=DIR     # on the car"""
