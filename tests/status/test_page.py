@@ -424,3 +424,26 @@ def test_markup_and_escapes_show_as_text(fleet, visit, tmp_path):
     page.click(f"a[href='#{skipping.id}']")
     assert page.inner_text(".skipped table").count(AS_TEXT) == 3
     assert page.locator("img").count() == 0
+
+
+def test_a_link_may_name_a_job_with_any_characters(steady, visit):
+    names = ["c++", "R&D at 100%", "größe"]
+    with steady.connect() as cluster:
+        for name in names:
+            zmr.run(words, total, ["a"], cluster=cluster, name=name)
+    page = visit(steady.page())
+    for name in names:
+        page.goto(f"{steady.page()}#{name}")
+        expect(page.locator("#job h2")).to_have_text(f"{name} finished")
+
+
+def test_over_a_slow_link_the_page_says_how_old_its_figures_are(steady, visit):
+    def slowly(route):
+        time.sleep(2)
+        route.continue_()
+
+    page = visit(steady.page())
+    page.route("**/status.json*", slowly)
+    expect(page.locator("#trouble")).to_have_text(re.compile(r"^These figures are [\d.]+ s old"))
+    page.unroute_all(behavior="wait")
+    expect(page.locator("#trouble")).to_be_hidden()

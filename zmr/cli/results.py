@@ -36,7 +36,7 @@ def writer(out: Path | None) -> Callable[[Result], object]:
     if not out.parent.is_dir():
         raise ValueError(f"--out: there is no folder {str(out.parent)!r}")
     if encode is _parquet and not importlib.util.find_spec("polars"):
-        raise Error("writing Parquet needs Polars: pip install polars")
+        raise Error("writing Parquet needs Polars: pip install 'zmr[tables]'")
     return lambda result: out.write_bytes(encode(columns(result)))
 
 
@@ -47,6 +47,10 @@ def left_out(result: Result) -> Iterator[str]:
         yield f"Without {len(missing)} of {chosen} cars: {one_line(some_of(missing))}"
     for car, why in islice(result.stats["left_out"].items(), NAMED):
         yield f"{one_line(car)}: {one_line(why)}"
+    if result.cars:
+        car, tally = min(result.cars.items(), key=lambda pair: pair[1].as_of)
+        as_of = tally.as_of.astimezone().isoformat(" ", "seconds")
+        yield f"The oldest part is from {one_line(car)}, as of {as_of}."
     if skipped := result.skipped:
         yield f"Skipped records: {len(skipped):,}. The first is at {one_line(skipped[0].where)}"
 

@@ -143,9 +143,11 @@ class Owner:
         self._store.open(job)
         self._has_news = True
 
-    def submit_parts(self, name: JobId, spec: JobSpec, parts: list[HeldPart], now: float) -> None:
+    def submit_parts(
+        self, name: JobId, spec: JobSpec, parts: list[HeldPart], *, of: JobId, now: float
+    ) -> None:
         """Begin a job that reads no share, but only these parts and whatever it is fed."""
-        self.submit(name, replace(spec, shares=()), shared_paths={}, now=now)
+        self.submit(name, replace(spec, shares=(), answer_for=of), shared_paths={}, now=now)
         job = self.jobs[name]
         try:
             for part in parts:
@@ -167,7 +169,7 @@ class Owner:
             HeldPart(car=car, name=job.cars[car], outcome=outcome, blobs=held(outcome.blobs))
             for car, outcome in job.parts.items()
         ]
-        self.submit_parts(name, job.spec, parts, now)
+        self.submit_parts(name, job.spec, parts, of=of, now=now)
         splits = list(zip(job.splits, held([split.blob for split in job.splits]), strict=True))
         self.feed(name, Feed(job.reducers, program=held(job.program), splits=splits, last=True))
         if so_far := self.jobs.get(name):

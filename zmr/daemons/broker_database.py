@@ -195,6 +195,9 @@ class BrokerDatabase:
         """Become a copy of another broker. The key goes last: with it, this one may serve."""
         self.save_members(members)
         with self._db:
+            # What this one saw when it last served is out of date, now that the other does.
+            self._db.execute("DELETE FROM sightings")
+            self._db.execute("DELETE FROM history")
             self._db.executemany("REPLACE INTO tokens VALUES (?, ?)", secrets.items())
             self._db.execute("UPDATE fleet SET public = ?, secret = ?", keys)
 

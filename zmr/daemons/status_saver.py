@@ -33,7 +33,7 @@ class StatusSaver:
         state = self._core.state
         members = state.members
         history = state.history
-        running = {job.id for job in state.jobs.values() if not job.spec.detached}
+        running = {job.id for job in state.jobs.values() if job.is_listed}
         listed = running | history.entries.keys()
         period = _WHILE_BUSY if running else _WHILE_IDLE
         saves_all = closing or now - self._saved_all_at > period or bool(running - self._jobs)

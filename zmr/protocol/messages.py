@@ -430,6 +430,9 @@ class DetachedStatus(Wire, kw_only=True):
     as_of: dict[Name, Seconds] = {}  # of each car's part
     answered_at: dict[Name, Seconds] = {}  # for the cars whose part is from after `asked_at`
     failed: list[Name] = []
+    is_complete: bool = False  # `result()` does without any car that has yet to answer.
+    worked_out: Seconds = 0  # when its latest answer was, if it has one
+    is_up_to_date: bool = True  # That answer has all of the present parts, and no others.
 
 
 class KeeperReport(Message, kw_only=True):

@@ -132,6 +132,7 @@ class JobSpec(Wire, kw_only=True):
     if_lacking: tuple[Text, ...] = ()  # more requirements, for a worker without those packages
     libraries: tuple[Name, ...] = ()  # Those that it uses, of the ones in `libraries.PRELOADED`.
     library_settings: dict[Name, Text] = {}  # from the environment of a local cluster's caller
+    answer_for: Name = ""  # the id of another job, if this one only reduces that one's parts
 
     @property
     def has_rounds(self) -> bool:

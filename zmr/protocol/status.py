@@ -117,12 +117,14 @@ class CarCounts(Struct, kw_only=True):
     chosen: int = 0
     answered: int = 0
     working: int = 0
-    failed: int = 0  # or left out
+    failed: int = 0
+    left_out: int = 0
+    overdue: int = 0  # Of those that have answered, these are off, and `every` has passed since.
     oldest_part: Time | None = None
 
     @property
     def awaited(self) -> int:
-        return self.chosen - self.answered - self.working - self.failed
+        return self.chosen - self.answered - self.working - self.failed - self.left_out
 
 
 class Span(Struct, kw_only=True):
@@ -145,6 +147,8 @@ class SkippedRecord(Struct, kw_only=True):
 class Detached(Struct, kw_only=True):
     every: float | None = None
     asked: Time | None = None  # when the job began, or was last refreshed
+    worked_out: Time | None = None  # when its latest answer was
+    is_up_to_date: bool = True  # No part has changed since the job's figures were made.
 
 
 class Job(Struct, kw_only=True):
@@ -188,6 +192,12 @@ class Job(Struct, kw_only=True):
     def is_kept(self) -> bool:
         """Whether the keeper has it."""
         return self.detached is not None and self.state is not JobState.CANCELLED
+
+    @property
+    def has_ended(self) -> bool:
+        """A detached job that has failed goes on, since its cars may yet answer."""
+        goes_on = self.is_kept and self.state is JobState.FAILED
+        return not (goes_on or self.state is JobState.RUNNING)
 
     @property
     def is_current(self) -> bool:

@@ -104,6 +104,9 @@ def _of_jobs(jobs: list[Job]) -> Iterator[GaugeMetricFamily]:
     start = _Gauge("job_start_timestamp_seconds", "When it began.", "id")
     give_up = _Gauge("job_give_up_timestamp_seconds", "When it will stop waiting.", "id")
     cars = _Gauge("job_cars", "Its chosen cars, in each state.", "id", "state")
+    overdue = _Gauge("job_overdue_cars", "Those that answered, and owe a newer part.", "id")
+    failing = _Gauge("job_failing", "Whether result() would raise now.", "id")
+    fresh = _Gauge("job_figures_up_to_date", "0 if parts have changed since its answer.", "id")
     oldest = _Gauge("job_oldest_part_timestamp_seconds", "The earliest as_of.", "id")
     tasks = _Gauge("job_tasks", "Tasks in each state.", "id", "kind", "state")
     counters = _Gauge("job_counter", "Totals of zmr.count.", "id", "name")
@@ -111,8 +114,12 @@ def _of_jobs(jobs: list[Job]) -> Iterator[GaugeMetricFamily]:
         info.add(job.id, job.name, job.state.value, value=1)
         start.add(job.id, value=_timestamp(job.started))
         give_up.add(job.id, value=_timestamp(job.gives_up))
+        failing.add(job.id, value=job.error is not None)
+        if job.detached:
+            fresh.add(job.id, value=job.detached.is_up_to_date)
         if job.cars:
-            for state in ("answered", "working", "awaited", "failed"):
+            overdue.add(job.id, value=job.cars.overdue)
+            for state in ("answered", "working", "awaited", "failed", "left_out"):
                 cars.add(job.id, state, value=getattr(job.cars, state))
             oldest.add(job.id, value=_timestamp(job.cars.oldest_part))
         for kind, counts in (("map", job.maps), ("reduce", job.reduces)):
@@ -120,7 +127,7 @@ def _of_jobs(jobs: list[Job]) -> Iterator[GaugeMetricFamily]:
                 tasks.add(job.id, kind, state, value=getattr(counts, state))
         for name, amount in job.counters.items():
             counters.add(job.id, name, value=float(amount))
-    yield from (info, start, give_up, cars, oldest, tasks, counters)
+    yield from (info, start, give_up, failing, fresh, cars, overdue, oldest, tasks, counters)
     for figure, about in _JOB_FIGURES.items():
         gauge = _Gauge(f"job_{figure}", about, "id")
         for job in jobs:

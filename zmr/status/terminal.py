@@ -6,7 +6,6 @@ from datetime import datetime
 
 import click
 
-from zmr.protocol.messages import JobState
 from zmr.protocol.status import FleetStatus, Job, Part, PartState, Standby, Time, Worker
 from zmr.status import columns
 from zmr.text import duration, milliseconds, size
@@ -153,6 +152,8 @@ def _what_now(job: Job, now: Time) -> str:
         return f"waiting for {job.waiting}; gives up in {duration(_seconds(now, job.gives_up))}"
     if job.waiting:
         return f"waiting for {job.waiting}"
+    if job.is_kept and job.cars and job.cars.overdue:
+        return f"a newer part is due from {job.cars.overdue:,} of its cars"
     return "" if job.seconds_left is None else f"{duration(job.seconds_left)} left in {job.phase}"
 
 
@@ -179,15 +180,17 @@ def _part_row(part: Part, last_seen: str | None, *, now: Time) -> list[object]:
 
 def _about_job(job: Job, now: Time) -> Iterator[str]:
     yield f"{job.name} ({job.id}), from {job.sender}: {job.state.value}"
-    lasted = "has run for" if job.state is JobState.RUNNING else "took"
+    lasted = "took" if job.has_ended else "has run for"
     yield f"Started {job.started or 'at an unknown time'}, and {lasted} {duration(job.seconds)}."
     if cars := job.cars:
         yield (
             f"Cars: {cars.answered:,} of {cars.chosen:,} answered, {cars.working:,} working, "
-            f"{cars.awaited:,} awaited, {cars.failed:,} failed or left out."
+            f"{cars.awaited:,} awaited, {cars.failed:,} failed, {cars.left_out:,} left out."
         )
     if job.parts and job.detached and (asked := job.detached.asked):
         yield f"Answers: {_ago(asked, now)} {_curve(job.parts, start=asked, end=now)} now"
+    if job.detached and not job.detached.is_up_to_date:
+        yield _about_figures(job.detached.worked_out, now)
     yield (
         f"Maps: {job.maps.finished:,} of {job.maps.total:,}, reading {size(job.bytes_read)}. "
         f"Reduces: {job.reduces.finished:,} of {job.reduces.total:,}."
@@ -195,11 +198,18 @@ def _about_job(job: Job, now: Time) -> Iterator[str]:
     for name, amount in job.counters.items():
         yield f"Counter {name}: {amount}"
     if job.skipped:
-        yield f"Skipped records: {job.skipped:,}; the first {len(job.skipped_records)} are above."
+        yield f"Skipped records: {job.skipped:,}, with {len(job.skipped_records)} listed above."
     if job.error:
-        yield from filter(None, ["\n" + job.error, job.traceback])
+        where = job.failed_on and f"on {job.failed_on}"
+        yield from filter(None, ["\n" + job.error, where, job.traceback])
     elif note := _what_now(job, now):
         yield f"Now: {note}."
+
+
+def _about_figures(worked_out: Time | None, now: Time) -> str:
+    if not worked_out:
+        return "No answer has been worked out or asked for yet, so the figures below are 0."
+    return f"The figures below are of the answer {_ago(worked_out, now)}. Parts have changed since."
 
 
 def _curve(parts: list[Part], *, start: Time, end: Time) -> str:

@@ -11,7 +11,7 @@ from zmr.core.jobs.job import ScheduledJob
 from zmr.protocol import limits
 from zmr.protocol.allowance import Allowance
 from zmr.protocol.messages import Checkpoint, JobRequest, Printed
-from zmr.protocol.model import NodeId, Outcome, TaskId, TaskKind
+from zmr.protocol.model import JobId, NodeId, Outcome, TaskId, TaskKind
 
 
 @dataclass
@@ -105,6 +105,15 @@ class FleetJob:
             number = len(self.printed)
             line = Printed(number=number, job=self.id, stream=stream, text=text, worker=worker)
             self.printed.append(line)
+
+    @property
+    def listed_as(self) -> JobId:
+        """One that works out another's answer isn't listed itself."""
+        return self.spec.answer_for or self.id
+
+    @property
+    def is_listed(self) -> bool:
+        return not self.spec.answer_for
 
     @property
     def is_dormant(self) -> bool:

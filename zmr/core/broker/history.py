@@ -60,6 +60,9 @@ class History:
     def whole(self, job: JobId) -> Job:
         return json.decode(self.entries[job].whole, type=Job)
 
+    def interrupted(self) -> list[Job]:
+        return [self.whole(job) for job in sorted(self._interrupted)]
+
     def is_interrupted(self, job: JobId) -> bool:
         return job in self._interrupted
 

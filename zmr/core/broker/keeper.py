@@ -5,12 +5,11 @@ wait. It holds only what the keeper has last said of each, for the status.
 """
 
 from zmr.core.broker.state import BrokerState
-from zmr.core.broker.view import detached, figures
+from zmr.core.broker.view import detached
 from zmr.core.nodes import Node
 from zmr.protocol.messages import (
     DetachedStatus,
     Forwarded,
-    JobState,
     KeeperReport,
     KeeperUpdate,
     Mail,
@@ -72,11 +71,7 @@ class KeeperTalk:
         kept = {job.job for job in jobs}
         for job in self.jobs:
             if job.job not in kept:
-                shown = detached.job(
-                    job, answering=None, keeper_is_away=False, members=self._members
-                )
-                shown.state = JobState.CANCELLED
-                self._state.history.add(figures.at_rest(shown))
+                self._state.history.add(detached.cancelled(job, self._members))
         self.jobs = jobs
 
     def forward(self, sender: Node, mail: Mail, now: float) -> None:

@@ -39,7 +39,7 @@ class BrokerState:
     def _held_tasks(self, worker: NodeId) -> list[str]:
         tasks = defaultdict[JobId, list[str]](list)
         for attempt in self.scheduler.attempts.on(worker).values():
-            tasks[attempt.job].append(str(attempt.task))
+            tasks[self.jobs[attempt.job].listed_as].append(str(attempt.task))
         return [f"{some_of(names)} of job {job}" for job, names in tasks.items()]
 
     def begin(self, request: JobRequest, *, owner: NodeId, now: float) -> FleetJob:
@@ -67,7 +67,7 @@ class BrokerState:
                 job.timeline.add(attempt, now)
         self.remember_end(job.id, end if for_good else None)
         self.just_ended.append((job, end))
-        if not job.spec.detached:  # The status shows its detached job instead.
+        if job.is_listed:
             self.history.add(job_view.ended(job, end, members=self.members, now=now))
         seconds = round(now - job.began, 3)
         self.outbox.log("job ended", job=job.id, state=end.state.value, seconds=seconds)

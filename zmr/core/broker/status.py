@@ -39,8 +39,6 @@ class StatusView:
         self._workers = workers
         self._keeper = keeper
         self._lost: dict[NodeId, _Made] = {}
-        self._owed: dict[str, list[str]] = {}  # the ids of detached jobs, by car
-        self._owed_by: list[DetachedStatus] = []  # the keeper's report that says so
 
     def fleet(self, now: float, *, chosen: str = "") -> FleetStatus:
         """`chosen` is the job that has its timeline and its parts: an id, or a name."""
@@ -94,9 +92,8 @@ class StatusView:
         return jobs.running(job, members=self._members, attempts=attempts, now=now)
 
     def _running_jobs(self, now: float) -> list[Job]:
-        """One that works out an answer is shown as its detached job instead."""
         running = self._state.jobs.values()
-        return [self._running(job, now) for job in running if not job.spec.detached]
+        return [self._running(job, now) for job in running if job.is_listed]
 
     def _detached(self, kept: DetachedStatus, now: float) -> Job:
         answering = self._state.jobs.get(kept.answer_job)
@@ -122,17 +119,15 @@ class StatusView:
     # Workers
 
     def _owes(self, running: list[Job]) -> dict[str, list[str]]:
-        if self._owed_by is not self._keeper.jobs:
-            self._owed_by = self._keeper.jobs
-            self._owed = defaultdict(list)
-            for kept in self._keeper.jobs:
-                for car in detached.owing(kept):
-                    self._owed[car].append(kept.job)
-        owes = dict(self._owed)
-        for job in running:
+        """The ids of the jobs that each car has yet to answer, by the car's name."""
+        owes = defaultdict[str, list[str]](list)
+        for kept in self._keeper.jobs:
+            for car in detached.owing(kept, self._members):
+                owes[car].append(kept.job)
+        for job in [*running, *self._state.history.interrupted()]:
             for part in job.parts or []:
                 if part.state in (PartState.WORKING, PartState.AWAITED):
-                    owes[part.car] = [*owes.get(part.car, []), job.id]
+                    owes[part.car].append(job.id)
         return owes
 
     def _rounds(self) -> dict[NodeId, list[ActiveTask]]:
@@ -148,7 +143,7 @@ class StatusView:
         member = members.roster.members[node.id]
         if node.present:
             attempts = self._state.scheduler.attempts.on(node.id).values()
-            tasks = machines.active_tasks(attempts) + rounds
+            tasks = machines.active_tasks(attempts, self._state.jobs) + rounds
             worker = machines.present_worker(node, member=member, tasks=tasks)
             worker.heard = round(now - node.heard, 1)
             worker.sending = self._workers.sending(node.id)
@@ -168,8 +163,8 @@ class StatusView:
 
 
 def _place_of(chosen: str, listed: list[Job]) -> int | None:
-    """Of several jobs with one name, the first."""
+    """Of several jobs with one name, the detached one, as for `zmr.attach`, or else the first."""
     if chosen == _FIRST and listed:
         return 0
     places = (place for place, job in enumerate(listed) if chosen and chosen in (job.id, job.name))
-    return next(places, None)
+    return min(places, key=lambda place: not listed[place].is_kept, default=None)

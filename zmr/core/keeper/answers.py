@@ -101,7 +101,7 @@ class Answers:
         spec = job.spec
         if spec.shares:  # `wait` is for the cars. An answer waits for a worker without limit.
             spec = replace(spec, wait=limits.FOREVER)
-        state.owner.submit_parts(run.id, spec, parts, now)
+        state.owner.submit_parts(run.id, spec, parts, of=job.id, now=now)
         state.owner.feed(run.id, feed)
 
     def stop(self, job: JobId) -> None:

@@ -53,7 +53,7 @@ class Handovers:
         name = description.spec.name
         coming = (each.description.spec.name for each in self.under_way.values())
         if state.named(name) or name in coming:
-            fix = "pass another name=, or cancel that one first"
+            fix = "pass another name=, or first remove that one with `zmr cancel`"
             return Fault(Cause.FLEET, f"a detached job is already named {name!r}; {fix}")
         if mistake := choice.mistake(state.members, description.spec):
             return Fault(Cause.INPUT, mistake)

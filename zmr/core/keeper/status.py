@@ -62,7 +62,8 @@ class Standings:
         run = self._answers.runs.get(job.id)
         missing = sorted(name for car, name in job.cars.items() if car not in job.delivered)
         error = self._error(job, judged, missing=missing)
-        is_over = judged.is_complete and self._answers.is_current(job)
+        is_up_to_date = self._answers.is_current(job)
+        is_over = judged.is_complete and is_up_to_date
         if job.spec.every or not (error or is_over):
             state = JobState.RUNNING
         else:
@@ -70,17 +71,21 @@ class Standings:
         waiting = some_of(judged.awaited)
         if run and not self._state.owner.slots:
             waiting = some_of([*judged.awaited[:10], "a worker to reduce on"])
-        has_ended = answer and is_over and not job.spec.every
         may_give_up = judged.awaited and not judged.failure and job.spec.wait < limits.FOREVER
         answered_at = {
             job.cars[car]: job.parts[car].answered_at for car in job.delivered if not job.owes(car)
         }
+        seconds = None
+        if answer and is_over and not job.spec.every:
+            has_given_up = len(answered_at) + len(judged.failed) < len(job.cars)
+            ended = max(answer.ended, deadline) if has_given_up else answer.ended
+            seconds = max(ended - job.record.started, 0)
         return DetachedStatus(
             job=job.id,
             spec=job.spec,
             started=job.record.started,
             state=state,
-            seconds=max(answer.ended - job.record.started, 0) if answer and has_ended else None,
+            seconds=seconds,
             waiting=waiting,
             error=printable(error, 4000),
             cars=TaskCount(done=len(answered_at), total=len(job.cars)),
@@ -97,6 +102,9 @@ class Standings:
             as_of={job.cars[car]: latest.as_of for car, latest in job.delivered.items()},
             answered_at=answered_at,
             failed=judged.failed,
+            is_complete=judged.is_complete,
+            worked_out=answer.ended if answer else 0,
+            is_up_to_date=is_up_to_date or not (answer or job.delivered),
         )
 
     def _error(self, job: DetachedJob, judged: Verdict, *, missing: list[str]) -> str:

@@ -29,14 +29,18 @@ export function carSection(fleet) {
     name: car.name,
     state: isOn(car) ? "on" : condition(car),
     labels: labelsOf(car),
-    words: [car.state, car.shares, car.version, car.route, car.owes.map((id) => jobNames.get(id))],
+    words: [
+      [car.state, car.shares, car.version, software(car), car.route, car.held],
+      car.behind_nat ? "behind NAT" : "",
+      car.owes.map((id) => jobNames.get(id)),
+    ],
     cells: () => [
       h("b", car.name),
       state(condition(car)),
       lastSeen(car),
       labelsOf(car).map((label) => h("span.label", label)),
       car.shares.join(", "),
-      software(car),
+      [car.version, h("small", software(car).join(", "))],
       route(car),
       owed(car, jobNames),
       tasks(car),
@@ -58,8 +62,7 @@ function firstCar() {
 }
 
 function software(car) {
-  const details = [car.python && `Python ${car.python}`, car.sandbox === "none" && "no sandbox"];
-  return [car.version, h("small", details.filter(Boolean).join(", "))];
+  return [car.python && `Python ${car.python}`, car.sandbox === "none" && "no sandbox"].filter(Boolean);
 }
 
 function route(car) {

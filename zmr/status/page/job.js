@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { ago, bytes, count, dateAndTime, duration, number } from "./format.js";
-import { carCounts, kind, outlook, taskCounts, total } from "./job_list.js";
+import { carCounts, hasEnded, kind, outlook, taskCounts, total } from "./job_list.js";
 import { curve, partList } from "./parts.js";
 import { timeline } from "./timeline.js";
 import { bar, figures, guarded, legend, state, table } from "./widgets.js";
@@ -24,6 +24,7 @@ export function jobCard(job, fleet, { isLiveView }) {
     part("progress", () => progress(job)),
     part("curve", () => curve(job, fleet.time)),
     part("figures", () => jobFigures(job, fleet.time)),
+    part("answer", () => earlierAnswer(job, fleet.time)),
     part("counters", () => counters(job)),
     part("cars", () => job.parts?.length > 0 && (isLiveView ? everyCar : partList(job, fleet))),
     part("timeline", () => timeline(job)),
@@ -55,12 +56,12 @@ function phase(title, done, counts) {
 }
 
 function jobFigures(job, now) {
-  const isRunning = job.state === "running";
   return figures([
     ["Started", dateAndTime(job.started)],
-    [isRunning ? "Running for" : "Took", duration(job.seconds)],
+    [hasEnded(job) ? "Took" : "Running for", duration(job.seconds)],
     [`Left in ${job.phase}`, job.seconds_left !== null && duration(job.seconds_left)],
     ["Oldest part", ago(job.cars?.oldest_part, now)],
+    ["Newer part due", job.cars?.overdue > 0 && count(job.cars.overdue, "car")],
     ["Maps done", job.cars && number(job.maps.finished)],
     ["Records/s", !job.cars && number(job.records_per_second)],
     ["Read", bytes(job.bytes_read)],
@@ -69,6 +70,14 @@ function jobFigures(job, now) {
     ["Retries", number(job.retries)],
     ["Backups", number(job.backups)],
   ]);
+}
+
+function earlierAnswer({ detached }, now) {
+  if (!detached || detached.is_up_to_date) return null;
+  const text = detached.worked_out
+    ? `are of the answer ${ago(detached.worked_out, now)}. Parts have changed since.`
+    : "come with its first answer, which is worked out when it is asked for.";
+  return h("p.soft", `Its maps, bytes, counters and skipped records ${text}`);
 }
 
 function counters(job) {

@@ -31,8 +31,12 @@ export function jobSection(fleet) {
 export const isKept = (job) => job.detached !== null && job.state !== "cancelled";
 export const total = (counts) => Object.values(counts).reduce((a, b) => a + b, 0);
 
-export function carCounts({ chosen, answered, working, failed }) {
-  return { answered, working, failed, awaited: chosen - answered - working - failed };
+// A detached job that has failed goes on, since its cars may yet answer.
+export const hasEnded = (job) => job.state !== "running" && !(job.detached && job.state === "failed");
+
+export function carCounts({ chosen, answered, working, failed, left_out: leftOut }) {
+  const awaited = chosen - answered - working - failed - leftOut;
+  return { answered, working, failed, ...(leftOut && { "left out": leftOut }), awaited };
 }
 
 export function taskCounts({ finished, running, assigned, unassigned }) {
@@ -45,6 +49,8 @@ export function kind(job) {
 }
 
 export function outlook(job, now) {
+  const overdue = isKept(job) && job.cars?.overdue;
+  if (overdue && !job.advice) return `A newer part is due from ${count(overdue, "car")}.`;
   if (!job.gives_up) return job.advice;
   const who = job.detached ? "result()" : "It";
   return `${job.advice} ${who} gives up in ${duration(secondsBetween(now, job.gives_up))}.`;
@@ -52,7 +58,7 @@ export function outlook(job, now) {
 
 function cells(job, now) {
   const error = job.error && h("span.error", job.error.split("\n")[0].slice(0, 160));
-  const took = job.state !== "running" && `Took ${duration(job.seconds)}.`;
+  const took = hasEnded(job) && `Took ${duration(job.seconds)}.`;
   return [
     [h("a", { href: `#${job.id}` }, job.name || job.id), h("small", kind(job) || job.id)],
     state(job.state),

@@ -11,6 +11,7 @@ import { button, guarded } from "./widgets.js";
 
 const PAUSE = 1000; // milliseconds between polls, at the least
 const OVERDUE = 3000; // after which the page says that no answer has come
+const STALE = 5000; // after which it says how old its figures are
 const PATIENCE = 30_000;
 const FIRST_JOB = "\n"; // The broker takes this for whichever job it lists first.
 
@@ -20,7 +21,11 @@ let servedBy = "zmr";
 let trouble = ""; // why the latest poll failed
 let polls = 0;
 
-const chosenJob = () => new URLSearchParams(`job=${location.hash.slice(1)}`).get("job");
+// Unlike decodeURIComponent, this leaves a lone % as it is.
+function chosenJob() {
+  const escaped = location.hash.slice(1).replace(/[+&]/g, encodeURIComponent);
+  return new URLSearchParams(`job=${escaped}`).get("job");
+}
 
 function header() {
   return h(
@@ -51,11 +56,14 @@ function summary() {
   ];
 }
 
+const isOutOfDate = () => trouble || (fleet && performance.now() - receivedAt > STALE);
+
 function outOfDate() {
-  if (!trouble) return null;
+  if (!isOutOfDate()) return null;
   const seconds = Math.round((performance.now() - receivedAt) / 1000);
-  const age = fleet && ` These figures are ${duration(seconds)} old.`;
-  const text = [h("b", { role: "alert" }, trouble), age, " This page keeps trying."];
+  const age = fleet && `These figures are ${duration(seconds)} old.`;
+  if (!trouble) return h("p.notice", { key: "trouble", id: "trouble" }, age);
+  const text = [h("b", { role: "alert" }, trouble), " ", age, " This page keeps trying."];
   return h("p.notice.bad", { key: "trouble", id: "trouble" }, text);
 }
 
@@ -125,14 +133,18 @@ addEventListener("hashchange", () => {
   document.querySelector(chosenJob() ? "#job h2" : "h1 a")?.focus({ preventScroll: true });
   poll();
 });
-// The figures grow older even while a poll hangs.
-setInterval(() => trouble && draw(), PAUSE);
+// The figures grow older while a poll hangs, and between polls.
+setInterval(() => isOutOfDate() && !document.hidden && draw(), PAUSE);
 
 draw();
+let lastTook = 0;
 for (;;) {
   const began = performance.now();
   if (!document.hidden) await poll();
+  const took = performance.now() - began;
   // Over a slow link, as through `zmr dashboard`, the page must leave room for the fleet's work.
-  const pause = trouble ? PAUSE : Math.max(PAUSE, 4 * (performance.now() - began));
+  // A single slow poll is more likely a stall.
+  const pause = trouble ? PAUSE : Math.max(PAUSE, 4 * Math.min(took, lastTook));
+  lastTook = took;
   await new Promise((wake) => setTimeout(wake, Math.min(pause, PATIENCE)));
 }

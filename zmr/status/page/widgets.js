@@ -47,7 +47,7 @@ export function legend(look, text) {
 export function bar(counts) {
   const entries = Object.entries(counts);
   const label = entries.map(([look, amount]) => `${number(amount)} ${look}`).join(", ");
-  const stretch = ([look, amount]) => h(`i.${look}`, { style: { flexGrow: amount } });
+  const stretch = ([look, amount]) => h(`i.${asClass(look)}`, { style: { flexGrow: amount } });
   return h("div.bar", { role: "img", "aria-label": label }, entries.map(stretch));
 }
 

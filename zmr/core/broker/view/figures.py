@@ -60,7 +60,8 @@ def car_counts(parts: list[Part]) -> CarCounts:
         chosen=len(parts),
         answered=states[PartState.ANSWERED],
         working=states[PartState.WORKING],
-        failed=states[PartState.FAILED] + states[PartState.LEFT_OUT],
+        failed=states[PartState.FAILED],
+        left_out=states[PartState.LEFT_OUT],
         oldest_part=min((part.as_of for part in parts if part.as_of), default=None),
     )
 

@@ -53,7 +53,18 @@ def ended(job: FleetJob, end: JobStatus, *, members: Membership, now: float) -> 
         error = "\n".join(filter(None, [fault.error, fault.where, fault.record]))
         shown.error = printable(error, 4000)
         shown.traceback = printable(fault.traceback, 8000) or None
+        _blame_its_part(shown, car=end.worker, why=one_line(fault.error))
     return figures.at_rest(shown)
+
+
+def _blame_its_part(shown: Job, *, car: str, why: str) -> None:
+    """Unless the car had answered, and so failed in some later task that any worker could run."""
+    for part in shown.parts or []:
+        if part.car == car and part.state is not PartState.ANSWERED:
+            part.state = PartState.FAILED
+            part.why = why
+            part.done = None
+            shown.cars = figures.car_counts(shown.parts or [])
 
 
 def _job(

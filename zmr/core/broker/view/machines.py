@@ -1,12 +1,14 @@
 """A worker or a standby, whether it is on or off."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from zmr.core import versions
+from zmr.core.broker.fleet_job import FleetJob
 from zmr.core.broker.sightings import Sighting, sighting
 from zmr.core.jobs.attempts import Attempt, Purpose
 from zmr.core.nodes import Node
 from zmr.protocol.messages import Member
+from zmr.protocol.model import JobId
 from zmr.protocol.status import Absence, ActiveTask, Standby, Worker, WorkerState
 from zmr.text import iso_time, one_line
 
@@ -51,10 +53,10 @@ def _worker(node: Node, *, member: Member, seen: Sighting, state: WorkerState) -
     )
 
 
-def active_tasks(attempts: Iterable[Attempt]) -> list[ActiveTask]:
+def active_tasks(attempts: Iterable[Attempt], jobs: Mapping[JobId, FleetJob]) -> list[ActiveTask]:
     return [
         ActiveTask(
-            job=attempt.job,
+            job=jobs[attempt.job].listed_as,
             task=str(attempt.task),
             doing=attempt.phase.name.lower(),
             done=round(attempt.done, 2),
