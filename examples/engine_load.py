@@ -9,8 +9,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import polars as pl  # from the extra "tables": pip install '.[tables]'
-
 import zmr
 from zmr import agg
 
@@ -19,7 +17,7 @@ BAND = 20  # km/h
 
 
 def by_band(table):
-    return table.select(band=pl.col(SPEED) // BAND * BAND, load=LOAD).drop_nulls()
+    return table.select(band=table[SPEED] // BAND * BAND, load=LOAD).drop_nulls()
 
 
 def sample(folder):

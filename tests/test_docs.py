@@ -54,8 +54,9 @@ def test_the_readmes_standing_question_over_messy_logs_and_nat(cars):
     (question,) = re.findall(r"```py\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     cars.broker()
     cars.behind_nat("cyd")
-    for car, log in MESSY_LOGS.items():
-        cars.worker(car, share(cars, car, {"monday.csv": log}))
+    paths = ["monday.csv", "TRIP0001.CSV", "2026/monday.csv"]
+    for (car, log), path in zip(MESSY_LOGS.items(), paths, strict=True):
+        cars.worker(car, share(cars, car, {path: log}))
     cars.joined(*MESSY_LOGS)
     cars.run(question)
     until(lambda: "3 of 3 answered" in cars.zmr("status", "load").stdout)
@@ -69,7 +70,9 @@ def test_the_readmes_standing_question_over_messy_logs_and_nat(cars):
 def test_the_demos_answer_grows_as_cars_come_by():
     command = [sys.executable, "-m", "tools.testbed.demo", "--turns=6", "--seconds=0"]
     out = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    growth = [(int(cars), int(trips)) for cars, trips in re.findall(r"(\d) of 5 cars, (\d)", out)]
+    growth = [
+        (int(cars), int(trips)) for cars, trips in re.findall(r"(\d) of 5 cars; trips: (\d)", out)
+    ]
     assert growth == [(1, 1), (2, 2), (3, 3), (4, 4), (5, 5), (5, 6)]
 
 

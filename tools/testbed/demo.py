@@ -44,7 +44,7 @@ def write_trip(path, *, model, rng):
 def show(answer, *, car):
     trips = sum(tally.files for tally in answer.cars.values())
     missing = f"; still to come: {', '.join(answer.missing)}" if answer.missing else ""
-    print(f"\n{car} came by. {len(answer.cars)} of {len(CARS)} cars, {trips} trips{missing}")
+    print(f"\n{car} came by. {len(answer.cars)} of {len(CARS)} cars; trips: {trips}{missing}")
     print("       km/h  mean load     rows")
     for band, load in answer.items():
         print(f"  {band:3} - {band + 29:3}  {load['mean']:7.1f} %  {load['rows']:7,}")
