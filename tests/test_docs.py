@@ -70,9 +70,8 @@ def test_the_readmes_standing_question_over_messy_logs_and_nat(cars):
 def test_the_demos_answer_grows_as_cars_come_by():
     command = [sys.executable, "-m", "tools.testbed.demo", "--turns=6", "--seconds=0"]
     out = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    growth = [
-        (int(cars), int(trips)) for cars, trips in re.findall(r"(\d) of 5 cars; trips: (\d)", out)
-    ]
+    answers = re.findall(r"(\d) of 5 cars; trips: (\d)", out)
+    growth = [(int(cars), int(trips)) for cars, trips in answers]
     assert growth == [(1, 1), (2, 2), (3, 3), (4, 4), (5, 5), (5, 6)]
 
 
