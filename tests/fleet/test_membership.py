@@ -191,7 +191,7 @@ def test_state_from_a_later_release_is_refused_untouched(fleet):
     fleet.token("worker")
     with closing(sqlite3.connect(fleet.folder / "broker/home/broker/state.sqlite")) as state:
         assert state.execute("PRAGMA user_version").fetchone() == (4,)
-        state.execute("PRAGMA user_version = 4")
+        state.execute("PRAGMA user_version = 5")
     assert "from a later zmr" in fleet.call("broker", "zmr", "token", "worker").stderr
 
 
