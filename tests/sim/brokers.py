@@ -19,6 +19,7 @@ class BrokerDisk:
         """A standby's has no roster until it has been given one."""
         self.stored = members
         self.full = False
+        self.last_user = None  # Its core's jobs stand for those that the status has stored.
 
     def has_replica(self):
         return self.stored is not None
@@ -53,11 +54,18 @@ class BrokerHost(Host):
         )
         self.core = Broker(roster, epoch=self.world.rng.getrandbits(29), secret="the fleet's")
         self.core.calls.relay_port = 1
+        if earlier := self.disk.last_user:
+            self.core.state.history.restore(earlier.listed_jobs(), self.now)
+        self.disk.last_user = None if self.rank else self
         self._channels = defaultdict(partial(Channel, ToBroker))  # by connection
         self._life = object()  # A connection to an earlier one is reset.
         self._latest = {}
         self._to_flush = {}
         return self
+
+    def listed_jobs(self):
+        history = self.core.state.history
+        return [*map(history.whole, history.entries), *self.core.status.to_store(self.now)]
 
     def hear_node(self, sender, envelope, connection):
         if self.core is None:

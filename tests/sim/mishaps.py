@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from tests.sim.world import Host
+from zmr.core.broker.status import FIRST_JOB
 from zmr.protocol.envelope import Envelope
 from zmr.protocol.messages import (
     VERSION,
@@ -220,8 +221,8 @@ class Mishaps:
 
     def look(self):
         """As `zmr status` and `zmr doctor` do."""
-        self._ask(AdminAction.STATUS, "latest")
-        self.world.after(3, self._ask, AdminAction.STATUS, "latest")
+        self._ask(AdminAction.STATUS, FIRST_JOB)
+        self.world.after(3, self._ask, AdminAction.STATUS, FIRST_JOB)
         if self.rng.random() < 0.3:
             for delay in (0, 0.7):
                 self.world.after(delay, self._ask, AdminAction.PROBE, "doctor")

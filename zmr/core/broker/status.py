@@ -19,7 +19,7 @@ from zmr.protocol.model import NodeId
 from zmr.protocol.status import ActiveTask, FleetStatus, Job, PartState, Worker
 from zmr.text import iso_time
 
-_FIRST = "\n"  # This stands for the first job in the list. No listed name has a line end.
+FIRST_JOB = "\n"  # This stands for the first job in the list. No listed name has a line end.
 
 
 class _Made(NamedTuple):
@@ -164,7 +164,7 @@ class StatusView:
 
 def _place_of(chosen: str, listed: list[Job]) -> int | None:
     """Of several jobs with one name, the detached one, as for `zmr.attach`, or else the first."""
-    if chosen == _FIRST and listed:
+    if chosen == FIRST_JOB and listed:
         return 0
     places = (place for place, job in enumerate(listed) if chosen and chosen in (job.id, job.name))
     return min(places, key=lambda place: not listed[place].is_kept, default=None)
