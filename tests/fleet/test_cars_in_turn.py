@@ -214,8 +214,7 @@ def test_whole_files_that_change_while_the_car_is_off_count_once(fleet, reader, 
     with fleet.up(1, *options).connect() as cluster:
         job = zmr.submit(fn_map, None, inputs, cluster=cluster)
         until(lambda: marks.exists() and "2" in marks.read_text())
-        fleet.processes["car1"].terminate()
-        fleet.processes["car1"].wait()
+        fleet.stop("car1")
         hold.unlink()
         if change == "rotated":
             for age in (2, 1, 0):

@@ -24,8 +24,7 @@ def three(tmp_path_factory):
             fleet.worker(car, share(fleet, car, files), *(f"--label={each}" for each in labels))
         until(lambda: fleet.log("broker").count("worker joined") == 3)
         for name in ("off", "broker"):
-            fleet.processes[name].terminate()
-            fleet.processes[name].wait()
+            fleet.stop(name)
         fleet.broker()
         until(lambda: fleet.log("broker").count("worker joined") == 5)
         with fleet.connect() as fleet.cluster:

@@ -248,8 +248,7 @@ def test_a_share_that_has_vanished_is_not_an_empty_one(fleet):
         with pytest.raises(zmr.ClusterError, match=r"car2 .* is gone"):
             zmr.run(*job, cluster=cluster)
         assert zmr.run(*job, cluster=cluster, partial=True).missing == ["car2"]
-        fleet.processes["car2"].terminate()
-        fleet.processes["car2"].wait()
+        fleet.stop("car2")
         waiting = zmr.submit(*job, cluster=cluster)
         fleet.worker("car2", "--name", "another")  # in the same home, but not the same worker
         fleet.joined("car2")
@@ -280,8 +279,7 @@ def test_a_car_that_restarts_without_its_share_is_not_passed_over(fleet):
     two_cars(fleet)
     job = lambda line: [(line, 1)], None, zmr.lines("fleet://trips/a.log")
     assert "still shares trips" in fleet.zmr("remove", "car2", "--share=trips").stderr
-    fleet.processes["car2"].terminate()
-    fleet.processes["car2"].wait()
+    fleet.stop("car2")
     fleet.worker("car2")
     until(lambda: fleet.log("broker").count("worker joined") == 3)
     with fleet.connect() as cluster:

@@ -103,8 +103,7 @@ def test_a_car_that_is_too_new_waits_for_the_brokers_upgrade(fleet, tmp_path):
     assert fleet.status()["workers"][0]["state"] == "too new"
     with fleet.connect() as cluster, pytest.raises(zmr.ClusterError, match=r"car1: its zmr 9\.0"):
         zmr.run(lambda n: None, None, [1], cluster=cluster, wait=0.1)
-    fleet.processes["broker"].terminate()
-    fleet.processes["broker"].wait()
+    fleet.stop("broker")
     fleet.broker(env=later)
     fleet.joined("car1")
     refused = fleet.zmr("status")

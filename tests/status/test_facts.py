@@ -77,8 +77,7 @@ def test_the_json_the_table_and_the_metrics_agree_on_a_detached_job(fleet):
     for car, line in {"ada": "1", "bob": "1", "cyd": "0"}.items():
         fleet.worker(car, share(fleet, car, {"a.log": line}), "--label=model=van")
     fleet.joined("ada", "bob", "cyd")
-    fleet.processes["bob"].terminate()
-    fleet.processes["bob"].wait()
+    fleet.stop("bob")
     with fleet.connect() as cluster:
         logs = zmr.lines("fleet://trips")
         job = zmr.submit(fuel, total, logs, cluster=cluster, detach=True, every=3600)
@@ -109,8 +108,7 @@ def test_the_json_the_table_and_the_metrics_agree_on_a_detached_job(fleet):
         assert math.isnan(found["zmr_job_counter", *sorted([job.id, "litres"])])
 
         # After a refresh, a car that has a part but is off owes an answer again.
-        fleet.processes["ada"].terminate()
-        fleet.processes["ada"].wait()
+        fleet.stop("ada")
         job.refresh()
         status = cluster.status("fuel")
         ada = status.jobs[0].parts[0]
@@ -133,8 +131,7 @@ def test_recent_jobs_are_bounded_and_outlast_a_restart(fleet):
         for _ in range(limits.RECENT_JOBS + 3):
             (job := zmr.submit(lambda n: [(n, n)], None, [1], cluster=cluster)).result()
     until(lambda: fleet.log("broker").count("job ended") == limits.RECENT_JOBS + 3)
-    fleet.processes["broker"].terminate()
-    fleet.processes["broker"].wait()
+    fleet.stop("broker")
     fleet.broker()
     assert len(fleet.status()["jobs"]) == limits.RECENT_JOBS
     latest = json.loads(get(f"{fleet.page()}status.json?job={job.id}"))["jobs"][0]

@@ -37,11 +37,6 @@ def car_row(page, name, within="#cars"):
     return page.locator(f"{within} tr", has=page.locator(f"td:first-child :text-is('{name}')"))
 
 
-def stop(fleet, name):
-    fleet.processes[name].terminate()
-    fleet.processes[name].wait()
-
-
 def start_broker_again(fleet, page):
     """At the same address, so that the open page finds it by itself."""
     fleet.broker("--web", re.search(r":(\d+)/", page.url)[1])
@@ -71,7 +66,7 @@ def test_a_counter_that_is_no_number_is_shown_even_after_a_restart(fleet, visit)
     page = visit(fleet.page())
     counters = re.compile(r"litres\s*NaN\s*range\s*Infinity")
     expect(page.locator("#job")).to_contain_text(counters)
-    stop(fleet, "broker")
+    fleet.stop("broker")
     start_broker_again(fleet, page)
     fleet.status()
     page.reload()
@@ -121,7 +116,7 @@ def test_a_car_that_is_away_says_how_and_when_it_went_even_after_a_restart(fleet
             expect(car_row(page, name)).to_contain_text("idle")
         fleet.signal("car3", signal.SIGKILL)
         began = time.time()
-        stop(fleet, "car2")
+        fleet.stop("car2")
         car2 = until(lambda: [car for car in cluster.status().workers if car.absence == "left"])[0]
         assert car2.heard <= time.time() - began + 0.1
 
@@ -189,7 +184,7 @@ def test_a_job_that_waits_for_a_car_counts_cars_and_says_when_it_gives_up(fleet,
     for car in ("ada", "bob"):
         fleet.worker(car, share(fleet, car, {"a.log": "one"}))
     fleet.joined("ada", "bob")
-    stop(fleet, "bob")
+    fleet.stop("bob")
     page = visit(fleet.page())
     with fleet.connect() as cluster:
         job = zmr.submit(words, total, zmr.lines("fleet://trips"), cluster=cluster, wait=3000)
@@ -289,7 +284,7 @@ def test_the_page_says_who_does_not_answer_and_how_old_its_figures_are(fleet, vi
     fleet.up(1).standby()
     page = visit(fleet.page(), viewport={"width": 800, "height": 200})
     expect(page.locator("#summary")).to_contain_text("standby ready")
-    stop(fleet, "standby")
+    fleet.stop("standby")
     absent = r"The standby \S+ doesn't answer. It was last seen [\d.]+ s ago"
     expect(page.locator("#notices")).to_contain_text(re.compile(absent))
 
@@ -350,7 +345,7 @@ def test_follow_a_detached_job_from_no_cars_to_all_across_a_restart(fleet, visit
     for car, option in shares.items():
         fleet.worker(car, option)
         fleet.joined(car)
-        stop(fleet, car)
+        fleet.stop(car)
     with fleet.connect() as cluster:
         job = zmr.submit(words, total, zmr.lines("fleet://trips"), cluster=cluster, detach=True)
     page = visit(f"{fleet.page()}#{job.id}")
@@ -365,7 +360,7 @@ def test_follow_a_detached_job_from_no_cars_to_all_across_a_restart(fleet, visit
 
     expect(card).to_contain_text("Cars answered 0 of 3")
     come_by("ada", answered=1)
-    stop(fleet, "ada")
+    fleet.stop("ada")
     as_of = car_row(page, "ada", "#parts").locator("time").first.get_attribute("datetime")
     fleet.signal("broker", signal.SIGKILL)
     expect(page.locator("#trouble")).to_be_visible()

@@ -24,14 +24,9 @@ def cluster(fleet):
     for car in ("ada", "bob"):
         fleet.worker(car, share(fleet, car, {"a.log": f"{car}\n"}))
     fleet.joined("ada", "bob")
-    stop(fleet, "bob")
+    fleet.stop("bob")
     with fleet.connect() as connected:
         yield connected
-
-
-def stop(fleet, name):
-    fleet.processes[name].terminate()
-    fleet.processes[name].wait()
 
 
 def shown(cluster, job):
@@ -93,7 +88,7 @@ def test_a_car_that_is_off_when_its_next_part_is_due_owes_it(fleet, cluster):
     job = zmr.submit(words, total, LOGS, cluster=cluster, detach=True, every=2)
     until(lambda: job.so_far())
     assert cluster.status().workers[0].owes == []
-    stop(fleet, "ada")
+    fleet.stop("ada")
     until(lambda: shown(cluster, job).cars.overdue == 1)
     assert cluster.status().workers[0].owes == [job.id]
     assert re.search(r"ada +answered .* a newer part is due", fleet.zmr("status", job.id).stdout)
@@ -127,11 +122,11 @@ def test_a_standby_forgets_what_it_saw_once_the_first_broker_is_back(fleet):
     with fleet.connect() as cluster:
         job = zmr.submit(lambda n: time.sleep(1000), None, [1], cluster=cluster)
         until(lambda: cluster.status().workers[0].tasks)
-        stop(fleet, "broker")
+        fleet.stop("broker")
         until(lambda: job.id in fleet.log("standby"))
         assert len(jobs_on_standby()) == 1
         fleet.broker()
         until(lambda: fleet.log("standby").count('"event": "joined"') == 2)
-    stop(fleet, "broker")
+    fleet.stop("broker")
     until(lambda: fleet.log("standby").count("broker listening") == 2)
     assert jobs_on_standby() == []

@@ -25,8 +25,7 @@ _QUESTIONS = ["load", "speed", "braking", "idling", "battery"]
 @contextmanager
 def brokers_files(fleet):
     """The broker's database and the keeper's. The broker is stopped meanwhile."""
-    fleet.processes["broker"].terminate()
-    fleet.processes["broker"].wait()
+    fleet.stop("broker")
     home = fleet.folder / "broker/home"
     with (
         mock.patch.dict(os.environ, ZMR_HOME=str(home)),

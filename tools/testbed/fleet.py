@@ -106,6 +106,11 @@ class Fleet:
         self.processes[name] = self.start(name, "zmr-broker", *here, *options, **how)
         return self.processes[name]
 
+    def stop(self, name):
+        """With SIGTERM, so that it says goodbye."""
+        self.processes[name].terminate()
+        self.processes[name].wait()
+
     def restart_broker(self):
         """As if its whole car had lost power."""
         self.signal("broker", SIGKILL)
