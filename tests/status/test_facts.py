@@ -93,7 +93,9 @@ def test_the_json_the_table_and_the_metrics_agree_on_a_detached_job(fleet):
         assert (bob["state"], bob["absence"], bob["route"]) == ("lost", "left", "direct")
 
         table = fleet.zmr("status").stdout
-        assert re.search(r"bob +left .* ago +1 +trips +model=van .* direct +fuel\n", table)
+        software = " +".join(re.escape(bob[fact]) for fact in ("version", "python", "sandbox"))
+        row = rf"bob +left .* ago +1 +trips +model=van +{software} +direct +fuel\n"
+        assert re.search(row, table)
         assert re.search(rf"{job.id} +fuel +running .* 1/3 ", table)
         table = fleet.zmr("status", "fuel").stdout
         assert re.search(r"bob +awaited .* it is off\ncyd +failed .* ZeroDivisionError", table)
