@@ -50,8 +50,8 @@ def broker_runs_here() -> bool:
 
 def find_token(role: Role, given: str | None, stored: Credentials | None) -> Token | None:
     """The one given, else the environment's, else the stored one, else this home's broker's."""
-    if text := given or os.environ.get("ZMR_TOKEN") or (stored and stored.token):
-        token = Token.parse(text)
+    text = given or os.environ.get("ZMR_TOKEN")
+    if token := Token.parse(text) if text else stored and stored.proof():
         if token.role is not role:
             raise ValueError(
                 f"this is a {token.role} token, and a {role} needs its own: "

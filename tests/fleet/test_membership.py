@@ -1,5 +1,6 @@
 """Who may join, what each may do, and how secrets are kept."""
 
+import base64
 import json
 import os
 import pty
@@ -10,6 +11,7 @@ import sqlite3
 import stat
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import zmq
@@ -139,6 +141,32 @@ def test_a_removed_worker_is_cut_off_and_a_token_can_be_replaced(busy):
     assert busy.worker("car3").wait() == 1
     busy.worker("car3", "--join", new)
     busy.joined("car3")
+
+
+def test_a_join_token_is_not_left_on_the_car_which_can_still_join_a_restored_broker(fleet):
+    token = fleet.token("worker")
+    state = fleet.folder / "broker/home/broker/state.sqlite"
+    backup = state.read_bytes()
+    fleet.broker()
+    fleet.worker("car1", "--join", token, env={"ZMR_TOKEN": ""})
+    fleet.joined("car1")
+    for process in fleet.family("car1"):
+        assert token not in str([process.cmdline(), process.environ()])
+    assert fleet.family("car1")[0].name() == "zmr-worker"
+    fleet.stop("car1")
+    files = filter(Path.is_file, (fleet.folder / "car1").rglob("*"))
+    stored = b"".join(path.read_bytes() for path in files)
+    secret = Token.parse(token).secret
+    assert not any(each in stored for each in (token.encode(), secret, base64.b64encode(secret)))
+
+    fleet.stop("broker")
+    state.write_bytes(backup)
+    fleet.broker()
+    fleet.worker("car1", env={"ZMR_TOKEN": ""})
+    fleet.joined("car1")
+    # What the car holds admits no other key.
+    held = credentials.load(fleet.folder / "car1/home/workers/1").proof()
+    assert fleet.worker("car2", env={"ZMR_TOKEN": held.text()}).wait() == 1
 
 
 def test_login_makes_the_fleet_the_default_until_logout(steady):

@@ -4,11 +4,13 @@ import os
 import re
 import shutil
 import socket
+import sys
 import time
 from contextlib import closing
 from functools import partial
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
+from typing import NoReturn
 
 import click
 
@@ -72,6 +74,24 @@ def _sandbox() -> str:
     return confine.choose()
 
 
+def _start_again_without(join: str) -> NoReturn:
+    """Any user can read a process's arguments. The new process has this one's id."""
+    reading, writing = os.pipe()
+    os.write(writing, os.fsencode(join)[:1000])
+    os.set_inheritable(reading, True)
+    given = sys.argv[1:]
+    kept = [
+        word
+        for before, word in pairwise(["", *given])
+        if "--join" not in (before, word.partition("=")[0])
+    ]
+    # By its own name if it can be, which is what `ps` and `pkill` go by.
+    is_a_program = os.access(sys.argv[0], os.X_OK)
+    python = [sys.executable, *sys.orig_argv[1 : -len(given)]]
+    command = [*(sys.argv[:1] if is_a_program else python), f"--join-from={reading}", *kept]
+    os.execv(command[0], command)
+
+
 def _token(join: str | None, stored: Credentials) -> Token:
     deadline = (
         time.monotonic() + limits.BROKER_PATIENCE
@@ -88,6 +108,7 @@ def _token(join: str | None, stored: Credentials) -> Token:
 
 @click.command(cls=common.Command, context_settings=common.SETTINGS)
 @click.option("--join", metavar="TOKEN", help="Needed the first time only. Or ZMR_TOKEN.")
+@click.option("--join-from", type=int, hidden=True)
 @common.broker
 @click.option("--name", help="This car's name in the fleet.  [default: its host name]")
 @click.option(
@@ -120,6 +141,7 @@ def _token(join: str | None, stored: Credentials) -> Token:
 @common.version
 def main(
     join: str | None,
+    join_from: int | None,
     broker: str | None,
     name: str | None,
     slots: int | None,
@@ -132,20 +154,28 @@ def main(
     no_sandbox: bool,
 ) -> None:
     """Lend this car's cores, and any folders that you share, to a fleet."""
+    if join:
+        _start_again_without(join)
+    if join_from is not None:
+        with open(join_from, "rb") as pipe:
+            join = os.fsdecode(pipe.read())
     shared = shares.parse(share)
     labels = _labels(label)
     sandbox = "" if no_sandbox else _sandbox()
     stored = credentials.load(folder := _claim_identity(name))
+    if stored.token:  # An earlier release kept the token itself.
+        stored = stored.joined_by(Token.parse(stored.token))
     token = _token(join, stored)
     stored.name = os.fsencode(name or stored.name or socket.gethostname()).decode(errors="replace")
-    given = bool(join or os.environ.get("ZMR_TOKEN"))  # this home's broker's is read each time
-    if given and not stored.token:  # one that is there is replaced only by one that works
-        stored.token = token.text()
+    # That of this home's broker is read each time. Programs that the worker starts need none.
+    is_given = bool(os.environ.pop("ZMR_TOKEN", None) or join)
+    if is_given and not stored.has_a_fleet:  # One that is there gives way only to one that works.
+        stored = stored.joined_by(token)
     credentials.save(folder, stored)
     connection = membership.connection(
         Identity(stored.keys), token=token, broker=broker, stored=stored, host=bind
     )
-    connection.remember = partial(credentials.note, folder, token.text() * given)
+    connection.remember = partial(credentials.note, folder, token if is_given else None)
     connection.ports = connection.ports if port is None else [port]
     slots = slots or resources.cores()
     cache = home.private(home.cache())

@@ -1,4 +1,4 @@
-"""A worker's or a client's key and token, in a file for its owner's eyes only."""
+"""A machine's key, and its token or admission, in a file for its owner's eyes only."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -8,8 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from zmr import home
+from zmr.core.broker.roster import admission
 from zmr.errors import Error
-from zmr.net.keys import Keys
+from zmr.net.keys import Keys, Token
+from zmr.protocol.messages import Role
 from zmr.protocol.model import Address
 
 FORMAT = 1
@@ -26,10 +28,28 @@ class Credentials(_Versioned):
     broker: Address | None = None  # where it last was, or its name
     standbys: list[Address] = []
     found_at: Address | None = None  # where that name last led
+    fleet: str = ""  # A worker has its broker's public key and an admission, and no token.
+    admission: bytes = b""
+
+    @property
+    def has_a_fleet(self) -> bool:
+        return bool(self.token or self.fleet)
+
+    def proof(self) -> Token | None:
+        """What to show the broker."""
+        if self.token:
+            return Token.parse(self.token)
+        return Token(Role.WORKER, self.fleet, self.admission) if self.fleet else None
+
+    def joined_by(self, token: Token) -> "Credentials":
+        if token.role is not Role.WORKER:
+            return replace(self, token=token.text())
+        own = admission(token.secret, self.keys.public)
+        return replace(self, token="", fleet=token.broker, admission=own)
 
 
 class Whereabouts(NamedTuple):
-    """Those last three."""
+    """Three fields of `Credentials`."""
 
     broker: Address
     found_at: Address
@@ -64,10 +84,10 @@ def save(folder: Path, credentials: Credentials) -> None:
         home.write_whole(_path(folder), msgspec.json.encode(credentials))
 
 
-def note(folder: Path, token: str, whereabouts: Whereabouts) -> None:
+def note(folder: Path, token: Token | None, whereabouts: Whereabouts) -> None:
     """Once a broker has answered, keep where it and its standbys are, and the token, if given."""
     with suppress(OSError, Error):  # these only save time later
         old = load(folder)
-        new = replace(old, token=token or old.token, **whereabouts._asdict())
+        new = replace(old.joined_by(token) if token else old, **whereabouts._asdict())
         if new != old:
             save(folder, new)

@@ -1,7 +1,7 @@
 """Who belongs to the fleet: the tokens' secrets, and each enrolled machine. This is stored."""
 
 from collections.abc import Callable
-from hmac import compare_digest
+from hmac import compare_digest, digest
 
 from msgspec.structs import replace
 
@@ -12,6 +12,14 @@ from zmr.text import one_line
 
 # Writes members to disk, and gives the reason if it can't.
 SaveMembers = Callable[[dict[NodeId, Member]], str]
+
+
+def admission(token: bytes, node: NodeId) -> bytes:
+    """What a car keeps in place of its token's secret. It admits no other key.
+
+    A broker that is restored from before the car enrolled can still check it.
+    """
+    return digest(token, node.encode(), "sha256")[:16]
 
 
 class Roster:
@@ -66,7 +74,9 @@ class Roster:
             return "only a client's id has a suffix"
         if member and member.role is hello.role:
             return ""
-        if member or not compare_digest(hello.token, self.secrets[hello.role]):
+        secret = self.secrets[hello.role]
+        proofs = [secret, admission(secret, node)] if hello.role is Role.WORKER else [secret]
+        if member or not any(compare_digest(hello.token, each) for each in proofs):
             return (
                 f"this is not the fleet's {hello.role} token; get it with `zmr token {hello.role}`"
             )
