@@ -5,6 +5,7 @@ import math
 import re
 import time
 import urllib.request
+from contextlib import suppress
 from functools import partial
 from urllib.error import HTTPError
 
@@ -36,6 +37,35 @@ def test_the_page_is_read_only_and_for_this_machine(steady):
             get(steady.page() + "status.json", Host=host)
     with pytest.raises(HTTPError, match="404"):
         get(steady.page() + "../web.py")
+
+
+def test_records_and_errors_need_the_pages_secret(fleet):
+    def fn_map(line):
+        raise ValueError(f"can't read {line}")
+
+    fleet.up(1, share(fleet, "car1", {"a.log": "52.52 N 13.40 E"}))
+    lines = zmr.lines("fleet://trips")
+    with fleet.connect() as cluster:
+        jobs = [
+            zmr.submit(fn_map, None, lines, cluster=cluster, name=str(options), **options)
+            for options in ({"skip_bad_records": True}, {}, {"detach": True})
+        ]
+        for job in jobs:
+            with suppress(zmr.TaskError):
+                job.result()
+    public = fleet.page(with_secret=False)
+    env = {"ZMR_TOKEN": fleet.token("client")}
+    link = fleet.start(
+        "laptop", "zmr", "dashboard", "--port=0", env=env, stdout=-1
+    ).stdout.readline()
+    for job in jobs:
+        for url in (fleet.page(), link.strip()):
+            until(lambda: "52.52 N" in get(f"{url}status.json?job={job.id}"))  # noqa: B023
+        for url in (public, f"{public}{'0' * 32}/", link[: -len("0" * 32 + "/\n")]):
+            shown = get(f"{url}status.json?job={job.id}")
+            assert (job.id in shown, "52.52 N" in shown) == (True, False)
+    assert metrics(public)["zmr_job_failing", jobs[2].id] == 1
+    assert fleet.page().removeprefix(public) not in fleet.log("broker")
 
 
 def test_a_job_is_named_after_its_map_or_where_that_was_written(steady):

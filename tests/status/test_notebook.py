@@ -37,3 +37,10 @@ def test_a_job_in_a_real_kernel_is_interrupted_and_runs_again(kernel):
     assert "5,000 keys in all" in shown
     assert "Car(n=100)" not in shown
     assert kernel("assert result[Car(7)] == [1]")[0] is None
+
+
+def test_a_notebooks_cells_and_outputs_stay_behind(kernel):
+    kernel("import logging, zmr\nlogging.basicConfig(level=logging.DEBUG)\nUNIT = 'km'\n'a token'")
+    job = "zmr.run(lambda n: [(globals()['UNIT'], 'In_Out'.split('_') + ['In'])], None, [1])"
+    error, shown = kernel(job)
+    assert (error, "its functions and: UNIT\\n" in shown) == (None, True)

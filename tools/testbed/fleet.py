@@ -121,10 +121,11 @@ class Fleet:
         token, port = {"ZMR_TOKEN": self.token("standby")}, ["--port", 0] * bool(self.address)
         return self.broker("--standby", *port, name=name, env=token)
 
-    def worker(self, name, *options, **how):
+    def worker(self, name, *options, env=None, **how):
         here = ["--bind", "127.0.0.1", "--port", 0] if self.address else []
-        joining = ["--join", self.token("worker"), "--name", name, "--slots", 1, *here]
-        self.processes[name] = self.start(name, "zmr-worker", *joining, *options, **how)
+        usual = ["--name", name, "--slots", 1, *here]
+        env = {"ZMR_TOKEN": self.token("worker")} | (env or {})  # `--join` would start it twice.
+        self.processes[name] = self.start(name, "zmr-worker", *usual, *options, env=env, **how)
         return self.processes[name]
 
     def up(self, count, *options):
@@ -169,9 +170,13 @@ class Fleet:
     def log(self, name):
         return (self.folder / name / "log").read_text()
 
-    def page(self, name="broker"):
+    def page(self, name="broker", *, with_secret=True):
         """The address of a broker's status page."""
-        return re.findall(r'"url": "(.*?)"', self.log(name))[-1]
+        from zmr.net.keys import Token
+        from zmr.status.web import secret_path
+
+        url = re.findall(r'"url": "(.*?)"', self.log(name))[-1]
+        return url + secret_path(Token.parse(self.token("client")).secret) * with_secret
 
     def connect(self):
         """From this process, for a fleet on loopback."""

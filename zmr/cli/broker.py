@@ -28,7 +28,7 @@ from zmr.net.loop import Loop
 from zmr.net.sockets import BROKER_PORT, RELAY_PORTS, Identity
 from zmr.protocol.messages import Role
 from zmr.protocol.model import Address
-from zmr.status.web import Page
+from zmr.status.web import Page, secret_path
 
 
 def _claim_home() -> None:
@@ -55,16 +55,21 @@ def _show_page(
             raise Error("this standby isn't serving; the broker has the status")
         return found
 
-    page = Page(fetch, port, served_by=served_by)
+    def client_token() -> bytes | None:
+        serving = service()
+        return serving.core.members.roster.secrets[Role.CLIENT] if serving else None
+
+    page = Page(fetch, port, client_token=client_token, served_by=served_by)
     threading.Thread(target=page.serve_forever, args=[60], daemon=True).start()
     log.write("info", "status page", url=page.url)
     return page.url
 
 
 def _invite(database: BrokerDatabase, url: str) -> None:
-    """Only a terminal sees the token: anything else may be a log."""
+    """Only a terminal sees the token and the page's secret: anything else may be a log."""
     if sys.stdout.isatty():
         line = f"zmr-worker --join {database.token(Role.WORKER).text()}"
+        url += secret_path(database.token(Role.CLIENT).secret)
         click.echo(
             f"\nOn each of the other cars, run:\n\n  {line}\n\nThe status page is at {url}\n"
         )
@@ -118,7 +123,7 @@ def _stand_by(
     connection = membership.connection(
         Identity(stored.keys), token=token, broker=None, stored=stored, host=address.host
     )
-    connection.remember = partial(credentials.note, folder, token.text())
+    connection.remember = partial(credentials.note, folder, token)
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     with socket.create_server(
         address, family=family

@@ -207,6 +207,7 @@ class Job(Struct, kw_only=True):
 class FleetStatus(Struct, kw_only=True):
     time: Time = ""
     keeper_is_away: bool = False  # The detached jobs are then as it last said, or not listed.
+    is_redacted: bool = False  # It was asked for without the page's secret.
     workers: list[Worker]  # by name
     standbys: list[Standby]
     jobs: list[Job]  # those that run, those that are detached, and then the past, latest first

@@ -28,7 +28,7 @@ export function jobCard(job, fleet, { isLiveView }) {
     part("counters", () => counters(job)),
     part("cars", () => job.parts?.length > 0 && (isLiveView ? everyCar : partList(job, fleet))),
     part("timeline", () => timeline(job)),
-    part("skipped records", () => skipped(job)),
+    part("skipped records", () => skipped(job, fleet)),
     part("workers", () => leftOut(job)),
   );
 }
@@ -85,14 +85,18 @@ function counters(job) {
   return pairs.length > 0 && [h("h3", "Counters"), figures(pairs)];
 }
 
-function skipped(job) {
+function skipped(job, fleet) {
   if (!job.skipped) return null;
+  const title = h("h3", count(job.skipped, "skipped record"));
+  if (fleet.is_redacted) {
+    return h("div.skipped", title, h("p.more", "They are shown only at the link that `zmr dashboard` gives."));
+  }
   const records = job.skipped_records;
   const rows = records.map(({ where, record, error }, key) => ({ key, cells: [where, record, error] }));
   const unlisted = job.skipped - records.length;
   return h(
     "div.skipped",
-    h("h3", count(job.skipped, "skipped record")),
+    title,
     table(["Where", "Record", "Error"], rows, { unlabelled: 1 }),
     unlisted > 0 &&
       h("p.more", `${number(unlisted)} more aren't shown here. The result's .skipped has them all.`),
