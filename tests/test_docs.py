@@ -93,5 +93,5 @@ def test_every_option_is_documented():
         assert f"`{name}`" in api
     for command in (broker.main, worker.main, *main.main.commands.values()):
         for option in (o for parameter in command.params for o in parameter.opts if o[0] == "-"):
-            assert option in commands
+            assert option in commands or option == "--join-from"  # The worker gives it to itself.
     assert all(f"`zmr {name}" in commands for name in main.main.commands)

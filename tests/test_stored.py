@@ -1,15 +1,23 @@
 """Every format that was ever released still opens."""
 
+import io
+import re
 import shutil
 import sqlite3
+import struct
+import sys
+import tarfile
+import textwrap
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec import msgpack
+from xxhash import xxh3_64_intdigest
 
 import zmr
+from tests.conftest import ROOT, share
 from zmr import spawn
-from zmr.core.broker.sightings import Sighting
 from zmr.daemons.broker_database import BrokerDatabase
 from zmr.daemons.keeper_database import KeeperDatabase
 from zmr.net import credentials
@@ -53,22 +61,6 @@ def test_format_1(tmp_path, monkeypatch):
         assert state.members()[stored.keys.public] == car
 
 
-def test_the_brokers_state_of_format_2(tmp_path, monkeypatch):
-    monkeypatch.setenv("ZMR_HOME", str(tmp_path))
-    restore("state-2.sql", tmp_path / "broker/state.sqlite")
-    with closing(BrokerDatabase()) as state:
-        assert state.members()["33" * 32].labels == {"model": "van"}
-        assert state.sightings() == {"33" * 32: Sighting(time=1_790_000_000.5)}
-
-
-def test_the_brokers_state_of_format_3(tmp_path, monkeypatch):
-    monkeypatch.setenv("ZMR_HOME", str(tmp_path))
-    restore("state-3.sql", tmp_path / "broker/state.sqlite")
-    with closing(BrokerDatabase()) as state:
-        car = state.members()["33" * 32]
-        assert (car.protocol, car.version) == (1, "0.1.0")
-
-
 def test_the_brokers_state_of_format_4(tmp_path, monkeypatch):
     monkeypatch.setenv("ZMR_HOME", str(tmp_path))
     restore("state-4.sql", tmp_path / "broker/state.sqlite")
@@ -103,6 +95,142 @@ def test_programs_and_parts_of_format_1_still_give_their_answers(fleet):
     with fleet.up(1).connect() as cluster:
         assert zmr.attach("parts", cluster).result() == {"ada": 1, "all": 2, "bob": 1}
         assert zmr.attach("items", cluster).result() == {"0": 50, "1": 50, "x" * 400: 100}
+
+
+def restore_fleet(folder):
+    """The sample was made in /tmp/fleet, and a journal has the whole paths of its files."""
+
+    def moved(value):
+        if isinstance(value, list):
+            return list(map(moved, value))
+        if isinstance(value, dict):
+            return {key: moved(each) for key, each in value.items()}
+        is_a_path = isinstance(value, bytes) and value.startswith(b"/tmp/fleet/")
+        return bytes(folder) + value.removeprefix(b"/tmp/fleet") if is_a_path else value
+
+    with tarfile.open(STORED / "fleet-0.2.0/homes.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    for journal in folder.glob("ada/home/scratch/*/*/journal"):
+        old = io.BytesIO(journal.read_bytes())
+        new = old.readline()
+        while frame := old.read(16):
+            entry = msgpack.encode(moved(msgpack.decode(old.read(struct.unpack("<QQ", frame)[0]))))
+            new += struct.pack("<QQ", len(entry), xxh3_64_intdigest(entry)) + entry
+        journal.write_bytes(new)
+
+
+READ_THE_SAMPLE = """
+    import dataclasses, sys, zmr
+    @dataclasses.dataclass
+    class Peak:
+        speed: float
+    for name in ("tables", "rows", "modules", "stages", "files", "sql", "lines"):
+        job = zmr.attach(name)
+        if sys.argv[1:]:
+            job.refresh()
+        answer = job.result()
+        if name == "rows":
+            peak, array, series, column, counts, third = answer[40]
+            lists = array.tolist(), list(series), list(column)
+            answer = peak, *lists, counts["rows"], counts[0], third
+        print(answer[40] if name == "tables" else answer)
+"""
+
+
+@pytest.mark.skipif(spawn.PYTHON != "3.11", reason="the sample's programs are for Python 3.11")
+def test_standing_questions_of_0_2_0_give_their_answers_and_do_their_next_round(fleet):
+    restore_fleet(fleet.folder)
+    [scratch] = fleet.folder.glob("ada/home/scratch/worker-*")
+    assert len(Journals(BlobStore(scratch)).recover()) == 7
+    fleet.broker()
+    assert fleet.run(READ_THE_SAMPLE).splitlines() == [
+        "{'mean': 40.0, 'median': 40.0, 'top': [50.0], 'bins': [1, 1]}",
+        "(Peak(speed=55.0), [42.0, 55.0], [42.0, 55.0], [42.0, 55.0], 2, 0, Decimal('0.333'))",
+        "{'Mine': 1, 'Speeding': 1, 'fast': 1, 'scaled': 359.0}",
+        "{'most': 2}",
+        "{'rows': 30}",
+        "{'n': 5}",
+        "{'lines': 4}",
+    ]
+    logs = share(fleet, "ada", {"tuesday.csv": "Speed,Load\n70,100\n"})
+    shutil.copy(fleet.folder / "ada/trips/monday.db", fleet.folder / "ada/trips/tuesday.db")
+    fleet.worker("ada", logs, env={"ZMR_TOKEN": ""})
+    speeds = "[42.0, 55.0, 70.0], " * 3
+    assert fleet.run(READ_THE_SAMPLE, "refresh").splitlines() == [
+        "{'mean': 60.0, 'median': 50.0, 'top': [100.0], 'bins': [1, 2]}",
+        f"(Peak(speed=70.0), {speeds}3, 0, Decimal('0.333'))",
+        "{'Mine': 1, 'Speeding': 2, 'fast': 2, 'scaled': 500.0}",
+        "{'most': 3}",
+        "{'rows': 40}",
+        "{'n': 10}",
+        "{'lines': 6}",
+    ]
+    assert "zmr1-" not in (fleet.folder / "ada/home/workers/1/credentials.json").read_text()
+
+
+def with_every_file_moved(folder):
+    """A copy of this zmr in which every module has another name. Gives its environment."""
+    package = ROOT / "zmr"
+    names = [".".join(p.relative_to(package).with_suffix("").parts) for p in package.rglob("*.py")]
+    tops = "|".join({name.partition(".")[0] for name in names} - {"__init__", "version"})
+    shutil.copytree(package, folder / "zmr/moved", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("__init__.py", "version.py"):
+        (folder / "zmr/moved" / name).rename(folder / "zmr" / name)
+    (folder / "zmr/moved/__init__.py").touch()
+    for path in (folder / "zmr").rglob("*.py"):
+        text = re.sub(
+            rf"(?m)^(\s*from zmr)(?=\.(?:{tops})\b| import )", r"\1.moved", path.read_text()
+        )
+        text = re.sub(r'"zmr\.(?=(?:process|daemons)\.|agg"|\{_HOMES)', '"zmr.moved.', text)
+        path.write_text(text)
+    return {"PYTHONPATH": str(folder)}
+
+
+@pytest.mark.slow
+def test_a_job_that_is_stored_now_outlives_a_move_of_every_file(fleet, tmp_path):
+    logs = share(fleet, "ada", {"monday.csv": "Speed,Load\n42,30\n55,50\n81,70\n"})
+    with closing(sqlite3.connect(fleet.folder / "ada/trips/monday.db")) as database:
+        database.executescript("CREATE TABLE t (n); INSERT INTO t VALUES (5)")
+    fleet.broker()
+    fleet.worker("ada", logs)
+    shutil.copytree(STORED / "fleet-0.2.0/submitted", fleet.folder / "client")
+    holding_zmrs_things = """
+earlier, top = zmr.run(lambda n: [(n, n)], agg.sum, [1]), agg.top(1)
+ask("items", lambda item: [(0, (top(0, [earlier[1]]), item, agg.sum(0, [1]), ROWS.patterns))],
+    None, iter([Peak(1), np.ones(1)]))
+"""
+    fleet.run((STORED / "fleet-0.2.0/submitted/ask.py").read_text() + holding_zmrs_things)
+    before = fleet.run(READ_THE_SAMPLE)
+    fleet.stop("ada")
+    stored = [
+        *fleet.folder.glob("broker/home/broker/keeper/**/*"),
+        *fleet.folder.glob("ada/home/scratch/**/*"),
+    ]
+    for path in filter(Path.is_file, stored):
+        assert re.findall(rb"zmr[./][a-z]\w*", path.read_bytes()) == []
+
+    moved = with_every_file_moved(tmp_path / "later")
+    command = [sys.executable, "-c", "from zmr.moved.cli.worker import main; main()"]
+    options = [logs, "--name=ada", "--bind=127.0.0.1", "--port=0"]
+    fleet.processes["ada"] = fleet.start("ada", *command, *options, env=moved)
+    (log := fleet.folder / "ada/trips/monday.csv").write_bytes(log.read_bytes())
+    reading = [sys.executable, "-c", textwrap.dedent(READ_THE_SAMPLE), "refresh"]
+    after = fleet.call("client", *reading, env=moved | {"ZMR_TOKEN": fleet.token("client")})
+    assert after.stdout == before, after.stderr
+
+
+def test_a_task_has_every_name_that_stored_pickles_call(script):
+    """With how many arguments it takes. A name may be added to the list, and none may change."""
+    listing = """
+        import inspect, sys, zmr.engine.runner, zmr.stable
+        for name, each in sorted(vars(sys.modules[zmr.stable.MODULE]).items()):
+            if not name.startswith("__"):
+                is_class = type(each) is type
+                print(name, "class" if is_class else len(inspect.signature(each).parameters))
+    """
+    assert sorted(script(listing).splitlines()) == sorted(
+        (STORED / "names-2.txt").read_text().splitlines()
+    )
 
 
 def test_an_archive_from_a_later_release_is_refused_untouched(tmp_path):

@@ -2,5 +2,5 @@
 
 import os
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.3.0.dev0"
 PACKAGE_FOLDER = os.path.dirname(__file__)

@@ -124,17 +124,17 @@ def test_a_stage_over_a_generator_is_read_only_once(run):
 @pytest.mark.parametrize("writer", ["fn_map", "fn_reduce"])
 @pytest.mark.parametrize("reader", ["fn_map", "fn_reduce", "batch"])
 def test_a_step_cannot_read_what_an_earlier_step_has_changed(cluster, writer, reader):
-    seen = []
+    seen = {}
 
     def same(key, value):
         yield key, value
 
     def noting_map(key, value):
-        seen.append(key)
+        seen[key] = str(key)
         yield key, value
 
     def noting_reduce(key, values):
-        seen.append(key)
+        seen[key] = str(key)
         return values
 
     first = {"fn_map": (noting_map, None), "fn_reduce": (same, noting_reduce)}[writer]

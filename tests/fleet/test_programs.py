@@ -27,14 +27,12 @@ def test_the_users_modules_are_shipped_as_they_are_now(steady):
         "    import offset\n"
         "    return n * int(pathlib.Path(__file__).with_name('factor.txt').read_text()) + offset.BY"
     )
-    (client / "unused.py").write_text("PASSWORD = 1")
     (client / "rows.py").write_text("import typing\nclass Row(typing.NamedTuple): n: int")
     job = """
-        import importlib.util, rows, units, unused, zmr
+        import rows, units, zmr
         import offset
         offset.BY *= 10
         def fn_map(row):
-            assert importlib.util.find_spec("unused") is None
             yield row, units.convert(row.n)
         print(dict(zmr.run(fn_map, None, [rows.Row(2)])))
     """

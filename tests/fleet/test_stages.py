@@ -95,7 +95,7 @@ def test_a_worker_is_killed_in_any_stage(fleet, tmp_path, stage, over_shares):
 
     def pause(here):
         if here == stage and not os.path.exists(tmp_path / "go"):
-            (tmp_path / f"paused-{os.environ['ZMR_HOME'].split('/')[-2]}").touch()
+            (tmp_path / f"paused-{os.getcwd().partition('/home/scratch/')[0][-4:]}").touch()
             while not os.path.exists(tmp_path / "go"):
                 time.sleep(0.01)
 

@@ -1,1 +1,1 @@
-"""Let a task see what its caller does: the variables of the user's modules, and the settings."""
+"""Give a task what its job's code names, as the caller has it. `reach` has the theory."""

@@ -1,139 +1,138 @@
-"""Find the user's own modules: those that are neither Python's, nor installed, nor zmr."""
+"""Tell the user's own modules from Python's, from installed ones and from zmr."""
 
-import ast
-import dis
 import os
 import site
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from functools import cache, lru_cache
-from importlib.machinery import ModuleSpec
-from importlib.util import resolve_name
-from itertools import accumulate, filterfalse
-from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Iterator
+from functools import cache
+from glob import glob
+from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
+from itertools import accumulate
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
 
-_DYNAMIC_IMPORTS = frozenset({"import_module", "__import__", "modules"})
+Variables = dict[str, Any]
+
+_ROOTS = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+_LIBRARIES = tuple(os.path.join(root, "") for root in _ROOTS)
 _others: dict[str, object] = {}  # modules known not to be the user's
 
 
 @cache
-def _libraries() -> tuple[str, ...]:
-    roots = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return tuple(os.path.join(root, "") for root in roots)
+def is_library(name: str, path: str) -> bool:
+    """For the module of that name, at that path. `pip --target` may have put it anywhere."""
+    top = name.partition(".")[0]
+    if top == "zmr" or path.startswith(_LIBRARIES):
+        return True
+    is_installed = "/site-packages/" in path or "/dist-packages/" in path
+    return is_installed or bool(glob(f"{top}-*.dist-info", root_dir=import_root(name, path)))
 
 
-def is_library(path: str) -> bool:
-    return path.startswith(_libraries()) or "/site-packages/" in path or "/dist-packages/" in path
+def import_root(name: str, path: str) -> str:
+    """The folder on the import path in which a module's file or folder was found."""
+    depth = name.count(".") + 1 + os.path.basename(path).startswith("__init__.")
+    return os.path.abspath(os.path.join(path, *[".."] * depth))
 
 
-def namespace(module: object) -> dict[str, Any]:
+def namespace(module: object) -> Variables:
     """As `vars`, but without waking a module that is loaded lazily."""
-    if not issubclass(type(module), ModuleType):
-        return {}
-    found: dict[str, Any] = object.__getattribute__(module, "__dict__")
-    return found
+    is_module = issubclass(type(module), ModuleType)
+    return object.__getattribute__(module, "__dict__") if is_module else {}
+
+
+def location(variables: Variables) -> str:
+    return variables.get("__file__") or next(iter(variables.get("__path__", ())), "")
+
+
+def is_imported(variables: Variables) -> bool:
+    return namespace(sys.modules.get(variables.get("__name__", ""))) is variables
+
+
+def import_name(variables: Variables) -> str:
+    """Nothing for a script, unless it was run as a package's module by `python -m`."""
+    if variables.get("__name__") == "__main__":
+        return variables["__spec__"].name if variables.get("__package__") else ""
+    return variables["__name__"] if is_imported(variables) else ""
+
+
+def are_users(variables: Variables) -> bool:
+    """For a module's variables, or a function's globals. A task gets copies of such things."""
+    name = variables.get("__name__", "")
+    if name == "__main__" or not is_imported(variables):
+        return True
+    if cloudpickle.list_registry_pickle_by_value().intersection(lineage(name)):
+        return True
+    if path := location(variables):
+        return not (is_library(name, path) or path.endswith(tuple(EXTENSION_SUFFIXES)))
+    return "." not in name and variables.get("__spec__") is None
 
 
 def is_users(name: object) -> bool:
-    """Whether a module that has been imported is one of the user's own. The script isn't."""
-    if not isinstance(name, str) or name.partition(".")[0] in ("zmr", "__main__"):
-        return False
-    variables = namespace(sys.modules.get(name))
-    path = variables.get("__file__")
-    return variables.get("__name__") == name and isinstance(path, str) and not is_library(path)
+    """For the name of a module that has been imported, which may be the script."""
+    return isinstance(name, str) and name in sys.modules and are_users(namespace(sys.modules[name]))
 
 
-def loaded() -> list[str]:
-    """The user's modules that this process has imported."""
-    imported = sys.modules.copy()
-    unknown = [name for name, module in imported.items() if _others.get(name) is not module]
-    users = sorted(filter(is_users, unknown))
-    _others.update((name, imported[name]) for name in set(unknown).difference(users))
-    return users
+def loaded() -> dict[str, Variables]:
+    """The user's modules that this process has imported from files, without the script."""
+    found: dict[str, Variables] = {}
+    for name, module in sys.modules.copy().items():
+        if _others.get(name) is not module:
+            variables = namespace(module)
+            if variables.get("__name__") == name != "__main__" and location(variables):
+                found |= {name: variables} if are_users(variables) else {}
+            if name not in found:
+                _others[name] = module
+    return found
 
 
-def import_root(name: str) -> str:
-    """The folder on the import path in which one of the user's modules was found."""
-    variables = namespace(sys.modules[name])
-    depth = name.count(".") + ("__path__" in variables)
-    return str(Path(variables["__file__"]).absolute().parents[depth])
+def loaded_and_script() -> list[Variables]:
+    return [*loaded().values(), namespace(sys.modules.get("__main__"))]
 
 
-def is_running(name: str) -> bool:
-    """Whether a module's import has yet to finish. Another import would run this very job again."""
-    spec = namespace(sys.modules.get(name)).get("__spec__")
-    return getattr(spec, "_initializing", False)
-
-
-def travels_by_value(name: str) -> bool:
-    """Whether a task gets a copy of each thing in this module, rather than importing it."""
-    by_value = cloudpickle.list_registry_pickle_by_value()
-    return name == "__main__" or bool(by_value and by_value.intersection(lineage(name)))
-
-
-def new_vet() -> Callable[[str], None]:
-    """For one job: has each module that a task couldn't import sent by value."""
-    located = cache(locate)
-
-    @cache
-    def vet(name: str) -> None:
-        if is_users(name) and (is_running(name) or not located(name.partition(".")[0])):
-            cloudpickle.register_pickle_by_value(sys.modules[name])
-
-    return vet
+def holding(value: object) -> list[tuple[str, str]]:
+    """Each of those modules that has the value in a variable, with the name of that."""
+    return [
+        (module, name)
+        for module, variables in loaded().items()
+        for name, each in list(variables.items())
+        if each is value
+    ]
 
 
 def locate(name: str) -> ModuleSpec | None:
-    """What `import name` would find in a fresh process with this one's path."""
-    return next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
+    """What `import name` would find, without importing the packages above it."""
+    parent, _, last = name.rpartition(".")
+    if not parent:
+        return next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
+    folders = (above := locate(parent)) and above.submodule_search_locations
+    return PathFinder.find_spec(last, list(folders)) if folders else None
 
 
-def users_own(name: str) -> ModuleSpec | None:
-    if name in ("zmr", "__main__") or not (spec := locate(name)):
+def users_file(name: str) -> str | None:
+    """The file or the bare folder that `import name` would find, if it is the user's own."""
+    if name == "__main__" or not (spec := locate(name)):
         return None
-    file = spec.origin if spec.has_location else None
-    places = spec.submodule_search_locations or [file or ""]
-    return spec if any(place and not is_library(place) for place in places) else None
+    folders = spec.submodule_search_locations or ()
+    path = spec.origin if spec.has_location else next(iter(folders), None)
+    return path if path and not is_library(name, path) else None
 
 
 def is_this_pythons(name: str) -> bool:
     """Whether an import would find it among the packages that this interpreter starts with."""
     spec = namespace(sys.modules.get(name)).get("__spec__") or locate(name)
-    return bool(spec and spec.origin and spec.origin.startswith(_libraries()))
+    return bool(spec and spec.origin and spec.origin.startswith(_LIBRARIES))
 
 
-def files(spec: ModuleSpec) -> Iterator[tuple[str, Path]]:
-    """A module's file, or a package's with its data. A bare folder gives only its Python files."""
-    if not spec.submodule_search_locations and spec.origin:
-        yield os.path.basename(spec.origin), Path(spec.origin)
-    for root in filterfalse(is_library, spec.submodule_search_locations or ()):
-        for folder, folders, names in os.walk(root):
-            folders[:] = sorted(
-                name for name in folders if name[0] != "." and name != "__pycache__"
-            )
-            for name in sorted(names):
-                path = Path(folder, name)
-                if name[0] != "." and (spec.origin or path.suffix == ".py") and path.is_file():
-                    yield f"{spec.name}/{path.relative_to(root)}", path
-
-
-def nested(code: CodeType) -> Iterator[CodeType]:
-    """A code object, and those of the functions and classes within it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested(constant)
-
-
-@lru_cache(4096)
-def names_in(code: CodeType) -> frozenset[str]:
-    return frozenset(name for part in nested(code) for name in part.co_names)
+def found_in_a_library(value: Any) -> bool:
+    """Whether a task can import this very function or class."""
+    module = getattr(value, "__module__", None) or ""
+    found = None if is_users(module) else sys.modules.get(module)
+    for name in getattr(value, "__qualname__", "<none>").split("."):
+        found = getattr(found, name, None)
+    return found is value
 
 
 def lineage(module: str) -> Iterator[str]:
@@ -141,47 +140,5 @@ def lineage(module: str) -> Iterator[str]:
     return accumulate(module.split("."), lambda package, part: f"{package}.{part}")
 
 
-def imported_by(function: FunctionType) -> Iterator[str]:
-    """The modules that a function may get by importing them when it runs."""
-    for name in _imported_by_code(function.__code__):
-        with suppress(ImportError):  # A relative import outside any package fails in the task too.
-            yield resolve_name(name, function.__globals__.get("__package__"))
-
-
-@lru_cache(4096)
-def _imported_by_code(code: CodeType) -> frozenset[str]:
-    names = set()
-    for part in nested(code):
-        steps = [step for step in dis.get_instructions(part) if step.opname != "EXTENDED_ARG"]
-        for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
-            if step.opname == "IMPORT_NAME":
-                module = "." * level.argval + step.argval
-                parent = module if module.endswith(".") else f"{module}."
-                # `import a.b` gives all of `a`, and `from a import b` only `b`.
-                names |= {parent + name for name in members.argval or ()} or {module.split(".")[0]}
-        if not _DYNAMIC_IMPORTS.isdisjoint(part.co_names):
-            names |= _texts(part.co_consts)
-    return frozenset(names)
-
-
-@lru_cache(1024)
-def imported_by_source(source: bytes) -> frozenset[str]:
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError):
-        return frozenset()
-    names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
-    names |= {n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.module and not n.level}
-    if b"import_module" in source or b"__import__" in source:
-        calls = (node for node in nodes if isinstance(node, ast.Call) and node.args)
-        imports = (
-            call for call in calls if ast.unparse(call.func).endswith(tuple(_DYNAMIC_IMPORTS))
-        )
-        names |= _texts(getattr(call.args[0], "value", None) for call in imports)
-    return frozenset(name.partition(".")[0] for name in names)
-
-
-def _texts(constants: Iterable[object]) -> set[str]:
-    """Those that could be the name of a module, as in `import_module("config")`."""
-    texts = (constant for constant in constants if isinstance(constant, str))
-    return {text for text in texts if text.partition(".")[0].isidentifier()}
+def is_special(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")

@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from zmr.caller import modules
-
 _LOCALE = ("LC_COLLATE", "LC_MONETARY", "LC_NUMERIC", "LC_TIME")
 
 
@@ -119,13 +117,15 @@ def _write_sklearn(sklearn: Any, config: dict[str, Any]) -> None:
     sklearn.set_config(**{name: config[name] for name in config.keys() & sklearn.get_config()})
 
 
-def _read_dialects(csv: Any) -> dict[str, dict[str, Any]]:
+def _read_csv(csv: Any) -> dict[str, Any]:
     parts = "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace"
     dialects = {name: csv.get_dialect(name) for name in csv.list_dialects()}
-    return {name: {p: getattr(each, p) for p in parts.split()} for name, each in dialects.items()}
+    found = {name: {p: getattr(each, p) for p in parts.split()} for name, each in dialects.items()}
+    return found | {"": csv.field_size_limit()}
 
 
-def _write_dialects(csv: Any, dialects: dict[str, dict[str, Any]]) -> None:
+def _write_csv(csv: Any, dialects: dict[str, Any]) -> None:
+    csv.field_size_limit(max(dialects.pop("", 0), csv.field_size_limit()))
     for name, parts in dialects.items():
         csv.register_dialect(name, **parts)
 
@@ -135,7 +135,7 @@ SETTINGS = {
         read=lambda calendar: calendar.firstweekday(),
         write=lambda calendar, day: calendar.setfirstweekday(day),
     ),
-    "csv": Setting(_read_dialects, _write_dialects),
+    "csv": Setting(_read_csv, _write_csv),
     "decimal": Setting(_read_contexts, _write_contexts),
     "locale": Setting(_read_locale, _write_locale),
     "numpy": Setting(_read_numpy, _write_numpy),
@@ -150,7 +150,8 @@ SETTINGS = {
 
 def read() -> dict[str, Any]:
     """Those of the modules that this process has imported."""
-    ready = (name for name in SETTINGS if name in sys.modules and not modules.is_running(name))
+    specs = {name: sys.modules[name].__spec__ for name in SETTINGS if name in sys.modules}
+    ready = (name for name, spec in specs.items() if not getattr(spec, "_initializing", False))
     return {name: SETTINGS[name].read(sys.modules[name]) for name in ready}
 
 

@@ -1,260 +1,122 @@
-"""The form in which the caller's variables travel.
+"""Look into each value that a job takes, for the code in it and for what can't go as it is."""
 
-Each object that a variable holds gets a number, and is pickled by itself. Wherever else it turns
-up, in another variable or in the job's functions, only that number does, so it stays one object.
-
-A task pickles what its own import made in just the same way. If the bytes are equal, it keeps that.
-"""
-
-import io
 import marshal
 import os
-import pickle
-import sys
-from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from enum import IntEnum
-from functools import cached_property, lru_cache
-from importlib import import_module
 from pathlib import PurePath
-from types import CellType, CodeType, FunctionType, ModuleType
-from typing import IO, Any, NamedTuple
+from types import CodeType
+from typing import Any, NamedTuple
 
-from zmr.caller import modules, unsent
-from zmr.caller.namespaces import ATOMS
-from zmr.caller.pickler import CodePickler, Vet, may_be_rebound
+from zmr.caller import environment, folders, history, modules, remade, secrets, unsent
+from zmr.caller.pickler import Scout, of_the_process
+from zmr.stable import Call
 
-TOKEN = "zmr1-"  # A token would give a worker a client's rights.
-_CONTAINERS = frozenset({list, tuple, dict, set, frozenset, bytearray})
-_TRANSPARENT = ("builtins", "collections", "functools", "types", "__main__")
-_OF_A_FUNCTION = ("__defaults__", "__kwdefaults__", "__module__", "__qualname__", "__doc__")
+_SETTINGS = 100  # entries in a dict, beyond which it is data
+_AROUND_A_SETTING = ("Field", "FieldInfo", "SecretStr")  # as dataclasses and pydantic have them
 
 
-class How(IntEnum):
-    """Begins each entry of a namespace, and each reference in a pickle."""
+class Place(NamedTuple):
+    """Where a value was found."""
 
-    DEFINED = 0  # by the import; the code of a function's own `__code__` follows
-    ATOM = 1  # a number or a short text, which follows
-    NAMED = 2  # a module, and a name in it
-    NUMBERED = 3
-    PATH = 4  # its class, and the rest of it after the import root
-    UNSENT = 5  # which of the pickle's such objects it is, its type and its likeness
+    trail: tuple[str, ...]  # the names that lead to it from one of the job's functions
+    label: str  # of its variable, as `send=` takes it
+    in_module: bool = False  # That is a module's variable, and not the script's.
+    by_string: bool = False  # Only a string names it, perhaps by chance.
 
-
-Entry = tuple[Any, ...]
-Namespaces = dict[str, dict[str, Entry]]  # a module's, by path and then by name
+    def within(self, name: str) -> "Place":
+        return self._replace(trail=(*self.trail, name))
 
 
-class Bundle(NamedTuple):
-    """The pickle of one numbered object, or of several that hold each other."""
+class Values:
+    def __init__(self, *, remote: bool) -> None:
+        self.substitutes = of_the_process()  # by id: what to pickle in a value's place
+        self.reductions: dict[int, tuple[Any, Any]] = {}  # as `Scout` has them
+        self.folders = folders.Folders()
+        self.search = secrets.Search() if remote else None
+        self.meant: set[str] = set()  # all that the job's code spells, for `withhold_passwords`
+        self._passwords: list[tuple[str, str, str]] = []  # each with its key and its variable
+        self._remote = remote
+        self._roots = tuple(folders.roots()) if remote else ()
+        self._substituted: list[object] = []  # It keeps their ids from being used again.
 
-    numbers: list[int]
-    label: str  # the name of the first variable
-    module: str  # the first variable's, if a task should import that before it loads these
-    root: str  # the import root of that variable's module, if the task's may be another
-    data: bytes = b""
-    needs: Collection[int] = ()
-    lenient: bool = False  # some objects in it couldn't be pickled
-    reassigned: bool = False  # it may not be the object that the import made
-    on_demand: bool = False  # a function makes it when it finds that the variable is None
-    likenesses: Collection[str] = ()  # of the objects that couldn't be pickled
-    problem: str = ""  # why there is no pickle at all
+    def examine(self, value: object, place: Place) -> Scout:
+        try:
+            scout = self._scout(value, place, lenient=False)
+        except Exception as error:
+            scout = self._scout_what_can_go(value, place, error=error)
+        self.reductions |= scout.reductions
+        return scout
 
+    def search_code(self, code: CodeType, place: Place) -> None:
+        if self.search:
+            self.search.look(marshal.dumps(code), where=place.label, is_code=True)
 
-class Variables(NamedTuple):
-    modules: dict[str, Namespaces]
-    bundles: list[Bundle]
-    withheld: list[str]  # the modules that the job doesn't lead to
+    def withhold_passwords(self, *, send: set[str]) -> None:
+        """A value goes whole, but for a text under a key such as "password" that nothing names."""
+        for text, key, label in self._passwords:
+            if key not in self.meant and send.isdisjoint(modules.lineage(label)):
+                message = f"{key!r} in {unsent.not_named(label)}"
+                self.substitutes.setdefault(id(text), Call(unsent.StandIn, message))
 
+    def _note_passwords(self, table: dict[Any, Any], place: Place) -> None:
+        for key in filter(secrets.is_a_password, table):
+            value = table[key]
+            if type(value).__name__ in _AROUND_A_SETTING:
+                value = getattr(value, "default", None) or getattr(value, "_secret_value", None)
+            shortest = 16 if key.lower().endswith("token") else secrets.SHORTEST  # not a lexer's
+            if type(value) is str and len(value) >= shortest and value != key:
+                self._passwords.append((value, key, place.label))
 
-def of_the_process() -> dict[int, Entry]:
-    """What a module may have imported by name, but each process has its own of."""
-    names = [(sys, name) for name in ("modules", "path", "stdin", "stdout", "stderr")]
-    names += [(os, "environ"), (os, "environb")]
-    return {id(getattr(owner, name)): (How.NAMED, owner.__name__, name) for owner, name in names}
+    def _scout(self, value: object, place: Place, *, lenient: bool) -> Scout:
+        name = place.trail[-1]
+        scout = Scout(
+            self.search, remote=self._remote, name=name, lenient=lenient, makes_locks=lenient
+        )
+        if self.search:
+            self.search.where = place.label
+            scout.persistent_id = lambda each: self._substitute(each, whole=value, place=place)
+        scout.dump(value)
+        return scout
 
+    def _scout_what_can_go(self, value: object, place: Place, *, error: Exception) -> Scout:
+        if not (place.in_module or place.by_string or modules.holding(value)):
+            first, *names = place.trail
+            through = f" uses {' -> '.join(map(repr, names))}, which" if names else ""
+            raise TypeError(unsent.cannot_be_sent(first + through, str(error))) from None
+        scout = Scout(remote=self._remote)  # of a value that stays behind whole
+        message = unsent.cannot_be_sent(place.label, str(error))
+        substitutes = {id(value): Call(unsent.StandIn, message)}
+        if not isinstance(error.__cause__, RecursionError):  # A second try would never end.
+            with suppress(Exception):
+                rest = self._scout(value, place, lenient=True)
+                substitutes, recipes = remade.plan(value, rest.unpicklable, place.label)
+                scout = scout if id(value) in substitutes else rest
+                scout.code += recipes
+        self.substitutes = substitutes | self.substitutes
+        return scout
 
-def find_named(module: str, name: str) -> Any:
-    found = import_module(module)
-    for part in filter(None, name.split(".")):
-        found = getattr(found, part)
-    return found
-
-
-def roots(root: str) -> tuple[str, ...]:
-    return tuple({root, os.path.realpath(root)}) if root.strip("/") else ()
-
-
-class Context(NamedTuple):
-    """All that decides the bytes of a bundle's pickle, besides its objects."""
-
-    references: Mapping[int, Entry]  # by id
-    root: str
-    remote: bool
-    vet: Vet
-    lenient: bool = False
-
-
-class ValuePickler(CodePickler):
-    def __init__(self, file: IO[bytes], objects: list[Any], context: Context) -> None:
-        super().__init__(file, remote=context.remote, vet=context.vet)
-        self.needs: set[int] = set()
-        self.unsent: list[Any] = []
-        self.paths: set[bytes] = set()
-        self._objects = objects
-        self._own = set(map(id, objects))
-        self._context = context
-        self._references = context.references
-        self._roots = roots(context.root)
-        self._special_texts = (*self._roots, TOKEN) if context.remote else ()
-
-    def write(self) -> None:
-        self.dump(self._objects)
-
-    def likenesses(self) -> list[str]:
-        return [unsent.likeness(each, self._context.root) for each in self.unsent]
-
-    def persistent_id(self, value: Any) -> Entry | None:
-        """Called for every object in the pickle, so the usual ones leave early."""
+    def _substitute(self, value: Any, *, whole: object, place: Place) -> Call | None:
+        """This is called for every object, so the usual ones leave early."""
         kind = type(value)
-        if kind is str and value.startswith(self._special_texts):
-            return self._for_text(value)
-        if (entry := self._references.get(id(value))) and id(value) not in self._own:
-            if entry[0] is How.NUMBERED:
-                self.needs.add(entry[1])
-            return int(entry[0]), *entry[1:]
-        if kind in ATOMS or kind in _CONTAINERS:
+        substitute = None
+        if kind is dict and environment.is_copy(value):
+            substitute = environment.copy_of(value)
+        elif kind is dict and len(value) <= _SETTINGS:
+            self._note_passwords(value, place)
+        elif (kind is str or issubclass(kind, PurePath)) and str(value).startswith(self._roots):
+            substitute = self._for_path(value, whole=whole, place=place)
+        if substitute:
+            self._substituted.append(value)
+            return self.substitutes.setdefault(id(value), substitute)
+        return None
+
+    def _for_path(self, value: str | PurePath, *, whole: object, place: Place) -> Call | None:
+        """A path that an import found beside its module leads to the worker's copy."""
+        path = PurePath(value)
+        root = max(filter(path.is_relative_to, self._roots), key=len, default=None)
+        if not (root and os.path.exists(path) and (place.in_module or modules.holding(whole))):
             return None
-        if self._roots and issubclass(kind, PurePath):
-            return self._for_path(value)
-        if self._context.lenient and not self._can_send(value):
-            return self._for_unsent(value)
-        return None
-
-    def reducer_override(self, value: Any) -> Any:
-        kind = type(value)
-        if kind is io.TextIOWrapper:  # cloudpickle would read it all, and send that.
-            raise TypeError("it is an open file")
-        if kind is CellType:
-            with suppress(ValueError):
-                return _empty_cell, (), [value.cell_contents], None, None, _fill_cell
-            return _empty_cell, ()
-        if name := _library_sentinel(value):
-            return find_named, (kind.__module__, name)
-        if self._context.lenient and (names := self._unsent_cached_properties(value)):
-            make, arguments, state, *rest = value.__reduce_ex__(5)
-            return make, arguments, {n: each for n, each in state.items() if n not in names}, *rest
-        return super().reducer_override(value)
-
-    def must_copy(self, value: object) -> bool:
-        return may_be_rebound(value)
-
-    def copy_function(self, function: FunctionType) -> Any:
-        """The copy shares its module's variables, where cloudpickle's would have its own."""
-        module = function.__globals__.get("__name__", "")
-        is_a_modules = function.__globals__ is modules.namespace(sys.modules.get(module))
-        if not (is_a_modules and self.imports(module)):
-            return self._dynamic_function_reduce(function)
-        attributes = {name: getattr(function, name) for name in _OF_A_FUNCTION} | vars(function)
-        made_of = module, portable(function.__code__), function.__name__, function.__closure__
-        return _function_in, made_of, attributes, None, None, _set_attributes
-
-    def _unsent_cached_properties(self, value: Any) -> set[str]:
-        """These are left out, so that a task makes its own, as it would a lazy connection."""
-        kind = type(value)
-        attributes = (attribute for base in kind.__mro__ for attribute in vars(base).items())
-        cached = [name for name, each in attributes if type(each) is cached_property]
-        known = {name: vars(value)[name] for name in cached if name in vars(value)}
-        return {name for name, each in known.items() if not self._can_send(each)}
-
-    def _for_text(self, text: str) -> Entry | None:
-        return self._for_unsent(text) if text.startswith(TOKEN) else self._for_path(text)
-
-    def _for_path(self, path: str | PurePath) -> Entry | None:
-        for root in self._roots:
-            if (rest := str(path).removeprefix(root))[:1] in ("", "/") and rest != str(path):
-                self.paths.add(os.fsencode(rest))
-                return int(How.PATH), type(path), os.fsencode(rest)
-        return None
-
-    def _for_unsent(self, value: object) -> Entry:
-        if not any(value is known for known in self.unsent):
-            self.unsent.append(value)
-        index = list(map(id, self.unsent)).index(id(value))
-        kind = "zmr token" if type(value) is str else type(value).__qualname__
-        return int(How.UNSENT), index, kind, unsent.likeness(value, self._context.root)
-
-    def _can_send(self, value: Any) -> bool:
-        """A library's object goes whole or not at all, since a part may be a password."""
-        kind = type(value)
-        if issubclass(kind, type | FunctionType | ModuleType | CodeType | CellType):
-            return True
-        with suppress(Exception):
-            if kind.__module__ in _TRANSPARENT or modules.is_users(kind.__module__):
-                by_hand = self.reducer_override(value) is not NotImplemented
-                return by_hand or kind in self.dispatch_table or bool(value.__reduce_ex__(5))
-            strictly = self._context._replace(lenient=False)
-            ValuePickler(_Nowhere(), [value], strictly).write()
-            return True
-        return False
-
-
-class ValueUnpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, resolve: Callable[[Entry], Any]) -> None:
-        super().__init__(io.BytesIO(data))
-        self._resolve = resolve
-
-    def persistent_load(self, entry: Entry) -> Any:
-        return self._resolve(entry)
-
-
-class _Nowhere(io.BytesIO):
-    def write(self, data: Any) -> int:
-        return 0
-
-
-def _library_sentinel(value: Any) -> str | None:
-    """Its name, for an object such as `dataclasses.MISSING`, of which a copy would be no use."""
-    kind: Any = type(value)
-    if kind.__eq__ is not object.__eq__ or kind.__new__ is not object.__new__:
-        return None
-    if getattr(value, "__dict__", None) or modules.is_users(kind.__module__):
-        return None
-    if kind.__module__ == "__main__":
-        return None
-    library = modules.namespace(sys.modules.get(kind.__module__))
-    return next((name for name, each in library.items() if each is value), None)
-
-
-@lru_cache(4096)
-def portable(code: CodeType) -> bytes:
-    """The same bytes on every machine: without the file's name, and in a format with no sharing."""
-    return marshal.dumps(_in_file(code, ""), 2)
-
-
-def _in_file(code: CodeType, filename: str) -> CodeType:
-    constants = [_in_file(c, filename) if isinstance(c, CodeType) else c for c in code.co_consts]
-    return code.replace(co_filename=filename, co_consts=tuple(constants))
-
-
-def code_in(data: bytes, filename: str) -> CodeType:
-    return _in_file(marshal.loads(data), filename)
-
-
-def _function_in(module: str, code: bytes, name: str, closure: Any) -> FunctionType:
-    variables = vars(import_module(module))
-    filename = variables.get("__file__") or module
-    return FunctionType(code_in(code, filename), variables, name, None, closure)
-
-
-def _set_attributes(function: FunctionType, attributes: dict[str, Any]) -> None:
-    for name, value in attributes.items():
-        setattr(function, name, value)
-
-
-def _empty_cell() -> CellType:
-    return CellType()
-
-
-def _fill_cell(cell: CellType, contents: list[Any]) -> None:
-    [cell.cell_contents] = contents
+        is_written_out = any(history.mentioning(*map(str, [path, *path.parents[:-1]])))
+        if is_written_out or history.assigners(place.trail[-1]):
+            return None
+        return Call(type(value), self.folders.add(str(path), root=root, held=True))

@@ -90,11 +90,13 @@ def _keys() -> Generator[Finding, None, tuple[Token | None, Credentials | None]]
             yield FAIL, "keys", f"others may read {path}; run `chmod 600` on it"
     try:
         folders = [home.client(), *sorted(home.state().glob("workers/*")), home.state() / "standby"]
-        stored: list[Credentials] = [c for f in folders if (c := credentials.find(f)) and c.token]
+        stored: list[Credentials] = [
+            c for f in folders if (c := credentials.find(f)) and c.has_a_fleet
+        ]
         given = os.environ.get("ZMR_TOKEN")
         token = Token.parse(given) if given else None
         token = token or membership.find_token(Role.CLIENT, None, credentials.find(home.client()))
-        token = token or (Token.parse(stored[0].token) if stored else None)
+        token = token or (stored[0].proof() if stored else None)
     except (Error, ValueError) as error:
         yield FAIL, "keys", str(error)
         return None, None

@@ -35,7 +35,7 @@ command = main.command(cls=common.Command)
 def token(role: str, new: bool) -> None:
     """Print a token. Run this on the broker's machine."""
     joined = map(credentials.find, [home.client(), *home.state().glob("workers/*")])
-    if not home.broker().is_dir() and any(stored and stored.token for stored in joined):
+    if not home.broker().is_dir() and any(stored and stored.has_a_fleet for stored in joined):
         raise Error("this machine joined another's fleet; run this on the broker's machine")
     with closing(membership.broker_state()) as state:
         if new and (home.state() / "standby").is_dir():
@@ -166,14 +166,17 @@ def ls(path: str | None, as_json: bool) -> None:
 @command
 @click.option("--port", metavar="N", type=common.PORT, help="On loopback.  [default: 7469]")
 def dashboard(port: int | None) -> None:
-    """Serve the status page on this machine, until Ctrl-C."""
-    from zmr.status.web import Page
+    """Serve the status page on this machine, with records and errors, until Ctrl-C."""
+    from zmr.status.web import Page, secret_path
 
     with connect() as fleet:
         fetch = partial(fleet.ask, AdminAction.STATUS)
         fetch()
-        with Page(fetch, port, served_by="zmr dashboard") as page, suppress(KeyboardInterrupt):
-            click.echo(page.url)
+        token = membership.find_token(Role.CLIENT, None, credentials.find(home.client()))
+        assert token  # The connection has found it.
+        page = Page(fetch, port, client_token=lambda: token.secret, served_by="zmr dashboard")
+        with page, suppress(KeyboardInterrupt):
+            click.echo(page.url + secret_path(token.secret))
             page.serve_forever()
 
 

@@ -46,6 +46,7 @@ class Keywords(TypedDict, total=False):
     wait: float
     partial: bool
     files: Iterable[str | os.PathLike[str]]
+    send: Iterable[str]
     requirements: Iterable[str]
     allow: Iterable[Any]
     progress: bool | None
@@ -76,6 +77,8 @@ def run(
         wait: seconds that the job may get nowhere, for want of a broker, a worker or a car (30).
         partial: finish without the cars that hold a share and stay away.
         files: files to put in each task's working folder.
+        send: what to send although the job's code doesn't name it: variables, a package's files
+            and environment variables, as in ["config.LIMIT", "mypackage/tables", "$REGION"].
         requirements: packages that the job needs on the workers, such as "numpy>=2".
         allow: more classes that data from other machines may hold, or their dotted names.
         progress: show progress bars. By default, on a terminal or in a notebook.
@@ -151,7 +154,7 @@ def _prepare(
             "detach=True needs a fleet to keep the job; leave it out to try the job here, "
             "or start zmr-broker, or run `zmr login`"
         )
-    packer = Packer(remote=backend.remote, ship=on_fleet)
+    packer = Packer(remote=backend.remote, send=options.send)
     program = Program(
         steps=steps,
         reader=reader,
@@ -159,6 +162,8 @@ def _prepare(
         allow=options.allow if on_fleet else None,
     )
     packed = packer.program(program, options.files)
+    if options.detach:
+        packer.refuse_zmrs_internals()
     used = libraries.used_by(program, packer)
     spec = JobSpec(
         name=options.name or _name_of(fn_map),

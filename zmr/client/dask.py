@@ -1,6 +1,7 @@
 """Run a job on an existing Dask cluster: zmr's maps and reduces, Dask's scheduling and retries."""
 
 import threading
+from collections import defaultdict
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
@@ -13,10 +14,12 @@ from zmr import home
 from zmr.client import dask_tasks
 from zmr.client.dask_tasks import TaskReport, Upload
 from zmr.client.run import Run
+from zmr.core.faults import error_for
 from zmr.core.jobs.totals import add_counters
 from zmr.core.owner import Feed, JobNews
 from zmr.errors import ClusterError, Error
 from zmr.protocol import limits
+from zmr.protocol.impurity import Fills
 from zmr.protocol.messages import Stats, Summary, TaskCount
 from zmr.protocol.model import JobId, LocalBlob, Split, TaskId, TaskKind
 from zmr.store import blobs
@@ -155,6 +158,7 @@ class DaskBackend:
             logged = [record for report in reports.values() for record in report.logged]
             with self.changed:
                 self._run.inform(JobNews(self._run.status, logged))
+            _compare_fills(reports)
             self._conclude(_summary(reports, results), results)
         except BaseException as error:  # Dask's cancellations aren't `Exception`s.
             ours = error if isinstance(error, Error) else ClusterError(f"Dask failed: {error!r}")
@@ -173,6 +177,15 @@ class DaskBackend:
             errors = (report.exception() for report in reports[first : last + 1])
             return next((error for error in errors if isinstance(error, Error)), None)
         return None
+
+
+def _compare_fills(reports: dict[TaskId, TaskReport]) -> None:
+    stages = defaultdict[tuple[TaskKind, int], Fills](Fills)
+    for task, report in reports.items():
+        stages[task.kind, task.step].add(report.tally.filled)
+    for (kind, _), fills in stages.items():
+        if fault := fills.fault(kind):
+            raise error_for(fault, worker="")
 
 
 def _summary(reports: dict[TaskId, TaskReport], results: list[LocalBlob]) -> Summary:

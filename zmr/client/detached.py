@@ -50,7 +50,6 @@ def hand_over(call: Call, cluster: Cluster) -> Job:
             shared_paths=call.shared_paths,
             own=list(map(namesakes.name_of, codec.own)),
             modules=sorted(codec.modules),
-            module_classes=namesakes.classes_in(codec.modules),
         )
         question = Question(request=Request.KEEP, job=job, description=description)
         errand = Errand(question=question, patience=limits.LEASE, bundle=bundle)

@@ -27,7 +27,7 @@ def connect(token: str | None = None, broker: str | None = None) -> Cluster:
     stored = stored or credentials.load(home.client())
     identity = Identity(stored.keys, secrets.token_hex(4))
     connection = membership.connection(identity, found, broker, stored)
-    connection.remember = partial(credentials.note, home.client(), "")
+    connection.remember = partial(credentials.note, home.client(), None)
     return Cluster(connection, home.Scratch())
 
 

@@ -8,10 +8,10 @@ written and has already imported, and never a library's class.
 import dataclasses
 import enum
 import sys
-from collections.abc import Collection, Iterator
 
 from zmr.caller import modules
 from zmr.data.codec import Codec
+from zmr.engine import format_1
 from zmr.protocol.mail import JobDescription, OwnName
 from zmr.text import listed, one_line
 
@@ -24,25 +24,6 @@ def name_of(own: object) -> OwnName:
     return OwnName(module="__main__", name=next(names, "<a marker>"), is_class=False)
 
 
-def classes_in(top_level: Collection[str]) -> list[OwnName]:
-    """Those of the user's modules that could be misread, if they have changed by then."""
-    shipped = [
-        each for name, each in list(sys.modules.items()) if name.partition(".")[0] in top_level
-    ]
-    names = (name_of(kind) for module in shipped for kind in _defined_in(module, module.__name__))
-    return [name for name in names if name.fields]
-
-
-def _defined_in(holder: object, module: str, within: str = "") -> Iterator[type]:
-    for name, value in list(vars(holder).items()):
-        if isinstance(value, type) and (value.__module__, value.__qualname__) == (
-            module,
-            within + name,
-        ):
-            yield value
-            yield from _defined_in(value, module, f"{within}{name}.")
-
-
 class NamesakeCodec(Codec):
     """It only loads. A class is looked for only if the result really holds it."""
 
@@ -50,6 +31,7 @@ class NamesakeCodec(Codec):
         super().__init__()
         self.allow = allow
         self.may_import = False
+        self.renamed = format_1.renamed
         self.modules = set(filter(_is_the_callers, description.modules))
         self._description = description
 
@@ -103,7 +85,7 @@ def _find(wanted: OwnName) -> object | None:
 def _is_the_callers(module: str) -> bool:
     if module not in sys.modules:
         return False
-    return module == "__main__" or modules.users_own(module.partition(".")[0]) is not None
+    return module == "__main__" or modules.users_file(module.partition(".")[0]) is not None
 
 
 def _fields(kind: type) -> list[str]:

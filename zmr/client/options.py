@@ -141,6 +141,7 @@ class Options:
     wait: float = 30
     partial: bool = False
     files: tuple[str, ...] = ()
+    send: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()
     progress: bool | None = None
@@ -175,6 +176,7 @@ class Options:
             if not self.detach:
                 raise ValueError("every= is for a job that the fleet keeps; pass detach=True too")
         self.files = tuple(map(os.fsdecode, _several("files", self.files, str | os.PathLike)))
+        self.send = _several("send", self.send, str)
         self.requirements = _several("requirements", self.requirements, str)
         for wanted in self.requirements:
             if not re.fullmatch(REQUIREMENT, wanted) or wanted.endswith((".txt", ".whl", ".gz")):

@@ -1,201 +1,271 @@
-"""Pack a job's functions, the user's modules that they need, and `files=`, into its program."""
+"""Pack a job's functions, all that they name, and `files=`, into its program."""
 
-import dis
 import io
+import logging
+import marshal
 import os
-import pickle
 import sys
-from collections.abc import Iterator
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from msgspec import msgpack
-
 from zmr import spawn, text
-from zmr.caller import modules, world
-from zmr.caller.pickler import CodePickler, found_by_name
+from zmr.caller import classes, environment, folders, functions, modules, unsent, world
+from zmr.caller.pickler import DataPickler
 from zmr.caller.reach import Reach
-from zmr.caller.sending import VariablePacker
-from zmr.caller.values import Entry, How
-from zmr.client.culprit import culprit
 from zmr.data.codec import Codec, job_own
+from zmr.engine import program as programs
 from zmr.engine.layout import FILES, MODULES
-from zmr.engine.program import HEAD, Caller, Program, ProgramPart
+from zmr.engine.program import Caller, Elsewhere, Program, ProgramPart
 from zmr.errors import InputError
 from zmr.inputs import paths
 from zmr.protocol import limits
 from zmr.protocol.model import Extent, FileRange, LocalBlob
 from zmr.store import blobs
 
+Contents = dict[str, Path | bytes]  # of files, by their places in the job's folder on a worker
 
-class _ProgramPickler(CodePickler):
-    """An object that is also a module's variable travels with those, so that it stays one."""
-
-    def __init__(self, file: io.BytesIO, packer: "Packer") -> None:
-        super().__init__(file, remote=packer.remote, vet=packer.vet)
-        self.needs: set[int] = set()
-        self.markers: list[object] = []
-        self._references = packer.variables.references
-
-    def persistent_id(self, value: Any) -> Entry | None:
-        if type(value) is object:
-            self.markers.append(value)
-        entry = self._references.get(id(value))
-        if entry is None or entry[0] is not How.NUMBERED:
-            return None
-        if type(value) is FunctionType and not found_by_name(value):
-            return None  # A copy works without its module, which a task may be unable to import.
-        self.needs.add(entry[1])
-        return int(How.NUMBERED), entry[1]
+_log = logging.getLogger("zmr")
 
 
-class _InputPickler(CodePickler):
-    def __init__(self, file: io.BytesIO, packer: "Packer") -> None:
-        super().__init__(file, remote=packer.remote, vet=packer.vet)
-        self._codec = packer.codec
+class _ProgramPickler(DataPickler):
+    """One serves all of a job's parts, so that an object stays one."""
+
+    def __init__(self, file: io.BytesIO, reach: Reach, *, remote: bool) -> None:
+        super().__init__(file, remote=remote)
+        self._reach = reach
+        self._values = reach.values
+        self._boxes: dict[int, list[type]] = {}
+
+    def persistent_id(self, value: Any) -> object:
+        return self._values.substitutes.get(id(value))
 
     def reducer_override(self, value: Any) -> Any:
-        if id(value) not in self._codec.numbers and type(value) is not object:
-            reduced = super().reducer_override(value)
-            if not (self.classes and self.classes.pop() is value):
-                return reduced
+        if id(value) in self._values.reductions:
+            return self._values.reductions[id(value)][1]
+        return super().reducer_override(value)
+
+    def for_code(self, value: Any) -> Any:
+        self._reach.add(value, "the job")  # An object's own `__reduce__` may have made it just now.
+        if isinstance(value, type):
+            return classes.reduction(
+                value,
+                self._reach.classes[id(value)],
+                box=self._boxes.setdefault(id(value), []),
+                subclasses=self._reach.subclasses_of(value),
+            )
+        if type(value) is not FunctionType:
+            return functions.same, (self._reach.shell_of(modules.namespace(value)),)
+        if modules.are_users(value.__globals__):
+            return functions.reduction(value, self._reach.shell_of(value.__globals__))
+        return functions.reduction(value, sys.modules[value.__globals__["__name__"]])
+
+
+class _InputPickler(DataPickler):
+    """The code that the inputs hold goes with the program, and they refer to it by number."""
+
+    def __init__(self, file: io.BytesIO, codec: Codec, *, remote: bool) -> None:
+        super().__init__(file, remote=remote, makes_locks=False)
+        self._codec = codec
+
+    def reducer_override(self, value: Any) -> Any:
+        return self.for_code(value) if type(value) is object else super().reducer_override(value)
+
+    def for_code(self, value: Any) -> Any:
         return job_own, (self._codec.add_own(value),)
 
 
 class Packer:
-    def __init__(self, *, remote: bool, ship: bool) -> None:
-        """`ship`: send the files of the user's modules too."""
+    def __init__(self, *, remote: bool, send: tuple[str, ...] = ()) -> None:
         self.remote = remote
         self.codec = Codec()
-        self.vet = modules.new_vet()
-        self._reach = Reach()
-        self.variables = VariablePacker(remote=remote, reach=self._reach, vet=self.vet)
-        self._ship = ship
-        self._looked_for: set[str] = set()  # top-level names, to ship if they are the user's
+        self.reach = Reach(remote=remote)
+        self._send = send
+        self._stream = io.BytesIO()
+        self._pickler = _ProgramPickler(self._stream, self.reach, remote=remote)
         self._packed_own = 0  # how many of the codec's
-        self._packed_reach = 0
+        self._packed_files: Contents = {}
 
     def program(self, program: Program, files: tuple[str, ...]) -> LocalBlob:
         self.codec.allow = program.allow
         self.codec.may_import = False
-        try:
-            part, shipped = self._pack(program)
-        except Exception as error:
-            raise TypeError(culprit(program, error)) from None
-        libraries = [*self._reach.top_level, "numpy"] if self.remote else []
-        part.interpreter = pickle.dumps(world.describe(remote=self.remote, libraries=libraries))
+        for step in program.steps:
+            for name, function in step.functions.items():
+                self.reach.add(function, name)
+        for name in self._send:
+            self._add_named(name)
+        objects: list[Any] = []
+        stored = programs.store(program, objects)
+        self.reach.add(objects, "the reader")
+        part, contents = self._part(objects)
+        part.program = stored
+        tops = sorted({name.partition(".")[0] for name in self.reach.libraries.names})
+        libraries = [*tops, "numpy"] if self.remote else []
+        part.interpreter = world.describe(remote=self.remote, libraries=libraries)
         part.caller = None if self.remote else _caller()
-        return self._with_files(part, _attachments(files) | shipped)
+        attachments = _attachments(files)
+        self._log_what_is_sent(part, attachments | contents)
+        return _with_files(part, attachments | contents)
 
-    @property
-    def held_modules(self) -> set[str]:
-        """Those that a task imports as it loads what has been packed."""
-        return self._reach.held
+    def refuse_zmrs_internals(self) -> None:
+        """For a job that is stored, and must outlast any change to them."""
+        inner = [name for name in self.reach.libraries.names if name.startswith("zmr.")]
+        if private := [
+            name for name in inner if name.split(".")[1] not in sys.modules["zmr"].__all__
+        ]:
+            raise ValueError(
+                f"a detached job can use only the names that zmr's manual gives, not {min(private)}"
+            )
 
     def dumps(self, value: object) -> bytes:
         """Pickle some of the inputs. Call `supplement` before they are sent."""
-        pickler = _InputPickler(file := io.BytesIO(), self)
-        pickler.dump(value)
-        self._reach.add(pickler.reach)
+        _InputPickler(file := io.BytesIO(), self.codec, remote=self.remote).dump(value)
         return file.getvalue()
 
     def supplement(self) -> list[LocalBlob]:
-        """The classes and modules that the inputs have brought since the last call."""
-        if not self._has_news():
+        """The code that the inputs have brought since the last call, with all that it names."""
+        if self._packed_own == len(self.codec.own):
             return []
-        own_before = self._packed_own
-        part, shipped = self._pack(None)
-        is_news = shipped or part.variables or self._packed_own > own_before
-        return [self._with_files(part, shipped)] if is_news else []
+        for own in self.codec.own[self._packed_own :]:
+            self.reach.add(own, "an item of the inputs")
+        part, contents = self._part([])
+        self._log_what_is_sent(part, contents)
+        return [_with_files(part, contents)]
 
-    def _pack(self, program: Program | None) -> tuple[ProgramPart, dict[str, Path]]:
-        """The program, then the functions that need the script's variables, then `Codec.own`.
+    def _add_named(self, name: str) -> None:
+        """For an entry of `send=`."""
+        if name.startswith("$") or ("/" not in name and self.reach.add_named(name)):
+            return
+        top = modules.users_file(name.partition("/")[0]) if "/" in name else None
+        roots = [modules.import_root(name.partition("/")[0], top)] if top else folders.roots()
+        root = next((each for each in sorted(roots) if Path(each, name).exists()), None)
+        if not root or os.path.isabs(name) or ".." in Path(name).parts:
+            raise ValueError(
+                f"send= has {name!r}, which is none of your modules, their variables or their "
+                'files. It takes names such as "config.LIMIT", "mypackage/tables" and "$REGION"'
+            )
+        self.reach.values.folders.add(os.path.join(root, name), root=root, whole=True)
+        for source in [Path(root, name), *Path(root, name).rglob("*.py")]:
+            if source.suffix == ".py":  # It is then sent as any module is, with all its variables.
+                module = ".".join(source.relative_to(root).with_suffix("").parts)
+                self.reach.add_named(module.removesuffix(".__init__"))
 
-        Each of a variable, a class and a module's file may lead to more of the others.
-        """
-        pickler = _ProgramPickler(file := io.BytesIO(), self)
-        pickler.dump(program)
-        readers = list(filter(_looks_up_the_script, pickler.functions))
-        if program and readers and self.variables.include_script():
-            return self._pack(program)
-        pickler.dump(readers)
-        while self._follow(pickler):
-            if new := self.codec.own[self._packed_own :]:
-                self._packed_own += len(new)
-                pickler.dump(new)
-        pickler.dump([])
-        shipped = dict(self._files_to_ship()) if self._ship else {}
-        variables = self.variables.collect(self._importable)
-        packed = pickle.dumps(variables, 5) if any(variables) else b""
-        return ProgramPart(pickles=file.getvalue(), variables=packed, files=[]), shipped
+    def _part(self, objects: list[Any]) -> tuple[ProgramPart, Contents]:
+        reach = self.reach
+        reach.settle()
+        self.codec.modules.update(name.partition(".")[0] for name in reach.modules)
+        part = ProgramPart(
+            pickles=self._pickles(objects),
+            modules=sorted(self.codec.modules),
+            withheld_modules=sorted(modules.loaded().keys() - reach.modules),
+            submodules=reach.libraries.submodules,
+        )
+        if not self.remote:
+            return part, {}
+        chosen = self._files_of_modules()
+        variables = environment.named_in(
+            [*reach.mentions.strings, *reach.mentions.keys, *(n for n in self._send if n[0] == "$")]
+        )
+        part.elsewhere = Elsewhere(
+            environment={
+                os.fsencode(name): os.fsencode(os.environ[name]) for name in sorted(variables)
+            },
+            withheld_environment=sorted(map(os.fsencode, environment.withheld(variables))),
+            withheld_files=[os.fsencode(name) for name, each in chosen.items() if each is None],
+        )
+        self._refuse_secrets(chosen, variables=variables)
+        contents = {
+            f"{MODULES}/{name}": b"" if name.endswith("/") else each
+            for name, each in chosen.items()
+            if each
+        }
+        news = {
+            name: each for name, each in contents.items() if self._packed_files.get(name) != each
+        }
+        self._packed_files |= news
+        return part, news
 
-    def _follow(self, pickler: _ProgramPickler) -> bool:
-        """Take in what has been pickled so far. True means that this has led to more."""
-        self._reach.add(pickler.reach)
-        self._packed_reach = len(self._reach)
-        while pickler.needs:
-            self.variables.pack(pickler.needs.pop())
-        self.variables.follow()
-        for own in [*pickler.classes, *pickler.markers, *self.variables.own]:
+    def _pickles(self, objects: list[Any]) -> bytes:
+        """The calls that set the variables; the objects and `Codec.own`; and any further calls."""
+        self._dump_calls()
+        for own in self.reach.own:
             self.codec.add_own(own)
-        return self._has_news()
+        self._pickler.dump((objects, self.codec.own[self._packed_own :]))
+        self._packed_own = len(self.codec.own)
+        self._dump_calls()
+        pickles = self._stream.getvalue()
+        self._stream.seek(0)
+        self._stream.truncate()
+        return pickles
 
-    def _has_news(self) -> bool:
-        return (self._packed_own, self._packed_reach) != (len(self.codec.own), len(self._reach))
+    def _dump_calls(self) -> None:
+        calls = self.reach.calls
+        self.reach.calls = []
+        for label, call in calls:
+            self._pickler.dump(label)
+            try:
+                self._pickler.dump(call)
+            except Exception as error:
+                raise TypeError(unsent.cannot_be_sent(label, str(error))) from None
+        self._pickler.dump(None)
 
-    def _importable(self, module: str) -> bool:
-        return not self._ship or module.partition(".")[0] in self.codec.modules
+    def _files_of_modules(self) -> dict[str, Path | bytes | None]:
+        chosen: dict[str, Path | bytes | None] = {}
+        chosen |= self.reach.values.folders.choose(self.reach.mentions.file_names())
+        for name, path in self.reach.late.items():
+            relative = os.path.relpath(path, modules.import_root(name, path))
+            if code := self.reach.late_code.get(name):
+                chosen.pop(relative, None)  # Python would prefer it to the compiled file.
+                chosen[relative + "c"] = MAGIC_NUMBER + bytes(12) + marshal.dumps(code)
+            elif os.path.isfile(path):
+                chosen[relative] = Path(path)
+        return chosen
 
-    def _files_to_ship(self) -> Iterator[tuple[str, Path]]:
-        names = list(self._reach.top_level)
-        for name in names:  # Each file's imports add more.
-            spec = None if name in self._looked_for else modules.users_own(name)
-            self._looked_for.add(name)
-            if spec is None:
-                continue
-            for relative, path in modules.files(spec):
-                self.codec.modules.add(name)
-                yield f"{MODULES}/{relative}", path
-                if path.suffix == ".py":
-                    names += sorted(modules.imported_by_source(path.read_bytes()))
-
-    def _with_files(self, part: ProgramPart, files: dict[str, Path]) -> LocalBlob:
-        contents: list[Extent] = []
-        total = len(part.pickles) + len(part.variables)
+    def _refuse_secrets(
+        self, files: dict[str, Path | bytes | None], *, variables: set[str]
+    ) -> None:
+        search = self.reach.values.search
+        assert search
         for name, path in files.items():
-            size = path.stat().st_size
-            if (total := total + size) > limits.MAX_PROGRAM:
-                break
+            if isinstance(path, Path) and path.is_file():
+                with path.open("rb") as file:
+                    search.look(file.read(64 * limits.MB), where=name)
+        for name in variables:
+            search.look(os.fsencode(os.environ[name]), where=f"${name}")
+        search.check(variables=variables, send=self._send)
+
+    def _log_what_is_sent(self, part: ProgramPart, contents: Contents) -> None:
+        if _log.isEnabledFor(logging.DEBUG):
+            variables = part.elsewhere.environment if part.elsewhere else ()
+            files = (name for name, each in contents.items() if each)
+            names = [*sorted(self.reach.sent), *(f"${os.fsdecode(name)}" for name in variables)]
+            names += [name.partition("/")[2] for name in files]
+            _log.debug("the job sends its functions and: %s", ", ".join(names) or "nothing else")
+
+
+def _with_files(part: ProgramPart, files: Contents) -> LocalBlob:
+    contents: list[Extent] = []
+    total = len(part.pickles)
+    for name, source in files.items():
+        size = len(source) if isinstance(source, bytes) else source.stat().st_size
+        if (total := total + size) > limits.MAX_PROGRAM:
+            break
+        if isinstance(source, bytes):
+            contents.append(source)
+        else:
             # What is small is read now, so that it may be edited while the job runs.
             small = size < limits.MB and total < 32 * limits.MB
-            stretch = FileRange(os.fsencode(path), 0, size)
+            stretch = FileRange(os.fsencode(source), 0, size)
             contents.append(blobs.read(stretch, 0, size) if small else stretch)
-            part.files.append((os.fsencode(name), size, os.access(path, os.X_OK)))
-        if total > limits.MAX_PROGRAM:
-            raise ValueError(
-                f"the functions, their modules and files= pass the limit of "
-                f"{text.size(limits.MAX_PROGRAM)}; give large data as the inputs"
-            )
-        part.modules = sorted(self.codec.modules)
-        part.remote = self.remote
-        head = msgpack.encode(part)
-        return blobs.hold([HEAD.pack(len(head)) + head, *contents])
-
-
-def _looks_up_the_script(function: FunctionType) -> bool:
-    """Whether one of the script's functions may read a variable that its code doesn't name."""
-    if function.__globals__.get("__name__") != "__main__":
-        return False
-    names = modules.names_in(function.__code__)
-    if "__main__" in names or {"sys", "modules"} <= names:
-        return True
-    if names.isdisjoint(("globals", "eval", "exec")):
-        return False
-    steps = (
-        step for code in modules.nested(function.__code__) for step in dis.get_instructions(code)
-    )
-    return any(s.opname == "LOAD_GLOBAL" and s.argval in ("globals", "eval", "exec") for s in steps)
+        is_executable = isinstance(source, Path) and os.access(source, os.X_OK)
+        part.files.append((os.fsencode(name), size, is_executable))
+    if total > limits.MAX_PROGRAM:
+        raise ValueError(
+            f"the functions, their variables and files= pass the limit of "
+            f"{text.size(limits.MAX_PROGRAM)}; give large data as the inputs"
+        )
+    return blobs.hold([part.head(), *contents])
 
 
 def _caller() -> Caller:
@@ -203,15 +273,15 @@ def _caller() -> Caller:
     return Caller(
         path=path,
         folder=os.getcwdb(),
-        environment=dict(os.environb),
+        environment=environment.whole(),
         budget=limits.TASK_BUDGET,
         arguments=arguments,
     )
 
 
-def _attachments(patterns: tuple[str, ...]) -> dict[str, Path]:
+def _attachments(patterns: tuple[str, ...]) -> Contents:
     """Each file goes by its own name, and each folder by its name with all that is in it."""
-    found: dict[str, Path] = {}
+    found: Contents = {}
     for pattern in patterns:
         if not (names := paths.find(pattern, os.getcwd())):
             raise InputError(f"files= names {pattern!r}, which matches no file")

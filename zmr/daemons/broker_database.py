@@ -25,26 +25,18 @@ _TABLES = [
     " revision INTEGER)",
     "CREATE TABLE jobs (number INTEGER PRIMARY KEY, facts TEXT)",
 ]
-_MIGRATIONS = {
-    2: [
-        "ALTER TABLE members ADD COLUMN labels TEXT NOT NULL DEFAULT '{}'",
-        "CREATE TABLE last_seen (key TEXT PRIMARY KEY, time REAL)",
-    ],
-    3: [
-        "ALTER TABLE members ADD COLUMN protocol INTEGER NOT NULL DEFAULT 0",
-        "ALTER TABLE members ADD COLUMN version TEXT NOT NULL DEFAULT ''",
-    ],
-    4: [
-        "CREATE TABLE sightings (key TEXT PRIMARY KEY, facts TEXT)",
-        "INSERT INTO sightings SELECT key, json_object('time', time) FROM last_seen",
-        "DROP TABLE last_seen",
-        "CREATE TABLE history (number INTEGER PRIMARY KEY, id TEXT UNIQUE, facts TEXT)",
-        "REPLACE INTO history SELECT number, json_extract(facts, '$.id'), job_of_format_4(facts)"
-        " FROM jobs ORDER BY number",
-        "DROP TABLE jobs",
-    ],
-}
-FORMAT = max(_MIGRATIONS)
+FORMAT = 4  # Formats 2 and 3 were never released.
+_FROM_FORMAT_1 = [
+    "ALTER TABLE members ADD COLUMN labels TEXT NOT NULL DEFAULT '{}'",
+    "ALTER TABLE members ADD COLUMN protocol INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE members ADD COLUMN version TEXT NOT NULL DEFAULT ''",
+    "CREATE TABLE sightings (key TEXT PRIMARY KEY, facts TEXT)",
+    "CREATE TABLE history (number INTEGER PRIMARY KEY, id TEXT UNIQUE, facts TEXT)",
+    "REPLACE INTO history SELECT number, json_extract(facts, '$.id'), job_of_format_4(facts)"
+    " FROM jobs ORDER BY number",
+    "DROP TABLE jobs",
+    f"PRAGMA user_version = {FORMAT}",
+]
 
 
 def _job_of_format_4(facts: str) -> str:
@@ -80,10 +72,8 @@ def _migrate(database: sqlite3.Connection) -> None:
     with database:
         database.execute("BEGIN IMMEDIATE")
         [version] = database.execute("PRAGMA user_version").fetchone()
-        for later in range(version + 1, FORMAT + 1):
-            for statement in _MIGRATIONS[later]:
-                database.execute(statement)
-            database.execute(f"PRAGMA user_version = {later}")
+        for statement in _FROM_FORMAT_1 if version == 1 else ():
+            database.execute(statement)
 
 
 def _found_if_absent(path: Path) -> None:
@@ -109,7 +99,7 @@ class BrokerDatabase:
             self._db = sqlite3.connect(path)
             self._db.execute("PRAGMA synchronous = EXTRA")  # A commit then syncs the folder too.
             [version] = self._db.execute("PRAGMA user_version").fetchone()
-            if 0 < version < FORMAT:
+            if version == 1:
                 _migrate(self._db)
         except sqlite3.DatabaseError as error:
             raise Error(f"can't open {path}: {error}") from None
@@ -121,6 +111,8 @@ class BrokerDatabase:
             )
         if version > FORMAT:
             raise Error(f"{path} is from a later zmr; upgrade this one")
+        if version not in (1, FORMAT):
+            raise Error(f"{path} is from a zmr that was never released; open it with 0.2.0 first")
 
     def close(self) -> None:
         self._db.close()

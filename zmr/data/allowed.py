@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from zmr.data import arrays, arrow, defaults, frames
+from zmr.data import arrays, arrow, frames
 
 _NAMES = {
     "builtins": "bool bytearray bytes complex dict float frozenset int list range set slice "
@@ -29,10 +29,6 @@ _NAMES = {
     "zoneinfo": "ZoneInfo",
     "dateutil.tz.tz": "tzutc tzoffset",
     "pytz": "_UTC _p FixedOffset",
-    arrays.__name__: arrays.MAKERS,
-    arrow.__name__: arrow.MAKERS,
-    frames.__name__: frames.MAKERS,
-    defaults.__name__: "Default",
 }
 USUAL = frozenset(f"{module}.{name}" for module, names in _NAMES.items() for name in names.split())
 _LIBRARIES = {

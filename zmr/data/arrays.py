@@ -5,7 +5,7 @@ numpy's own pickles call constructors that take any bytes for pointers.
 
 from typing import Any
 
-MAKERS = "array masked masked_constant objects record scalar strings structured viewed"
+from zmr import stable
 
 
 def reduction(value: Any) -> Any:
@@ -67,6 +67,7 @@ def _as_plain_array(value: Any) -> Any:
     return plain.view((np.void, plain.dtype)) if plain.dtype.names else plain
 
 
+@stable.name("numpy_array", safe=True)
 def array(layout: Any, shape: tuple[int, ...], data: bytes, order: Any = "C") -> Any:
     import numpy as np
 
@@ -75,22 +76,26 @@ def array(layout: Any, shape: tuple[int, ...], data: bytes, order: Any = "C") ->
     return np.ndarray(shape, dtype, bytearray(memoryview(data)), order=order)
 
 
+@stable.name("numpy_scalar", safe=True)
 def scalar(layout: Any, data: bytes) -> Any:
     return array(layout, (), data)[()]
 
 
+@stable.name("numpy_objects", safe=True)
 def objects(shape: tuple[int, ...], items: list[Any]) -> Any:
     import numpy as np
 
     return np.fromiter(items, object, len(items)).reshape(shape)
 
 
+@stable.name("numpy_strings", safe=True)
 def strings(items: Any, options: dict[str, Any]) -> Any:
     import numpy as np
 
     return np.asarray(items).astype(np.dtypes.StringDType(**options))
 
 
+@stable.name("numpy_structured", safe=True)
 def structured(shape: tuple[int, ...], layout: Any, fields: list[Any]) -> Any:
     import numpy as np
 
@@ -100,16 +105,19 @@ def structured(shape: tuple[int, ...], layout: Any, fields: list[Any]) -> Any:
     return rows
 
 
+@stable.name("numpy_record", safe=True)
 def record(row: Any, by_attribute: bool) -> Any:
     return (viewed(row, "recarray") if by_attribute else row)[()]
 
 
+@stable.name("numpy_viewed", safe=True)
 def viewed(plain: Any, kind: str) -> Any:
     import numpy as np
 
     return np.asarray(plain).view({"recarray": np.recarray, "matrix": np.matrix}[kind])
 
 
+@stable.name("numpy_masked", safe=True)
 def masked(data: Any, mask: Any, fill: Any, hard: bool) -> Any:
     import numpy as np
 
@@ -118,6 +126,7 @@ def masked(data: Any, mask: Any, fill: Any, hard: bool) -> Any:
     )
 
 
+@stable.name("numpy_masked_constant", safe=True)
 def masked_constant() -> Any:
     import numpy as np
 

@@ -3,7 +3,8 @@
 import io
 from typing import Any
 
-MAKERS = "from_arrow from_polars"
+from zmr import stable
+
 _SAFE_SINCE = (14, 0, 1)  # Before it, reading a stream could unpickle a column's type.
 _ARROW_KINDS = ("Table", "RecordBatch", "ChunkedArray", "Array", "Scalar", "Schema")
 
@@ -30,6 +31,7 @@ def arrow_reduction(value: Any) -> Any:
     return from_arrow, (stream.getvalue(), kind)
 
 
+@stable.name("from_arrow", safe=True)
 def from_arrow(data: bytes, kind: str) -> Any:
     import pyarrow as pa
 
@@ -66,6 +68,7 @@ def polars_reduction(value: Any) -> Any:
     return from_polars, (stream.getvalue(), type(value) is pl.Series)
 
 
+@stable.name("from_polars", safe=True)
 def from_polars(data: bytes, series: bool) -> Any:
     import polars as pl
 

@@ -6,15 +6,17 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from itertools import islice
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 
+from zmr import stable
 from zmr.data import allowed, defaults
 from zmr.text import one_line
 
 
+@stable.name("job_own", safe=True)
 def job_own(number: int) -> object:
     """Stands, in a pickle, for one of `Codec.own`."""
     raise pickle.UnpicklingError("this pickle belongs to a zmr job")
@@ -26,7 +28,7 @@ class NotAllowed(Exception):
 
 class Codec:
     def __init__(self) -> None:
-        # What travels with the program and can't be imported: the classes of `__main__`, and
+        # What travels with the program and can't be imported: the user's own classes, and
         # markers such as `MISSING = object()`. Data refers to them by number, so they stay the
         # same objects in every task, and return as the caller's own.
         self.own: list[object] = []
@@ -34,6 +36,8 @@ class Codec:
         self.allow: Collection[str] | None = None  # None: all the data is this machine's own
         self.modules: set[str] = set()  # the user's, by top-level name
         self.may_import = True  # any part of those; the client imports only what its user would
+        # For a job that an earlier release stored: today's module and name for those in its data.
+        self.renamed: Callable[[str, str], tuple[str, str]] | None = None
 
     def add_own(self, value: object) -> int:
         if id(value) not in self.numbers:
@@ -75,12 +79,16 @@ class Codec:
             ) from None
 
     def listed(self, module: str, name: str) -> bool:
+        if module == stable.MODULE:
+            return name in stable.SAFE
         return (dotted := f"{module}.{name}") in allowed.USUAL or dotted in (self.allow or ())
 
     def expects(self, module: str, name: str) -> bool:
+        if self.renamed:
+            module, name = self.renamed(module, name)
         top = module.partition(".")[0]
         own = top in self.modules and (self.may_import or module == top or module in sys.modules)
-        return own or self.listed(module, name) or (module, name) == (__name__, "job_own")
+        return own or self.listed(module, name)
 
 
 class _Pickler(pickle.Pickler):
@@ -98,8 +106,23 @@ class _Pickler(pickle.Pickler):
             return allowed.reduction(value)
         if isinstance(value, FunctionType):  # a defaultdict's, say
             named = value.__module__ != "__main__" and "<" not in value.__qualname__
-            return NotImplemented if named else (pickle.loads, (cloudpickle.dumps(value),))
+            return NotImplemented if named else (pickle.loads, (_by_value(value),))
         return NotImplemented
+
+
+class _FunctionPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        """cloudpickle would first look for the function around a lambda, which a task may lack."""
+        if isinstance(value, FunctionType) and "<" in value.__qualname__:
+            return self._dynamic_function_reduce(value)
+        if isinstance(value, ModuleType):  # It knows only the plain kind.
+            return stable.find_named, (value.__name__,)
+        return super().reducer_override(value)
+
+
+def _by_value(function: FunctionType) -> bytes:
+    _FunctionPickler(file := io.BytesIO()).dump(function)
+    return file.getvalue()
 
 
 class _Unpickler(pickle.Unpickler):
@@ -107,7 +130,9 @@ class _Unpickler(pickle.Unpickler):
     trusted: bool
 
     def find_class(self, module: str, name: str) -> Callable[..., Any]:
-        if (module, name) == (__name__, "job_own"):
+        if self.codec.renamed:
+            module, name = self.codec.renamed(module, name)
+        if (module, name) == (stable.MODULE, "job_own"):
             return self.codec.own_at
         if self.trusted or self.codec.expects(module, name):
             found: Callable[..., Any] = super().find_class(module, name)

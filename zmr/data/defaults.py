@@ -10,9 +10,12 @@ from numbers import Number
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
+from zmr import stable
+
 _CONSTANTS = (type, ModuleType, FunctionType, BuiltinFunctionType, Number, str, bytes, tuple)
 
 
+@stable.name("Default", safe=True)
 class Default:
     """Gives a new copy of one value each time that it is called."""
 

@@ -6,10 +6,7 @@ pandas's own pickles name its internals, some of which call whatever they are gi
 from datetime import tzinfo
 from typing import Any
 
-MAKERS = """
-    categorical constant extension frame index interval intervals masked multi_index offset period
-    periods range_index series sparse timedelta timestamp times
-"""
+from zmr import stable
 
 
 def reduction(value: Any) -> Any:
@@ -90,6 +87,7 @@ def _pandas() -> Any:
     return pandas
 
 
+@stable.name("pandas_frame", safe=True)
 def frame(columns: list[Any], rows: Any, names: Any, attrs: dict[Any, Any]) -> Any:
     made = _pandas().DataFrame(
         {n: series(each, rows=None, name=None, attrs={}) for n, each in enumerate(columns)}
@@ -101,6 +99,7 @@ def frame(columns: list[Any], rows: Any, names: Any, attrs: dict[Any, Any]) -> A
     return made
 
 
+@stable.name("pandas_series", safe=True)
 def series(values: Any, rows: Any, name: Any, attrs: dict[Any, Any]) -> Any:
     # With the type given, pandas doesn't look for a better one for a column of objects.
     made = _pandas().Series(values, index=rows, name=name, dtype=values.dtype)
@@ -108,71 +107,87 @@ def series(values: Any, rows: Any, name: Any, attrs: dict[Any, Any]) -> Any:
     return made
 
 
+@stable.name("pandas_index", safe=True)
 def index(values: Any, name: Any, step: Any) -> Any:
     made = _pandas().Index(values, name=name, dtype=values.dtype, tupleize_cols=False)
     return made if step is None else type(made)(made, freq=step)
 
 
+@stable.name("pandas_range_index", safe=True)
 def range_index(numbers: range, name: Any) -> Any:
     return _pandas().RangeIndex(numbers, name=name)
 
 
+@stable.name("pandas_multi_index", safe=True)
 def multi_index(levels: list[Any], codes: list[Any], names: list[Any]) -> Any:
     return _pandas().MultiIndex(levels=levels, codes=codes, names=names)
 
 
+@stable.name("pandas_categorical", safe=True)
 def categorical(codes: Any, categories: Any, ordered: bool) -> Any:
     return _pandas().Categorical.from_codes(codes, categories, ordered)
 
 
+@stable.name("pandas_times", safe=True)
 def times(utc: Any, zone: tzinfo | None) -> Any:
     return _in_zone(_pandas().DatetimeIndex(utc), zone).array
 
 
+@stable.name("pandas_periods", safe=True)
 def periods(ordinals: Any, step: Any) -> Any:
     return _pandas().arrays.PeriodArray(ordinals, dtype=_pandas().PeriodDtype(step))
 
 
+@stable.name("pandas_intervals", safe=True)
 def intervals(left: Any, right: Any, closed: str) -> Any:
     return _pandas().arrays.IntervalArray.from_arrays(left, right, closed)
 
 
+@stable.name("pandas_sparse", safe=True)
 def sparse(values: Any, fill: Any, kind: str) -> Any:
     return _pandas().arrays.SparseArray(values, fill_value=fill, kind=kind)
 
 
+@stable.name("pandas_masked", safe=True)
 def masked(values: Any, missing: Any) -> Any:
     arrays = _pandas().arrays
     kind = {"b": arrays.BooleanArray, "f": arrays.FloatingArray}.get(values.dtype.kind)
     return (kind or arrays.IntegerArray)(values, missing)
 
 
+@stable.name("pandas_extension", safe=True)
 def extension(values: Any, dtype: str | None) -> Any:
     if dtype is None:
         return _pandas().arrays.ArrowExtensionArray(values)
     return _pandas().array(values, dtype=dtype)
 
 
+@stable.name("pandas_constant", safe=True)
 def constant(of_time: bool) -> Any:
     return _pandas().NaT if of_time else _pandas().NA
 
 
+@stable.name("pandas_timestamp", safe=True)
 def timestamp(utc: Any, zone: tzinfo | None) -> Any:
     return _in_zone(_pandas().Timestamp(utc), zone)
 
 
+@stable.name("pandas_timedelta", safe=True)
 def timedelta(length: Any) -> Any:
     return _pandas().Timedelta(length)
 
 
+@stable.name("pandas_period", safe=True)
 def period(ordinal: int, step: Any) -> Any:
     return _pandas().Period(ordinal=ordinal, freq=step)
 
 
+@stable.name("pandas_interval", safe=True)
 def interval(left: Any, right: Any, closed: str) -> Any:
     return _pandas().Interval(left, right, closed)
 
 
+@stable.name("pandas_offset", safe=True)
 def offset(name: str, count: int, normalize: bool, options: dict[str, Any]) -> Any:
     kind = getattr(_pandas().offsets, name)
     if not (isinstance(kind, type) and issubclass(kind, _pandas().offsets.BaseOffset)):

@@ -1,8 +1,6 @@
 """`zmr.count`."""
 
 import numbers
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 
 from zmr.protocol import limits
@@ -34,18 +32,6 @@ def begin() -> Counters:
     _latest = {}
     _current.set(_latest)
     return _latest
-
-
-@contextmanager
-def apart() -> Iterator[Counters]:
-    """Count for a while into counters that the job doesn't get."""
-    global _latest
-    real = _current.get()
-    try:
-        yield begin()
-    finally:
-        _latest = real
-        _current.set(real)
 
 
 def sendable(counters: Counters) -> Counters:

@@ -22,7 +22,6 @@ from zmr.protocol.model import Cause, Fault, FileTally, LocalBlob, Skipped
 from zmr.text import brief, listed
 
 _QUICK = 20e-6  # seconds for a record, under which noting each one's position would show
-_SMALL_BATCH = 50  # records
 _CACHED_RECORDS = 4096  # whose pairs fit the processor's cache
 
 
@@ -94,50 +93,27 @@ class Mapper:
             )
 
     def _map_in_steps(self, chunk: Chunk, done: float, way: Callable[[Chunk, float], None]) -> None:
-        """In one step, unless the purity check wants to look at a few records."""
-        purity = self._purity
-        skipped = self._context.tally.skipped
+        """In one step, unless the purity check wants a look in between."""
         start = 0
         count = len(chunk.records)
         began = self._done
         while start < count:
-            looking = purity.due
-            stride = purity.stride if looking and not self._step.batch else count
+            stride = count if self._step.batch else self._purity.stride(self._context)
             step = chunk.part(start, start + stride)
             start += len(step.records)
-            sample, share = self._sample(step.records) if looking else ([], 0)
-            call = partial(self._call, step.name)
             reached = began + (done - began) * start / count
-            with purity.watching(sample, call, share=share) if looking else purity.not_watching():
-                skipped_before = len(skipped)
-                way(step, reached)
-                if len(skipped) > skipped_before:
-                    sample.clear()  # A bad record may crash the process if it is played again.
+            way(step, reached)
+            self._purity.passed(1 if self._step.batch else len(step.records), self._context)
             self._position += len(step.records)
             self._done = reached
 
-    def _sample(self, records: list[Any]) -> tuple[list[Any], float]:
-        """What to give the map when a step is played again, and its part of the step's work."""
-        if not self._step.batch:
-            return list(records), 1
-        batches = [records[:_SMALL_BATCH], records[_SMALL_BATCH : 2 * _SMALL_BATCH]]
-        return list(filter(None, batches)), min(1, 2 * _SMALL_BATCH / len(records))
-
-    def _call(self, name: str | None, fn: Callable[..., Any], record: Any) -> Iterator[Any]:
-        """The pairs of one record, for a look at them. The output hears nothing of this."""
-        return self._pairs(name, [record], fn=fn, of_table=tables.pairs)
-
     def _for_output(self, name: str | None, records: Iterable[Any]) -> Iterator[Any]:
-        return self._pairs(name, records, fn=self._step.fn_map, of_table=self._output.pairs_of)
+        return self._pairs(name, records, of_table=self._output.pairs_of)
 
     def _pairs(
-        self,
-        name: str | None,
-        records: Iterable[Any],
-        *,
-        fn: Callable[..., Any],
-        of_table: returned.OfTable,
+        self, name: str | None, records: Iterable[Any], *, of_table: returned.OfTable
     ) -> Iterator[Any]:
+        fn = self._step.fn_map
         spread = self._step.keyed and name is None
         if self._step.keyed and not spread:
             fn = partial(fn, name)
@@ -219,7 +195,7 @@ class Mapper:
     def _checked(self, name: str | None, record: Any) -> list[Any]:
         try:
             given = self._as_given(deepcopy(record))  # A try may change what it is given.
-            pairs = list(self._call(name, self._step.fn_map, given))
+            pairs = list(self._pairs(name, [given], of_table=tables.pairs))
         except KeyError as error:
             _list_columns(error, record)
             raise

@@ -1,35 +1,28 @@
-"""A job's program, and how a task process loads it.
+"""A job's program, and the form in which it travels and is stored.
 
-A program travels as one blob, and as one more each time that the inputs bring new classes.
-Each is a `ProgramPart`, followed by the bytes of its files.
+A program is one blob, and one more each time that the inputs bring new code. Each is `FORMAT`, the
+size of a `ProgramPart`, that part, and then the bytes of its files. Only the user's own objects are
+pickled, and `zmr.stable` has the names that those pickles call. A struct here may gain a field with
+a default. Any other change needs a new format, and a migration such as `format_1`.
 """
 
-import importlib
-import os
-import pickle
-import site
 import struct
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 
-from zmr import home
+from zmr import stable
 from zmr.agg.base import Aggregate
-from zmr.caller.values import ValueUnpickler
-from zmr.caller.world import World
-from zmr.data.codec import Codec
-from zmr.engine.layout import FILES, MODULES
+from zmr.caller.world import Interpreter
 from zmr.inputs.files import FileInput
-from zmr.protocol import libraries, limits
-from zmr.protocol.model import Extent, LocalBlob, Wire
-from zmr.store import blobs
-from zmr.store.blobs import NoRoom
+from zmr.stored import aggregates, readers
+from zmr.stored.aggregates import StoredAggregate
+from zmr.stored.readers import StoredReader
 
-HEAD = struct.Struct("<Q")
+FORMAT = b"zmr program %d\n" % stable.FORMAT
+SIZE = struct.Struct("<Q")
 
 
 @dataclass(kw_only=True)
@@ -51,6 +44,10 @@ class Step:
     def combines(self) -> bool:
         return self.combine is not None or self.aggregate is not None
 
+    @property
+    def functions(self) -> dict[str, Any]:
+        return {"fn_map": self.fn_map, "fn_reduce": self.fn_reduce, "combine": self.combine}
+
 
 @dataclass(kw_only=True)
 class Program:
@@ -60,7 +57,21 @@ class Program:
     allow: tuple[str, ...] | None = None  # see `Codec.allow`
 
 
-class Caller(Wire):
+class StoredStep(Struct, kw_only=True):
+    functions: dict[str, StoredAggregate | int]  # A number is a place among the pickled objects.
+    keyed: bool
+    batch: bool
+    per_car: bool
+
+
+class StoredProgram(Struct, kw_only=True):
+    steps: list[StoredStep]
+    reader: StoredReader | None
+    split_size: int | None
+    allow: tuple[str, ...] | None
+
+
+class Caller(Struct, kw_only=True):
     """For a local cluster, whose tasks see what the caller would."""
 
     path: list[bytes]
@@ -70,106 +81,70 @@ class Caller(Wire):
     arguments: list[bytes] = []
 
 
-class ProgramPart(Wire):
-    pickles: bytes  # see `Packer._pack`
-    files: list[tuple[bytes, int, bool]]  # path, size, and whether it is executable
-    variables: bytes = b""  # the pickled `Variables` of the user's modules
-    interpreter: bytes = b""  # the pickled `Interpreter`, in the first part
-    modules: list[str] = []  # the top-level names of those among the files
+class Elsewhere(Struct, kw_only=True):
+    """For other machines. What is withheld is there by name only."""
+
+    environment: dict[bytes, bytes] = {}
+    withheld_environment: list[bytes] = []
+    withheld_files: list[bytes] = []
+
+
+class ProgramPart(Struct, kw_only=True):
+    # These two are only in the first part.
+    program: StoredProgram | None = None
+    interpreter: Interpreter | None = None
+
+    pickles: bytes  # See `Packer._pickles`. They may refer to objects in those of earlier parts.
+    files: list[tuple[bytes, int, bool]] = []  # path, size, and whether it is executable
+    modules: list[str] = []  # the top-level names of the user's
+    withheld_modules: list[str] = []
+    submodules: list[str] = []  # of libraries, to import
     caller: Caller | None = None
-    remote: bool = False
+    elsewhere: Elsewhere | None = None
+
+    def head(self) -> bytes:
+        encoded = msgpack.encode(self)
+        return FORMAT + SIZE.pack(len(encoded)) + encoded
 
 
-class Loader:
-    """Loads one job's program into this process."""
+def store(program: Program, objects: list[Any]) -> StoredProgram:
+    """Whatever is the user's own is added to the `objects`, which are pickled."""
 
-    def __init__(self, space: Path, packages: str, *, guest: bool) -> None:
-        self._guest = guest
-        self._packages = packages
-        self.program: Program
-        self.codec = Codec()
-        self.caller: Caller | None = None
-        self.world: World | None = None
-        self._space = space
-        self._loaded = 0
+    def stored(function: object) -> StoredAggregate | int:
+        if aggregates.is_zmrs(function):
+            return aggregates.store(function, objects)
+        objects.append(function)
+        return len(objects) - 1
 
-    def load(self, parts: list[LocalBlob]) -> None:
-        for part in parts[self._loaded :]:
-            contents, rest = _open(part.extents)
-            if contents.files:
-                self._unpack(contents, rest, part.blob.digest.hex())
-            if not self._loaded and not self._guest:
-                self._settle(contents)
-            if contents.interpreter:
-                interpreter = pickle.loads(contents.interpreter)
-                self.world = World(interpreter, remote=contents.remote, scratch=self._space)
-            assert self.world  # The first part always describes the interpreter.
-            self._unpickle(contents, self.world)
-            self._loaded += 1
-        if self.world:
-            self.world.settle()
-
-    def _unpickle(self, contents: ProgramPart, world: World) -> None:
-        if contents.variables:
-            world.add(pickle.loads(contents.variables))
-        unpickler = ValueUnpickler(contents.pickles, world.variables.resolve)
-        self.program = unpickler.load() or self.program
-        for function in unpickler.load():
-            script = world.variables.script()
-            vars(sys.modules["__main__"]).update(script)
-            function.__globals__.update(script | function.__globals__)
-        self.codec.allow = self.program.allow
-        self.codec.modules.update(contents.modules)
-        while more := unpickler.load():
-            for own in more:
-                self.codec.numbers.setdefault(id(own), len(self.codec.own))
-                self.codec.own.append(own)
-
-    def _settle(self, contents: ProgramPart) -> None:
-        self.caller = caller = contents.caller
-        if caller:
-            sys.path[:] = map(os.fsdecode, caller.path)
-            sys.argv[:] = map(os.fsdecode, caller.arguments)
-            if (now := dict(os.environb)) != caller.environment:
-                for name in now.keys() - caller.environment.keys():
-                    del os.environb[name]
-                os.environb.update(caller.environment)
-            if "polars" in sys.modules:  # It reads this only when it is first used.
-                os.environ.update(libraries.ONE_THREAD | os.environ)
-        if caller and not contents.files:
-            os.chdir(caller.folder)
-        else:
-            os.chdir(home.private(self._space / FILES))
-        if self._packages:
-            sys.path.insert(0, self._packages)
-            site.addsitedir(self._packages)
-        if not caller:
-            sys.path.insert(0, str(home.private(self._space / MODULES)))
-        if contents.files:
-            sys.path.append(str(self._space / FILES))
-
-    def _unpack(self, contents: ProgramPart, rest: blobs.BlobReader, digest: str) -> None:
-        """The first of the job's processes on this worker does it for all."""
-        try:
-            with home.locked(home.private(self._space)):
-                if not (mark := self._space / digest).exists():
-                    for name, size, executable in contents.files:
-                        _copy(rest, self._space / os.fsdecode(name), size, executable=executable)
-                    mark.write_bytes(b"")
-        except OSError as error:
-            raise NoRoom(f"can't write to {self._space}: {error.strerror}") from None
-        importlib.invalidate_caches()
+    steps = [
+        StoredStep(
+            functions={name: stored(function) for name, function in step.functions.items()},
+            keyed=step.keyed,
+            batch=step.batch,
+            per_car=step.per_car,
+        )
+        for step in program.steps
+    ]
+    reader = readers.store(program.reader, objects) if program.reader else None
+    return StoredProgram(
+        steps=steps, reader=reader, split_size=program.split_size, allow=program.allow
+    )
 
 
-def _copy(source: blobs.BlobReader, path: Path, size: int, *, executable: bool) -> None:
-    home.private(path.parent)
-    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-    with open(os.open(path, flags, 0o700 if executable else 0o600), "wb") as file:
-        for start in range(0, size, limits.BLOCK):
-            file.write(source.read(min(limits.BLOCK, size - start)))
+def load(stored: StoredProgram, objects: list[Any]) -> Program:
+    def loaded(function: StoredAggregate | int) -> Any:
+        return (
+            objects[function] if isinstance(function, int) else aggregates.load(function, objects)
+        )
 
-
-def _open(extents: list[Extent]) -> tuple[ProgramPart, blobs.BlobReader]:
-    reader = blobs.BlobReader(extents)
-    [size] = HEAD.unpack(reader.read(HEAD.size))
-    return msgpack.decode(reader.read(size), type=ProgramPart), reader
+    steps = [
+        Step(
+            **{name: loaded(function) for name, function in step.functions.items()},
+            keyed=step.keyed,
+            batch=step.batch,
+            per_car=step.per_car,
+        )
+        for step in stored.steps
+    ]
+    reader = readers.load(stored.reader, objects) if stored.reader else None
+    return Program(steps=steps, reader=reader, split_size=stored.split_size, allow=stored.allow)

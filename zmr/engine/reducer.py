@@ -12,11 +12,8 @@ from zmr.data.blocks import Block, BlockWriter
 from zmr.engine.context import Pace, TaskContext, blame
 from zmr.engine.cursor import NOWHERE
 from zmr.engine.purity import PurityCheck
-from zmr.engine.replay import call_reduce
 from zmr.protocol.model import LocalBlob
 from zmr.text import brief
-
-_SAMPLED_VALUES = 20  # of a key, for the purity check
 
 Group = tuple[Any, Sequence[Any]]
 
@@ -29,12 +26,6 @@ def _from_states(aggregate: Aggregate, key: Any, states: Sequence[Any]) -> Any:
     return aggregate.finish(aggregate.merge(states) if len(states) > 1 else states[0])
 
 
-def _sampled(groups: Iterator[Group], sample: list[Group]) -> Iterator[Group]:
-    for key, values in groups:
-        sample.append((key, values[:_SAMPLED_VALUES]))
-        yield key, values
-
-
 class Reducer:
     def __init__(self, context: TaskContext, purity: PurityCheck) -> None:
         self._purity = purity
@@ -42,7 +33,6 @@ class Reducer:
         self._fn = context.step.fn_reduce or _as_list
         if context.step.aggregate:
             self._fn = partial(_from_states, context.step.aggregate)
-        self._is_ours = context.step.fn_reduce is None or context.step.aggregate is not None
         self._sorter = context.sorter(context.order.inputs)
         self._keys: list[Any] = []
         self._results: list[Any] = []
@@ -77,20 +67,11 @@ class Reducer:
 
     def _step(self, groups: Iterator[Group], stride: int) -> int:
         """Reduce up to that many keys, and say how many there were."""
-        way = self._quickly
-        skipped = self._context.tally.skipped
         if self._context.order.retry:
-            way = self._carefully
-            stride = 1
-        if self._is_ours or not self._purity.due:
-            with self._purity.not_watching():
-                return way(islice(groups, stride))
-        sample: list[Group] = []
-        skipped_before = len(skipped)
-        with self._purity.watching(sample, call_reduce):
-            count = way(_sampled(islice(groups, min(stride, self._purity.stride)), sample))
-            if len(skipped) > skipped_before:
-                sample.clear()  # A bad key may crash the process if it is played again.
+            count = self._carefully(groups)
+        else:
+            count = self._quickly(islice(groups, min(stride, self._purity.stride(self._context))))
+        self._purity.passed(count, self._context)
         return count
 
     def _quickly(self, groups: Iterator[Group]) -> int:

@@ -6,15 +6,15 @@ from pathlib import Path
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from zmr.caller import unsent
+from zmr.caller import folders, remade, unsent
 from zmr.data.blocks import Unsendable
 from zmr.data.memory import Budget
 from zmr.engine import counters, layout
 from zmr.engine.context import Failed, TaskContext, blame
 from zmr.engine.cursor import NOWHERE, Cursor
+from zmr.engine.loader import Loader
 from zmr.engine.mapper import Mapper
 from zmr.engine.merger import merge
-from zmr.engine.program import Loader
 from zmr.engine.purity import PurityCheck
 from zmr.engine.reducer import Reducer
 from zmr.errors import FileChanged, InputError
@@ -37,17 +37,18 @@ class Runner:
             layout.scratch(self._folder), os.fsdecode(setup.packages), guest=setup.guest
         )
         self._budget: Budget | None = None
-        self._purity: dict[tuple[int, str], PurityCheck] = {}  # by step and function
+        self._purity: PurityCheck  # once the program is loaded
 
     def run(self, order: TaskOrder) -> TaskResult:
         done = self._run(order)
-        if world := self._loader.world:
-            world.variables.check_what_was_made()
+        world = self._loader.world
+        remade.check_what_was_made()
         if unsent.uses:  # The job may have caught the error, or skipped the record.
             fault = done.fault or Fault(Cause.PROGRAM, "")
             return TaskResult.failed(replace(fault, cause=Cause.PROGRAM, error=unsent.uses[0]))
         if done.fault and done.fault.cause is Cause.RAISED and world:
-            done.fault.error = "\n".join(filter(None, [done.fault.error, world.other_versions()]))
+            notes = [folders.advice(done.fault.error), world.other_versions()]
+            done.fault.error = "\n".join(filter(None, [done.fault.error, *notes]))
         return done
 
     def close(self) -> None:
@@ -85,7 +86,10 @@ class Runner:
                 raise Failed(Fault(Cause.DAMAGED, "a blob is damaged", digest=local.blob.digest))
             self._cursor.tick()
         loader = self._loader
-        loader.load(order.program)
+        if loader.load(order.program):
+            assert loader.world
+            self._purity = PurityCheck(loader.program.steps)
+            loader.world.around_users_import = self._purity.excusing
         if not self._budget:
             self._budget = Budget(min(self._setup.budget, (loader.caller or self._setup).budget))
         context = TaskContext(
@@ -99,6 +103,7 @@ class Runner:
             counters=counters.begin(),
         )
         outputs = self._perform(context)
+        context.tally.filled = self._purity.finish(context)
         context.tally.counters = counters.sendable(context.counters)
         return TaskResult(outputs, context.tally)
 
@@ -107,8 +112,7 @@ class Runner:
             case TaskKind.MAP:
                 return self._map(context)
             case TaskKind.REDUCE:
-                purity = self._purity_check(context, "fn_reduce")
-                return Reducer(context, purity).run()
+                return Reducer(context, self._purity).run()
             case TaskKind.MERGE | TaskKind.PACK:
                 return merge(context)
             case TaskKind.LIST:
@@ -117,7 +121,7 @@ class Runner:
                 raise AssertionError("a car runs its part as tasks of the other kinds")
 
     def _map(self, context: TaskContext) -> list[LocalBlob]:
-        mapper = Mapper(context, self._purity_check(context, "fn_map"))
+        mapper = Mapper(context, self._purity)
         [source] = context.order.inputs
         if context.order.task.step:
             return mapper.run(earlier_steps.read(source, context.codec, keyed=context.step.keyed))
@@ -157,13 +161,6 @@ class Runner:
                 context.reader, car=order.car, shares=self._shares, slots=slots, size=size
             )
         return [blobs.hold([context.spool.append(msgpack.encode(listing))])]
-
-    def _purity_check(self, context: TaskContext, function: str) -> PurityCheck:
-        key = context.order.task.step, function
-        if key not in self._purity:
-            steps = self._loader.program.steps[context.order.task.step :]
-            self._purity[key] = PurityCheck(function, steps, context.codec)
-        return self._purity[key]
 
 
 def _plain_fault(cause: Cause, error: Exception) -> Fault:

@@ -205,8 +205,8 @@ class Sql(FileInput):
 
     def __init__(self, query: Query, keyed: bool) -> None:
         super().__init__(query.database)
-        self._query = query
-        self._keyed = keyed
+        self.query = query
+        self.keyed = keyed
 
     def reads(self, path: str) -> bool:
         database, dash, suffix = path.rpartition("-")
@@ -217,7 +217,7 @@ class Sql(FileInput):
         check_not_replaced(source.piece, source.path, may_shrink=True)
         label = source.piece.label
         first = 1
-        batches = _blamed(self._query.from_snapshot(source.path), label)
-        for rows in _records(batches, keyed=self._keyed):
+        batches = _blamed(self.query.from_snapshot(source.path), label)
+        for rows in _records(batches, keyed=self.keyed):
             yield Chunk(None, rows, numbered(f"{label}, row", first))
             first += len(rows)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from itertools import islice
 from typing import Any
 
+from zmr import stable
 from zmr.data.codec import Codec
 from zmr.data.keys import PLAIN
 from zmr.errors import InputError
@@ -22,6 +23,7 @@ _LONGEST = 4096
 Dumps = Callable[[object], bytes]
 
 
+@stable.name("Frozen")
 class Frozen(bytes):
     """An item that was pickled as it came, since its generator may go on to change it."""
 

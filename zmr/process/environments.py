@@ -7,7 +7,6 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import closing
-from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
@@ -16,6 +15,7 @@ from msgspec.structs import replace
 from zmr import home, text
 from zmr.errors import Error
 from zmr.process.build import Build, Environment
+from zmr.protocol import libraries
 from zmr.protocol.model import JobSpec
 from zmr.spawn import PYTHON
 from zmr.version import __version__
@@ -120,10 +120,19 @@ def _all_requirements(spec: JobSpec) -> tuple[str, ...]:
     lacking = [
         each
         for each in spec.if_lacking
-        if _package(each) not in asked_for
-        and (spec.python != PYTHON or not find_spec(_package(each)))
+        if _package(each) not in asked_for and (spec.python != PYTHON or not _has(_package(each)))
     ]
     return *spec.requirements, *lacking
+
+
+def _has(package: str) -> bool:
+    """One that is too old counts as lacking."""
+    from importlib import metadata  # Its import is slow, and few jobs need it.
+
+    try:
+        return libraries.will_do_for_tables(package, metadata.version(package))
+    except metadata.PackageNotFoundError:
+        return False
 
 
 def _package(requirement: str) -> str:

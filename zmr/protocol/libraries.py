@@ -5,6 +5,8 @@ nothing of the owner's as it is imported, works after a fork, and seeds no gener
 which each process seeds again. No job has run in the process that holds them.
 """
 
+import re
+
 _PARTS = {
     "numpy": "fft linalg ma polynomial random",
     "pandas": "",
@@ -25,3 +27,9 @@ SETTINGS = (
     *("OMP_", "OPENBLAS_", "PANDAS_", "POLARS_", "SCIPY_", "SKLEARN_", "VECLIB_"),
 )
 ONE_THREAD = {"POLARS_MAX_THREADS": "1"}  # A slot is one core.
+
+_OLDEST_FOR_TABLES = {"numpy": (2,), "polars": (2, 2)}  # as the extra in setup.cfg has them
+
+
+def will_do_for_tables(library: str, version: str) -> bool:
+    return tuple(map(int, re.findall(r"\d+", version))) >= _OLDEST_FOR_TABLES.get(library, ())

@@ -42,7 +42,7 @@ from zmr.protocol.model import (
     Wire,
 )
 
-VERSION = 5
+VERSION = 6
 PROBE_JOB = "0"
 LOG = 3  # the stream of log records, after standard output and standard error
 ShareName = Annotated[str, Meta(pattern=r"\A\w[\w.-]{0,63}\Z")]

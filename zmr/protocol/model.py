@@ -277,6 +277,14 @@ class FileTally(Wire, kw_only=True):
     first_bad: Skipped | None
 
 
+class Fill(Wire, kw_only=True):
+    """Something that a task's function has put in a memo, or in a variable that was empty."""
+
+    variable: Name
+    key: bytes  # Both are digests.
+    value: bytes
+
+
 class Tally(Wire, kw_only=True):
     """What an attempt counted."""
 
@@ -285,6 +293,7 @@ class Tally(Wire, kw_only=True):
     records: Count = 0
     read: Count = 0  # bytes
     files: list[FileTally] = []  # when skipping: those with bad records, or with other pieces
+    filled: list[Fill] = []  # a sample, to compare with other tasks'
 
 
 class PartSummary(Wire, kw_only=True):

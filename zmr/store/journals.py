@@ -4,8 +4,7 @@ An entry is written at once, so it survives the worker's death. It reaches the d
 on a thread, since a slow card would hold up the heartbeats. Each entry has a checksum, and a
 journal is read as far as those hold.
 
-A part can always be made again, and its program only runs on the zmr that packed it. So a journal
-of another format or protocol is not migrated, but deleted with its part.
+A part can always be made again, so a journal of a later format is deleted with its part.
 """
 
 import os
@@ -22,7 +21,6 @@ from xxhash import xxh3_64_intdigest
 
 from zmr import home
 from zmr.protocol.journal import JournalEntry, PartBegan, RoundsState, TaskFinished
-from zmr.protocol.messages import VERSION
 from zmr.protocol.model import JobId
 from zmr.store import blobs
 from zmr.store.blob_store import BlobStore
@@ -30,7 +28,8 @@ from zmr.store.blob_store import BlobStore
 FORMAT = 1
 _NAME = "journal"
 _HEARD = "heard"  # an empty file, whose time is when the keeper last confirmed a detached job
-_HEADER = f"zmr journal, format {FORMAT}, protocol {VERSION}\n".encode()
+# Entries hold structs of the protocol. Since that one, those have only gained optional fields.
+_HEADER = f"zmr journal, format {FORMAT}, protocol 5\n".encode()
 _FRAME = struct.Struct("<QQ")  # an entry's size and checksum
 
 

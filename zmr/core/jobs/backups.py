@@ -33,6 +33,8 @@ def choose(
         if _is_stuck_in_a_queue(job, attempt, now) and (worker := _another(job, attempt, idle())):
             yield Relief(attempt, worker, Purpose.MOVE)
 
+    if not job.spec.remote:  # On one machine a second try would be no quicker.
+        return
     running_backups = sum(attempt.purpose is Purpose.BACKUP for attempt in job.attempts.values())
     room = max(1, int(limits.BACKUP_SHARE * slots)) - running_backups
     time_left = {attempt: _time_left(job, attempt, now) for attempt in movable}

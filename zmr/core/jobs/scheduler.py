@@ -108,6 +108,9 @@ class Scheduler:
             job.review(now)
         if job.trouble.failed and (failure := bad_files.first_failure(job)):
             job.fail(failure)
+        for stage in job.stages:
+            if fault := stage.totals.fills.fault(stage.kind):
+                job.fail(Failure(fault))
         if job.spec.skips and (failure := self._bad_records(job)):
             job.fail(failure)
 

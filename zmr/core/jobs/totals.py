@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from zmr.protocol import limits
+from zmr.protocol.impurity import Fills
 from zmr.protocol.model import Outcome, Skipped, TaskId
 
 
@@ -24,9 +25,11 @@ class Totals:
         # Floats have had outputs added and taken away here, so a result adds them up afresh.
         self.counters: dict[str, int | float] = {}
         self.skipped_by_task: dict[TaskId, list[Skipped]] = {}
+        self.fills = Fills()
 
     def add(self, output: Outcome) -> None:
         self._count(output, sign=1)
+        self.fills.add(output.tally.filled)
         if output.tally.skipped:
             self.skipped_by_task[output.task] = output.tally.skipped
 

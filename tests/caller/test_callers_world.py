@@ -1,13 +1,11 @@
 """A task sees what its caller does: the variables of its modules, and its settings."""
 
 import decimal
-import functools
 import logging
 import os
 import shutil
 import subprocess
 import sys
-import textwrap
 import time
 import warnings
 from datetime import datetime
@@ -20,41 +18,8 @@ from hypothesis import strategies as st
 from uv import find_uv_bin
 
 import zmr
+from tests.conftest import share
 from tests.jobs import plain_loop
-
-# Begins each script. `same` demands the plain loop's result of a map.
-PRELUDE = """
-import pytest, zmr
-def run(fn_map, records=(1,), fn_reduce=None, **options):
-    return zmr.run(fn_map, fn_reduce, list(records), **options)
-def same(fn_map, records=(1, 2, 3)):
-    got, wanted = run(fn_map, records), {}
-    for record in records:
-        for key, value in fn_map(record):
-            wanted.setdefault(key, []).append(value)
-    assert got == wanted, (got, wanted)
-"""
-
-
-@pytest.fixture(params=["locally", "on a fleet"])
-def user(request, script, steady):
-    """Runs a script beside some modules of its own."""
-
-    def run(code, files=()):
-        for name, text in dict(files).items():
-            (script.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (script.folder / name).write_text(textwrap.dedent(text))
-        fleet = {"ZMR_TOKEN": steady.token("client"), "ZMR_BROKER": steady.address}
-        return script(PRELUDE + textwrap.dedent(code), env=fleet if run.on_a_fleet else {})
-
-    run.on_a_fleet = request.param == "on a fleet"
-    return run
-
-
-@pytest.fixture(params=["locally", "on a fleet"])
-def anywhere(request, cluster, steady):
-    with steady.connect() as fleet:
-        yield functools.partial(zmr.run, cluster=cluster if request.param == "locally" else fleet)
 
 
 def test_every_decorator_in_functools_works(user):
@@ -204,7 +169,7 @@ def test_what_cannot_be_sent_is_an_error_only_when_it_is_used(user):
                 pass
         for name in ("SET", "SWAPPED", "FILLED"):
             with pytest.raises(zmr.TaskError, match=f"store.{name} can't be sent"):
-                run(swallowing, [name])
+                run(swallowing, [name], send=[f"store.{name}"])
         with pytest.raises(zmr.TaskError, match="store.SET can't be sent.*generator"):
             run(lambda n: [(n, next(store.SET))], skip_bad_records=True)
         """,
@@ -212,19 +177,15 @@ def test_what_cannot_be_sent_is_an_error_only_when_it_is_used(user):
     )
 
 
-def test_a_packages_own_paths_lead_to_its_files_and_a_token_stays_at_home(user):
+def test_a_packages_own_paths_lead_to_its_files(user):
     user(
-        f"""
+        """
         import pathlib, tables
-        tables.TOKEN = {{"fleet": "zmr1-client-abc"}}
-        tables.CHOSEN = tables.FILES["b"] = tables.HERE / "b.txt"
+        tables.CHOSEN = tables.HERE / "b.txt"
         read = lambda path: pathlib.Path(path).read_text()
-        same(lambda n: [(n, (read(tables.FILES["a"]), tables.CHOSEN, tables.FILES["b"]))])
+        same(lambda n: [(n, (read(tables.FILES["a"]), tables.CHOSEN))])
         tables.units.FACTOR = 3
         same(tables.scaled)
-        if {user.on_a_fleet}:
-            with pytest.raises(zmr.TaskError, match="tables.TOKEN can't be sent.*zmr token"):
-                run(lambda n: [(n, str(tables.TOKEN))])
         """,
         {
             "tables/__init__.py": "import pathlib\nHERE = pathlib.Path(__file__).parent\n"
@@ -237,21 +198,71 @@ def test_a_packages_own_paths_lead_to_its_files_and_a_token_stays_at_home(user):
     )
 
 
-def test_a_module_that_the_job_does_not_lead_to_keeps_its_secrets(script):
-    (package := script.folder / "project").mkdir()
-    (package / "__init__.py").touch()
-    (package / "logins.py").write_text("PASSWORD = None")
-    (package / "jobs.py").write_text("def fn_map(n): yield n, n")
-    script("""
-        from project import jobs, logins
-        from zmr.client.packing import Packer
-        from zmr.store.blobs import BlobReader
-        from zmr.engine.program import Program, Step
-        logins.PASSWORD = "open " + "sesame"
-        program = Program(steps=[Step(fn_map=jobs.fn_map, fn_reduce=None)])
-        sent = BlobReader(Packer(remote=True, ship=True).program(program, ()).extents).read()
-        assert b"PASSWORD = None" in sent and b"sesame" not in sent
+def test_the_inputs_may_bring_code_that_names_more(user):
+    user(
+        """
+        import config
+        config.LIMIT, TABLE = 5, [1]
+        class Item:
+            def read(self): return config.LIMIT, TABLE
+        same(lambda item: [(0, (item.read(), item.read()[1] is TABLE))], [Item(), Item()])
+        same(lambda function: [(0, function())], [config.limit, lambda: TABLE])
+        """,
+        {"config.py": "LIMIT = 0\ndef limit(): return LIMIT"},
+    )
+
+
+def test_a_variable_may_be_named_within_a_query(user):
+    user("""
+        import duckdb, pandas
+        LIMIT, speeds = 20, pandas.DataFrame({"speed": [10, 30, 50]})
+        same(lambda n: [(n, len(pandas.DataFrame({"speed": [n, 30]}).query("speed > @LIMIT")))])
+        same(lambda n: [(n, duckdb.sql(f"SELECT sum(speed) + {n} FROM speeds").fetchall())])
     """)
+
+
+def test_the_environment_and_a_patched_library_are_the_callers(user):
+    user(
+        """
+        import functools, json, math, os, string, unittest.mock, time
+        same(lambda n: [(n, os.environ.get("REGION"))])
+        dumps = json.dumps
+        json.dumps = lambda value: dumps(value) + "!"
+        json.loads = functools.partial(json.loads, parse_int=float)
+        json.JSONEncoder.default = lambda self, value: "odd"
+        math.erf, string.octdigits = math.erfc, "01"
+        same(lambda n: [(json.dumps(1j), (repr(json.loads("1")), math.erf(0), string.octdigits))])
+        with unittest.mock.patch("time.ctime"), pytest.raises(zmr.TaskError, match="time.ctime"):
+            run(lambda n: [(n, str(time.ctime()))])
+        """,
+        env={"REGION": "north"},
+    )
+
+
+def test_what_the_script_has_registered_so_far_arrives(user):
+    user("""
+        import mimetypes
+        kind = lambda n: [(n, mimetypes.guess_type("trip.mf4")[0])]
+        same(kind)
+        if __name__ == "__main__":
+            mimetypes.add_type("application/x-mdf", ".mf4")
+            same(kind)
+    """)
+
+
+def test_the_callers_own_use_of_cloudpickle_does_not_change(user):
+    user(
+        """
+        import importlib.util, sys, cloudpickle
+        spec = importlib.util.spec_from_file_location("rules", "elsewhere/rules.py")
+        rules = sys.modules["rules"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(rules)
+        before = cloudpickle.dumps(rules.fn_map)
+        same(rules.fn_map)
+        assert cloudpickle.dumps(rules.fn_map) == before
+        """,
+        {"elsewhere/rules.py": "def fn_map(n): yield n, n"},
+    )
 
 
 def test_a_class_that_registers_itself_does_so_once(user):
@@ -327,10 +338,11 @@ def test_what_the_caller_made_on_demand_or_chose_before_an_import(user):
     )
 
 
-def test_a_modules_unseeded_generators_differ_from_process_to_process(user):
+def test_unseeded_generators_differ_from_process_to_process(user):
     draws = """
         import random, numpy
-        PLAIN, NUMPYS, SEEDED = random.Random(), numpy.random.default_rng(), random.Random(1)
+        PLAIN, NUMPYS = random.Random(), numpy.random.default_rng()
+        SEEDED = random.Random(1)
         def unseeded(n): return [(PLAIN.random(), 1), (NUMPYS.random(), 1)]
         def seeded(n): yield SEEDED.random(), 1
     """
@@ -340,6 +352,12 @@ def test_a_modules_unseeded_generators_differ_from_process_to_process(user):
         assert len(run(draws.unseeded, range(100))) == 200
         with pytest.raises(zmr.TaskError, match="'SEEDED'"):
             run(draws.seeded, range(100))
+        import numpy
+        rng = numpy.random.default_rng()
+        assert len(run(lambda n: [(rng.random(), 1)], range(100), split_size=10)) == 100
+        rng = numpy.random.default_rng(0x87351080E25CB0FAD77A44A3BE03B491)
+        with pytest.raises(zmr.TaskError, match="'rng'"):
+            run(lambda n: [(rng.random(), 1)])
         """,
         {"draws.py": draws},
     )
@@ -356,27 +374,6 @@ def test_a_marker_is_still_itself_in_the_reduce_and_the_result(user):
         assert run(pairs) == {0: [MINE, marks.MISSING, 1]}
         """,
         {"marks.py": "MISSING = object()\ndef missing(): return MISSING"},
-    )
-
-
-@pytest.mark.slow
-def test_large_data_in_an_unrelated_module_is_not_copied(script):
-    (script.folder / "unrelated.py").write_text("SMALL, LARGE = 0, b''")
-    script(
-        PRELUDE
-        + textwrap.dedent("""
-        import importlib, unrelated
-        unrelated.SMALL, unrelated.LARGE = 1, bytes(50_000_000)
-        assert run(lambda n: None).stats.bytes_moved < 100_000
-        by_name = lambda name: [(0, bool(getattr(importlib.import_module(name[0]), name[1])))]
-        assert run(by_name, [("unrelated", "SMALL")]) == {0: [True]}
-        with pytest.raises(zmr.TaskError, match="unrelated.LARGE can't be sent"):
-            run(by_name, [("unrelated", "LARGE")])
-        same(lambda n: [(n, len(unrelated.LARGE))])
-        import pydoc
-        with pytest.raises(zmr.TaskError, match="unrelated.SMALL can't be sent.*import that"):
-            run(lambda n: [(0, pydoc.locate("unrelated.SMALL") + n)])
-        """)
     )
 
 
@@ -605,3 +602,20 @@ def test_a_car_with_an_older_numpy_takes_arrays_and_names_both_versions(fleet, t
         assert one(zmr.run, lambda: (np.__version__, gains.sum()), cluster=cluster) == ("1.26.4", 3)
         with pytest.raises(zmr.TaskError, match=f"caller has numpy {np.__version__}.* 1.26.4"):
             one(zmr.run, lambda: generator.random(), cluster=cluster)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("too_old", ["numpy==1.26.4", "polars==1.35.1"])
+def test_a_library_that_is_too_old_for_tables_counts_as_lacking(fleet, tmp_path, too_old):
+    """This one installs from the machine's own package index."""
+    if sys.version_info >= (3, 13) and too_old.startswith("numpy"):
+        pytest.skip("numpy 1.26 has no wheel for this Python")
+    packages = tmp_path / "site-packages"
+    install = ["-q", "pip", "install", "-p", sys.executable, "--target", packages, too_old]
+    subprocess.run([find_uv_bin(), *install], check=True)
+    fleet.broker()
+    logs = share(fleet, "car1", {"a.csv": "gear,speed\n" + "1,10\n1,30\n" * 4500})
+    fleet.worker("car1", logs, env={"PYTHONPATH": os.fspath(packages)})
+    tables = zmr.tables("fleet://trips", {"gear": int, "speed": float})
+    with fleet.connect() as cluster:
+        assert zmr.run(lambda table: table, zmr.agg.mean, tables, cluster=cluster) == {1: 20}

@@ -1,12 +1,13 @@
 """Functions that change things give the right numbers, or an error that names the cause."""
 
+import io
 import itertools
 import logging
 import random
 import secrets
-import sqlite3
 import time
-from collections import Counter, deque
+from collections import Counter, UserDict, defaultdict, deque
+from contextlib import nullcontext
 from functools import cache, partial
 
 import numpy as np
@@ -15,7 +16,7 @@ import pytest
 
 import zmr
 from tests.conftest import shared
-from tests.jobs import plain_loop, total
+from tests.jobs import meet, plain_loop, total
 
 SPEED = "VEHICLE_SPEED ()"
 
@@ -69,6 +70,67 @@ def stateful_maps():
     count, seen, ids, recent = 0, set(), {}, deque(maxlen=3)
     numbers, generator, tally = itertools.count(), random.Random(1), np.zeros(1)
     numpy_generator, previous = np.random.default_rng(1), [0]
+    marks, counts, pending, frame = {}, Counter(), {}, pd.DataFrame({"last": [0]})
+    numbering = defaultdict(lambda: len(numbering))
+    makes, owners, text = UserDict(), {}, io.StringIO()
+    has_header = is_odd = False
+    model, weights, is_first = None, None, True
+
+    def marking(n):
+        if n not in marks:
+            marks[n] = True
+            yield n, 1
+
+    def keeping_the_first(n):
+        if n % 7 not in makes:
+            makes[n % 7] = str(n % 7)
+            yield "cars", 1
+
+    def keeping_the_first_by_get(n):
+        if owners.get(n % 7) is None:
+            owners[n % 7] = [n % 7]
+            yield "cars", 1
+
+    def pairing(n):
+        if (start := pending.pop(n // 10, None)) is None:
+            pending[n // 10] = n
+        else:
+            yield start, n
+
+    def skipping_a_header(n):
+        nonlocal has_header
+        yield n, has_header
+        has_header = True
+
+    def loading_and_skipping(n):
+        nonlocal model
+        if model is None:
+            model = [1]
+            return
+        yield n, 1
+
+    def load():
+        nonlocal weights
+        weights = weights or [1]
+
+    def skipping_beside_a_model(n):
+        nonlocal is_first
+        load()
+        was_first, is_first = is_first, False
+        return [] if was_first else [(n, 1)]
+
+    def toggling(n):
+        nonlocal is_odd
+        is_odd = not is_odd
+        yield n, is_odd
+
+    def in_a_frame(n):
+        yield n, n - frame.loc[0, "last"]
+        frame.loc[0, "last"] = n
+
+    def tallying(n):
+        counts[n] += 1
+        yield n, len(counts)
 
     def counting(n):
         nonlocal count
@@ -113,6 +175,18 @@ def stateful_maps():
 
     return {
         "'count'": counting,
+        "'marks'": marking,
+        "'makes'": keeping_the_first,
+        "'owners'": keeping_the_first_by_get,
+        "'text'": lambda n: [(n, text.write("a") + text.tell())],
+        "'counts'": tallying,
+        "'numbering'": lambda n: [(numbering[n], n)],
+        "'pending'": pairing,
+        "'has_header'": skipping_a_header,
+        "'is_odd'": toggling,
+        "'model'": loading_and_skipping,
+        "'is_first'": skipping_beside_a_model,
+        "'frame'": in_a_frame,
         "'seen'": lambda n: None if n % 7 in seen else seen.add(n % 7) or [(n % 7, 1)],
         "'ids'": lambda n: [(ids.setdefault(n, len(ids)), n)],
         "'recent'": lambda n: recent.append(n) or [(n, sum(recent))],
@@ -121,7 +195,7 @@ def stateful_maps():
         "'numpy_generator'": lambda n: [(n, numpy_generator.random())],
         "'tally'": lambda n: [(n, float(np.add(tally, n, out=tally)[0]))],
         "'previous'": beside_a_clock,
-        "state().last": by_singleton,
+        "'state()'": by_singleton,
         "by_default": by_default,
         "by_attribute.calls": by_attribute,
         "self.level": Smoother().feed,
@@ -183,12 +257,11 @@ def test_a_reduce_that_depends_on_other_keys_or_on_the_map_is_an_error(run):
     ],
 )
 def test_memos_lazy_models_random_and_clocks_go_on_working(run, extra, capsys, caplog):
-    memo, model, calls = {}, None, Counter()
+    memo, model = {}, None
 
     def fn_map(n):
         nonlocal model
         model = model or {"factor": 3}
-        calls["all"] += 1
         zmr.count("records")
         print("record", n)
         logging.warning("record %d", n)
@@ -203,34 +276,84 @@ def test_memos_lazy_models_random_and_clocks_go_on_working(run, extra, capsys, c
     assert result == plain_loop(fn_map, fn_reduce, range(500))
 
 
-def test_set_up_that_runs_once_is_not_run_again_on_the_real_thing(run):
-    prices, words, ready, databases = pd.DataFrame({"p": [300.0]}), [""] * 30_000, False, []
+@pytest.mark.parametrize("reader", ["paths", "tables"])
+@pytest.mark.parametrize("at_first", [0, None, {}])
+@pytest.mark.parametrize("slots", [1, 2])
+def test_a_reading_that_is_kept_from_file_to_file_is_an_error(tmp_path, reader, at_first, slots):
+    """With two slots each process sees one file, and the reading looks like a model."""
+    (tmp_path / "a.csv").write_text("odometer\n100\n300\n")
+    (tmp_path / "b.csv").write_text("odometer\n400\n690\n")
+    (meeting := tmp_path / "meeting").mkdir()
+    last = at_first
+
+    def fn_map(given):
+        nonlocal last
+        rows = list(zmr.csv(given)) if reader == "paths" else given.to_dicts()
+        reading = float(rows[-1]["odometer"])
+        meet(meeting, reading, slots)
+        if isinstance(last, dict):
+            yield "km", reading - last.get("ada", 0)
+            last["ada"] = reading
+        else:
+            yield "km", reading - (last or 0)
+            last = reading
+
+    logs = tmp_path / "*.csv"
+    inputs = zmr.paths(logs) if reader == "paths" else zmr.tables(logs, {"odometer": float})
+    with zmr.LocalCluster(slots, 1) as cluster, pytest.raises(zmr.TaskError, match="'last'"):
+        zmr.run(fn_map, total, inputs, cluster=cluster, split_size=20)
+
+
+def test_a_first_record_that_is_kept_as_the_start_is_an_error(anywhere):
+    model, start = None, 0
 
     def fn_map(n):
-        nonlocal ready
-        if not databases:
-            databases.append(sqlite3.connect(":memory:"))
-        if n and not ready:
-            prices.loc[0, "p"] /= 100
-            words.insert(0, "first")
-            databases[0].executescript("CREATE TABLE t (n); INSERT INTO t VALUES (1)")
-            ready = True
-        if n:
-            [[rows]] = databases[0].execute("SELECT count(*) FROM t")
-            yield (prices.loc[0, "p"], len(words), rows), 1
+        nonlocal model, start
+        if model is None:
+            model, start = [1], n
+        yield n, n - start
+        time.sleep(0.002)
 
-    assert run(fn_map, total, range(100), split_size=100) == {(3, 30_001, 1): 99}
+    with pytest.raises(zmr.TaskError, match=r"'start'.*one value there in one process"):
+        anywhere(fn_map, None, range(1, 300))
 
 
-def test_a_previous_row_is_caught_beside_what_cannot_be_copied(run):
-    table, previous = list(range(50_000)), [0]
+def test_state_is_caught_however_slow_the_record_or_large_the_variable(run):
+    previous, seen = None, set(range(1000, 31_000))
 
-    def fn_map(n):
-        yield n, table[n] - previous[0]
-        previous[0] = n
+    def slowly(n):
+        nonlocal previous
+        time.sleep(0.025)
+        yield n, n - (previous or 0)
+        previous = n
 
     with pytest.raises(zmr.TaskError, match="'previous'"):
-        run(fn_map, None, range(300))
+        run(slowly, None, range(40))
+    with pytest.raises(zmr.TaskError, match="'seen'"):
+        run(
+            lambda n: None if n % 1000 in seen else seen.add(n % 1000) or [(0, 1)],
+            total,
+            range(2000),
+        )
+
+
+def test_a_set_that_grows_is_caught_beside_a_frame_or_a_clock(run):
+    frame, seen = pd.DataFrame({"gain": [2]}), set()
+
+    def beside_a_frame(n):
+        if n % 7 not in seen:
+            seen.add(n % 7)
+            yield n % 7, frame.gain[0]
+
+    for fn_map in (beside_a_frame, lambda n: [(n, (seen.add(n), len(seen), time.time()))]):
+        with pytest.raises(zmr.TaskError, match="'seen'"):
+            run(fn_map, None, range(300))
+
+
+def test_a_change_deep_within_a_large_table_is_caught(run):
+    cars = {n: {"trips": [], "make": "van"} for n in range(50_000)}
+    with pytest.raises(zmr.TaskError, match="'cars'"):
+        run(lambda n: cars[49_999]["trips"].append(n) if n == 250 else None, None, range(300))
 
 
 def test_a_memo_may_hold_what_a_copy_shows_otherwise(run):
@@ -246,30 +369,21 @@ def test_a_memo_may_hold_what_a_copy_shows_otherwise(run):
     assert len(run(fn_map, None, range(200))) == 200
 
 
-def test_nothing_slow_is_repeated(run, tmp_path):
-    memo, model = {}, []
-
-    def slowly(what):
-        with open(tmp_path / "calls", "a") as calls:
-            print(what, file=calls)
-        time.sleep(0.05)
+@pytest.mark.parametrize("state", ["nothing", "a memo", "a counter", "one slow record"])
+def test_no_record_is_mapped_twice(run, tmp_path, state):
+    memo, count = {}, 0
 
     def fn_map(n):
-        if not model:
-            model.append(slowly("load"))
-        memo[n] = slowly(n) if n % 4 == 3 else n
-        yield n, 1
-
-    assert len(run(fn_map, total, range(20), split_size=20)) == 20
-    assert (tmp_path / "calls").read_text().split() == ["load", "3", "7", "11", "15", "19"]
-
-
-def test_a_map_that_changes_nothing_runs_once_for_each_record(run, tmp_path):
-    table = {"factor": 2}
-
-    def fn_map(n):
+        nonlocal count
         with open(tmp_path / "calls", "a") as calls:
-            print(n * table["factor"], file=calls)
+            print(n, file=calls)
+        if state == "a memo":
+            yield memo.setdefault(n % 50, str(n % 50)), 1
+        count += state == "a counter"
+        time.sleep(3 if (state, n) == ("one slow record", 500) else 0)
 
-    run(fn_map, None, range(200))
-    assert len((tmp_path / "calls").read_text().split()) == 200
+    with pytest.raises(zmr.TaskError, match="'count'") if state == "a counter" else nullcontext():
+        run(fn_map, None, range(1000))
+    mapped = Counter((tmp_path / "calls").read_text().split())
+    assert set(mapped.values()) == {1}
+    assert state == "a counter" or len(mapped) == 1000
