@@ -12,7 +12,7 @@ from functools import partial
 
 from tools.benchmark import data
 from tools.benchmark.compare import race, served
-from tools.benchmark.release import first_release
+from tools.benchmark.release import checked_out
 
 SPEED, LOAD = "VEHICLE_SPEED ()", "ENGINE_LOAD ()"
 SIZES = {
@@ -47,7 +47,7 @@ def digest_of(means):
 
 def logs():
     with (
-        first_release() as old,
+        checked_out("0.1.0") as old,
         served(__name__, old) as then,
         served(__name__, os.getcwd()) as now,
     ):

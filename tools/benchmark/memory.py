@@ -11,7 +11,7 @@ import psutil
 
 import zmr
 from tools.benchmark import data, jobs
-from tools.benchmark.release import first_release
+from tools.benchmark.release import checked_out
 
 ROLES = ["client", "broker", "worker", "fork server", "task"]  # by depth in a local cluster
 
@@ -94,7 +94,7 @@ def scale():
 def memory():
     data.records(20_000_000)
     yield "2 GB sort, streamed", show(*watched(streamed_sort, 20_000_000))
-    with first_release() as old:
+    with checked_out("0.1.0") as old:
         yield "the same, by 0.1.0", show(*watched(streamed_sort, 20_000_000, folder=old))
     yield "1 GB under one key", show(*watched(one_key))
 

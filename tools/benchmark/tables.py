@@ -17,7 +17,7 @@ from pathlib import Path
 from tools.benchmark import data, logs
 from tools.benchmark.compare import race, served
 from tools.benchmark.logs import LOAD, SPEED, digest_of
-from tools.benchmark.release import first_release
+from tools.benchmark.release import checked_out
 from tools.testbed.fleet import Fleet
 
 # A row has one cell more than the header has names, so the rivals are told the columns.
@@ -139,7 +139,7 @@ def tables():
     """In brackets is how many times as long each takes as zmr."""
     with ExitStack() as stack:
         ask = {name: stack.enter_context(served(__name__, name)) for name in SYSTEMS}
-        then = stack.enter_context(served(logs.__name__, stack.enter_context(first_release())))
+        then = stack.enter_context(served(logs.__name__, stack.enter_context(checked_out("0.1.0"))))
         for files in (8, 1):
             folder = data.obd_logs(400 * data.MB, files)
             runs = {name: partial(ask[name], folder) for name in SYSTEMS}
