@@ -304,6 +304,31 @@ def test_a_reading_that_is_kept_from_file_to_file_is_an_error(tmp_path, reader, 
         zmr.run(fn_map, total, inputs, cluster=cluster, split_size=20)
 
 
+@pytest.mark.parametrize("reader", ["paths", "tables"])
+def test_a_global_reading_that_is_kept_between_long_files_is_an_error(script, reader):
+    script(f"""
+        import time, pytest, zmr
+        for day in range(6):
+            with open(f"day{{day}}.csv", "w") as file:
+                file.write("odometer\\n" + "".join(f"{{day * 100 + n * 10}}\\n" for n in range(10)))
+        last = None
+        def fn_map(given):
+            global last
+            rows = zmr.csv(given) if {reader == "paths"} else given.to_dicts()
+            time.sleep(0.03)  # This stands for the work on a long file.
+            for row in rows:
+                reading = float(row["odometer"])
+                if last is not None:
+                    yield "km", reading - last
+                last = reading
+        inputs = zmr.paths("*.csv")
+        if {reader == "tables"}:
+            inputs = zmr.tables("*.csv", dict(odometer=float))
+        with pytest.raises(zmr.TaskError, match="'last'"):
+            print(zmr.run(fn_map, lambda _, legs: sum(legs), inputs, split_size=20))
+    """)
+
+
 def test_a_first_record_that_is_kept_as_the_start_is_an_error(anywhere):
     model, start = None, 0
 
