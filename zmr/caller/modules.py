@@ -63,7 +63,8 @@ def are_users(variables: Variables) -> bool:
     name = variables.get("__name__", "")
     if name == "__main__" or not is_imported(variables):
         return True
-    if cloudpickle.list_registry_pickle_by_value().intersection(lineage(name)):
+    by_value = cloudpickle.list_registry_pickle_by_value()
+    if by_value and by_value.intersection(lineage(name)):
         return True
     if path := location(variables):
         return not (is_library(name, path) or path.endswith(tuple(EXTENSION_SUFFIXES)))

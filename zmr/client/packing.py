@@ -97,7 +97,8 @@ class Packer:
             self._add_named(name)
         objects: list[Any] = []
         stored = programs.store(program, objects)
-        self.reach.add(objects, "the reader")
+        for each in objects:
+            self.reach.add(each, "the reader")
         part, contents = self._part(objects)
         part.program = stored
         tops = sorted({name.partition(".")[0] for name in self.reach.libraries.names})

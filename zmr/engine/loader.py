@@ -125,7 +125,7 @@ class Loader:
             if (now := environment.whole()) != caller.environment:
                 for name in now.keys() - caller.environment.keys():
                     del os.environb[name]
-                os.environb.update(caller.environment)
+                os.environb.update(caller.environment.items() - now.items())
             if "polars" in sys.modules:  # It reads this only when it is first used.
                 os.environ.update(libraries.ONE_THREAD | os.environ)
         if caller and not contents.files:
